@@ -1,0 +1,43 @@
+"""Batch least squares: one regression or millions, from Arrow, Parquet or NumPy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastols.errors import (
+    ArgumentError,
+    ColumnError,
+    DataError,
+    FastOLSError,
+    FormulaError,
+    UnknownKeyError,
+)
+
+if TYPE_CHECKING:
+    from fastols.fit import Fit
+    from fastols.least_squares import ols
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentError",
+    "ColumnError",
+    "DataError",
+    "FastOLSError",
+    "Fit",
+    "FormulaError",
+    "UnknownKeyError",
+    "ols",
+]
+
+# Loaded on first use, so that importing the package does not import Numba.
+_HOMES = {"Fit": "fastols.fit", "ols": "fastols.least_squares"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastols' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

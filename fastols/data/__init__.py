@@ -1,0 +1,1 @@
+"""From the user's data to runs of rows that each belong to one group."""

@@ -1,0 +1,130 @@
+"""Describes columns of numbers to the kernels, which read them in place.
+
+Dates count days, and times, timestamps and durations count seconds, whatever their unit.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.rows import Column, decoded, one_array, plain_type
+from fastols.errors import ColumnError
+from fastols_kernels.layout import ADDRESS, ADJACENT, N_FIELDS, POSITION, Columns, Ints
+from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
+_ONES_FIELDS = (0, 0, 8, ONES, 0, 0, 1, 0, 0)
+
+
+class Numbers(NamedTuple):
+    """Columns for a kernel, with the objects that keep their memory alive."""
+
+    columns: Columns
+    owners: object
+
+
+@functools.cache
+def is_numeric(kind: pa.DataType) -> bool:
+    """Tell whether values of this type can stand as numbers."""
+    kind, types = plain_type(kind), pa.types
+    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
+    return any(test(kind) for test in tests) or (
+        types.is_temporal(kind) and not types.is_interval(kind)
+    )
+
+
+def check_numeric(name: str, kind: pa.DataType, role: str) -> None:
+    """Refuse a column whose type cannot stand as numbers."""
+    if not is_numeric(kind):
+        raise ColumnError(
+            f"Column {name!r} has type {kind}, but {role} must be a number, a boolean, a date or a "
+            "time. Convert the column, or leave it out."
+        )
+
+
+@functools.cache
+def precision(kind: pa.DataType) -> float:
+    """Give the relative error that storing a computed value in this type may have caused."""
+    kind = plain_type(kind)
+    if pa.types.is_floating(kind) and kind.bit_width < 64:
+        return float(np.finfo(f"f{kind.bit_width // 8}").eps)
+    return 2.0**-51 if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else 0.0
+
+
+@functools.cache
+def _reading(kind: pa.DataType) -> tuple[int, int, int] | None:
+    """Give the item size, the kind and the divisor of a type that kernels can read."""
+    if kind in (pa.float64(), pa.float32()):
+        return kind.byte_width, FLOAT, 1
+    if pa.types.is_integer(kind):
+        return kind.byte_width, SIGNED if pa.types.is_signed_integer(kind) else UNSIGNED, 1
+    if pa.types.is_date(kind):
+        return kind.byte_width, SIGNED, 1 if kind == pa.date32() else 86_400_000
+    if pa.types.is_temporal(kind):
+        return kind.byte_width, SIGNED, _TICKS_PER_SECOND[kind.unit]
+    return None
+
+
+def readable(column: Column) -> Column:
+    """Give a column in a form that kernels can read, converting it only if they cannot."""
+    if isinstance(column, np.ndarray):
+        return column.astype(np.float32) if column.dtype == np.float16 else column
+    array = one_array(column)
+    if not _reading(array.type):
+        array = decoded(array)
+    if _reading(array.type):
+        return array
+    return array.cast(pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
+
+
+def _arrow_fields(array: pa.Array) -> tuple[int, ...]:
+    size, kind, divisor = _reading(array.type) or ()
+    validity, values = array.buffers()
+    bitmap = validity.address if array.null_count else 0
+    address = values.address + array.offset * size if values is not None else 0
+    return address, size, size, kind, bitmap, array.offset, divisor, 0, 0
+
+
+def _numpy_fields(array: Column) -> tuple[int, ...]:
+    return (
+        array.ctypes.data,
+        array.strides[0],
+        array.itemsize,
+        _NUMPY_KINDS[array.dtype.kind],
+        0,
+        0,
+        1,
+        0,
+        0,
+    )
+
+
+def _matrix_layout(matrix: Column) -> Ints:
+    positions = np.arange(matrix.shape[1])
+    layout = np.empty((len(positions), N_FIELDS), np.int64)
+    layout[:] = _numpy_fields(matrix)
+    layout[:, ADDRESS] += positions * matrix.strides[1]
+    if matrix.dtype == np.float64 and matrix.strides[1] == 8:
+        layout[:, ADJACENT], layout[:, POSITION] = len(positions) - positions, positions
+    return layout
+
+
+def describe(weights: Column | None, columns: Sequence[Column], n_rows: int) -> Numbers:
+    """Describe the weights, if any, then the predictors and the targets."""
+    owners = [readable(column) for column in ([] if weights is None else [weights]) + list(columns)]
+    blocks: list[Ints] = []
+    fields = [_ONES_FIELDS] if weights is None else []
+    for column in owners:
+        if not isinstance(column, np.ndarray):
+            fields.append(_arrow_fields(column))
+        elif column.ndim == 1:
+            fields.append(_numpy_fields(column))
+        else:
+            blocks += [np.array(fields, np.int64).reshape(-1, N_FIELDS), _matrix_layout(column)]
+            fields = []
+    last = np.array(fields, np.int64).reshape(-1, N_FIELDS)
+    return Numbers(Columns(np.concatenate([*blocks, last]) if blocks else last, n_rows), owners)

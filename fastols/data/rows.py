@@ -1,0 +1,112 @@
+"""Rows at hand: named columns of one length, held as Arrow or as NumPy."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.engine.workers import spans
+
+# A NumPy column holds numbers, and may be a matrix that stands for several columns.
+Column: TypeAlias = Any
+
+_SHORTEST_IN_PLACE = 2**13  # rows; shorter Arrow chunks cost less to join than to visit
+
+
+class Rows(NamedTuple):
+    """A stretch of the data. Slicing copies nothing."""
+
+    columns: dict[str, Column]
+    first: int  # the position of the first row in the whole data
+    n_rows: int
+
+    def take(self, span: slice) -> "Rows":
+        """View some of the rows."""
+        n_rows = span.stop - span.start
+        if n_rows == self.n_rows:
+            return self
+        columns = {name: column[span] for name, column in self.columns.items()}
+        return Rows(columns, self.first + span.start, n_rows)
+
+    def cut(self, most: int) -> list[slice]:
+        """Cut into spans of at most `most` rows, which lie within Arrow chunks unless those are short."""
+        edges = {self.n_rows}
+        for column in self.columns.values():
+            if isinstance(column, pa.ChunkedArray) and column.num_chunks > 1:
+                edges.update(np.cumsum([len(chunk) for chunk in column.chunks]).tolist())
+        kept, shortest = [0], min(_SHORTEST_IN_PLACE, most // 4)
+        for before, edge, after in zip(
+            [0, *sorted(edges)], sorted(edges), [*sorted(edges)[1:], None], strict=False
+        ):
+            if after is None or max(edge - before, after - edge) >= shortest:
+                kept.append(edge)
+        return [
+            slice(start + span.start, start + span.stop)
+            for start, stop in pairwise(kept)
+            for span in spans(stop - start, most)
+        ]
+
+
+def rows_of(table: pa.Table, first: int) -> Rows:
+    """Wrap an Arrow table."""
+    return Rows(dict(zip(table.column_names, table.columns, strict=True)), first, table.num_rows)
+
+
+def join_rows(stretches: Sequence[Rows]) -> Rows:
+    """Join consecutive stretches of an Arrow source, without copying."""
+    if len(stretches) == 1:
+        return stretches[0]
+    columns = {
+        name: pa.chunked_array(
+            [chunk for rows in stretches for chunk in rows.columns[name].chunks], column.type
+        )
+        for name, column in stretches[0].columns.items()
+    }
+    return Rows(columns, stretches[0].first, sum(rows.n_rows for rows in stretches))
+
+
+def type_of(column: Column) -> pa.DataType:
+    """Give the Arrow type of a column's items."""
+    return pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Give the type of the values behind any encoding."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    # Few Arrow functions take views.
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return views.get(kind, kind)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """Undo any encoding, to give an array of `plain_type`."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return decoded(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        places = np.arange(array.offset, array.offset + len(array))
+        return decoded(array.values).take(
+            np.searchsorted(array.run_ends.to_numpy(), places, "right")
+        )
+    if isinstance(kind, pa.BaseExtensionType):
+        return decoded(array.storage)
+    return array.cast(plain_type(kind)) if kind in (pa.string_view(), pa.binary_view()) else array
+
+
+def one_array(column: Column) -> pa.Array:
+    """Give a column as one Arrow array, decoded only if its chunks must be joined."""
+    if isinstance(column, np.ndarray):
+        return pa.array(column, from_pandas=True)
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    if len(chunks) == 1:
+        return chunks[0]
+    if not chunks:
+        return pa.nulls(0, plain_type(column.type))
+    return pa.concat_arrays([decoded(chunk) for chunk in chunks])

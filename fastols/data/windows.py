@@ -1,0 +1,240 @@
+"""Windows: stretches of the data, cut into tasks whose rows come in runs of one group.
+
+Rows whose keys already come in runs are read where they lie. Others are gathered up to a
+fixed size and sorted by group into scratch. The cuts depend on the data alone, never on the
+number of threads.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data import keys as keying
+from fastols.data.numbers import Numbers
+from fastols.data.rows import Rows, join_rows, one_array
+from fastols.engine import sorting, workers
+from fastols_kernels.layout import Ints, state_size
+from fastols_kernels.regroup import Codes
+
+_TASK_CELLS = 2**21
+_SMALLEST_TASK_CELLS = 2**18
+_LONGEST_TASK = 4e10  # multiply-adds
+_SORT_CELLS = 2**25
+_MOST_SORTERS = 16  # each keeps a count for every group
+_SAMPLE_ROWS = 1024
+
+
+class Grouping(NamedTuple):
+    """How rows are shared among groups: by key columns, in stacks of one size, or not at all."""
+
+    names: tuple[str, ...] = ()
+    n_stacks: int | None = None
+
+
+class Part(NamedTuple):
+    """The rows of one task. Segment `i` is rows `bounds[i]` to `bounds[i + 1]`."""
+
+    numbers: Callable[[], Numbers]
+    bounds: Ints
+    first_segment: int  # among the window's
+
+    @property
+    def segments(self) -> slice:
+        """This part's place among the window's segments."""
+        return slice(self.first_segment, self.first_segment + len(self.bounds) - 1)
+
+
+class Window(NamedTuple):
+    """Some parts, and the groups that their segments belong to."""
+
+    parts: list[Part]
+    groups: Ints  # for each segment, its row in `keys`
+    keys: list[pa.Array]  # distinct and in order; no columns if there is one group
+    n_groups: int
+    n_rows: int
+
+
+class Walk(NamedTuple):
+    """What it takes to turn rows into windows."""
+
+    grouping: Grouping
+    numbers: Callable[[Rows], Numbers]
+    n_columns: int  # of one model
+    n_targets: int
+    threads: int
+
+    def task_rows(self, n_rows: int) -> int:
+        """Give the most rows in a task: enough to repay factoring and merging its state."""
+        width = self.n_columns
+        longest = max(min(128 * width, int(_LONGEST_TASK) // width**2), 4 * width)
+        most = max(_TASK_CELLS // width, longest)
+        return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
+
+    @property
+    def shortest_run(self) -> float:
+        """The mean length below which runs' states would outweigh their rows."""
+        return max(4, state_size(self.n_columns) / self.n_columns)
+
+    def keys_of(self, rows: Rows) -> list[pa.Array]:
+        """Give the key columns of some rows."""
+        return [one_array(rows.columns[name]) for name in self.grouping.names]
+
+
+def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> list[Part]:
+    parts, first = [], 0
+    for loader, own_bounds in zip(loaders, bounds, strict=True):
+        parts.append(Part(loader, own_bounds, first))
+        first += len(own_bounds) - 1
+    return parts
+
+
+def _with_known_bounds(
+    edges: Ints, keys: list[pa.Array], spans: Sequence[slice], load: Callable[[slice], Numbers]
+) -> Window:
+    """Make a window of groups that lie in order, group `g` from `edges[g]` to `edges[g + 1]`."""
+    groups, bounds = [], []
+    for span in spans:
+        first = int(np.searchsorted(edges, span.start, "right")) - 1 if span.start else 0
+        stop = int(np.searchsorted(edges, span.stop)) if span.stop < edges[-1] else len(edges) - 1
+        own_bounds = edges[first : stop + 1] - span.start
+        own_bounds[0], own_bounds[-1] = 0, span.stop - span.start
+        groups.append(np.arange(first, stop))
+        bounds.append(own_bounds)
+    parts = _parts((partial(load, span) for span in spans), bounds)
+    return Window(parts, np.concatenate(groups), keys, len(edges) - 1, int(edges[-1]))
+
+
+def _in_stacks(rows: Rows, walk: Walk) -> Window:
+    edges, keys = np.array([0, rows.n_rows]), []
+    if walk.grouping.n_stacks:
+        keys = [pa.array(np.arange(walk.grouping.n_stacks))]
+        edges = np.arange(walk.grouping.n_stacks + 1) * (rows.n_rows // walk.grouping.n_stacks)
+    spans = rows.cut(walk.task_rows(rows.n_rows)) or [slice(0, 0)]
+    return _with_known_bounds(edges, keys, spans, lambda span: walk.numbers(rows.take(span)))
+
+
+def _looks_scattered(rows: Rows, walk: Walk) -> bool:
+    """Judge from two samples, so that shuffled keys are not listed as runs."""
+    if rows.n_rows < 64 * _SAMPLE_ROWS:
+        return False
+    keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
+    for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
+        starts, heads = keying.find_runs(
+            walk.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
+        )
+        if len(starts) * walk.shortest_run > _SAMPLE_ROWS and not keying.is_sorted(heads):
+            return True
+    return False
+
+
+def _in_runs(rows: Rows, walk: Walk) -> Window | None:
+    """Make a window of the runs of equal keys, unless there are too many."""
+    if _looks_scattered(rows, walk):
+        return None
+    spans = rows.cut(walk.task_rows(rows.n_rows))
+    keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
+    runs = workers.run(
+        lambda span: keying.find_runs(walk.keys_of(keyed.take(span))), spans, walk.threads
+    )
+    groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
+    if (len(groups) - len(keys[0]) - len(spans)) * walk.shortest_run > rows.n_rows / 2:
+        return None
+    parts = _parts(
+        (lambda span=span: walk.numbers(rows.take(span)) for span in spans),  # type: ignore[misc]
+        (
+            np.append(starts, span.stop - span.start)
+            for span, (starts, _) in zip(spans, runs, strict=True)
+        ),
+    )
+    return Window(parts, groups, keys, len(keys[0]), rows.n_rows)
+
+
+class _Share(NamedTuple):
+    """The rows that one thread sorts, coded on their own."""
+
+    rows: Rows
+    codes: Codes
+    n_codes: int
+    present: Ints
+    counts: Codes
+    keys: list[pa.Array]
+
+
+def _code_share(rows: Rows, walk: Walk) -> _Share:
+    keys = walk.keys_of(rows)
+    codes, n_codes = keying.quick_codes(keys)
+    present, counts, examples = sorting.tally(codes, n_codes)
+    distinct = keying.take(keys, examples)
+    if any(pa.types.is_dictionary(key.type) for key in keys):
+        places, unique = keying.rank(distinct)
+        if len(unique[0]) < len(present):  # a dictionary lists a value twice
+            codes = places[np.searchsorted(present, codes)].astype(np.int32)
+            n_codes, distinct = len(unique[0]), unique
+            present, counts, _ = sorting.tally(codes, n_codes)
+    return _Share(rows, codes, n_codes, present, counts, distinct)
+
+
+def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
+    """Make a window by a stable counting sort, whose result is the same on any number of threads."""
+    n_shares = min(
+        walk.threads, _MOST_SORTERS, rows.n_rows * walk.n_columns // _SMALLEST_TASK_CELLS + 1
+    )
+    edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
+    pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
+    shares = workers.run(lambda piece: _code_share(piece, walk), pieces, walk.threads)
+    groups, keys = keying.rank(keying.concatenate([share.keys for share in shares]))
+    groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
+    sizes = np.zeros(len(keys[0]), np.int64)
+    ahead = []
+    for share, own_groups in zip(shares, groups_of_shares, strict=True):
+        ahead.append(sizes[own_groups])
+        sizes[own_groups] = ahead[-1] + share.counts
+    edges = np.concatenate([[0], np.cumsum(sizes)])
+    example = walk.numbers(rows.take(slice(0, 1))).columns
+    scratch = np.empty((rows.n_rows, sorting.n_copied(example)))
+
+    def scatter(index: int) -> None:
+        share = shares[index]
+        cursors = np.empty(share.n_codes, np.int32)
+        cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
+        for span in share.rows.cut(max(_TASK_CELLS // scratch.shape[1], 1)):
+            numbers = walk.numbers(share.rows.take(span))
+            sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
+
+    workers.run(scatter, range(n_shares), walk.threads)
+    return _with_known_bounds(
+        edges,
+        keys,
+        workers.spans(rows.n_rows, walk.task_rows(rows.n_rows)),
+        lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
+    )
+
+
+def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
+    """Give the windows of the data, in order."""
+    most_sorted = max(_SORT_CELLS // (walk.n_columns + walk.n_targets - 2), 1)
+    held: list[Rows] = []
+
+    def sort_held() -> Iterator[Window]:
+        if held:
+            rows = join_rows(held)
+            held.clear()
+            for span in workers.spans(rows.n_rows, most_sorted):
+                yield _sorted_by_group(rows.take(span), walk)
+
+    for rows in stretches:
+        if not walk.grouping.names or walk.grouping.n_stacks:
+            yield _in_stacks(rows, walk)
+        elif rows.n_rows:
+            window = _in_runs(rows, walk)
+            if window or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:
+                yield from sort_held()
+            if window:
+                yield window
+            else:
+                held.append(rows)
+    yield from sort_held()

@@ -1,0 +1,50 @@
+"""P-values and critical values for many models at once."""
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols_kernels.layout import Floats
+from fastols_kernels.primitives import LANES
+from fastols_kernels.tails import upper_tails
+
+_TASK_VALUES = 2**15
+
+
+def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
+    tails = np.empty(roots.shape)
+
+    def compute(span: slice) -> None:
+        # Copies give the kernel one signature, whether or not the inputs are writable.
+        inputs = (
+            np.array(values[span], np.float64, order="C") for values in (roots, df_num, df_den)
+        )
+        upper_tails(*inputs, np.ones(3 * LANES), tails[span])
+
+    workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(roots.shape[1], 1)), threads)
+    return tails
+
+
+def t_p_values(t: Floats, df: Floats, threads: int) -> Floats:
+    """Give two-sided p-values for a row of t statistics per model."""
+    return _tails(t, np.ones(len(t)), df, threads)
+
+
+def f_p_values(f: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
+    """Give the p-value of each F statistic."""
+    return _tails(np.sqrt(f)[:, None], df_num, df_den, threads)[:, 0]
+
+
+def t_critical(level: float, df: Floats) -> Floats:
+    """Give the half-width, in standard errors, of an interval at this level."""
+    from scipy.special import stdtrit
+
+    whole = np.where(df > 0, df, 0).astype(np.int64)
+    if len(df) and whole.max() <= 4 * len(df):  # a table indexed by df needs no sort
+        distinct = np.flatnonzero(np.bincount(whole))
+        places, positions, size = distinct, whole, distinct[-1] + 1
+    else:
+        distinct, positions = np.unique(whole, return_inverse=True)
+        places, size = np.arange(len(distinct)), len(distinct)
+    table = np.empty(size)
+    table[places] = -stdtrit(np.where(distinct > 0, distinct, np.nan), (1 - level) / 2)
+    return table[positions]

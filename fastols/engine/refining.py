@@ -1,0 +1,73 @@
+"""Gathers the gradients of ill-conditioned models over a pass, and corrects their solutions."""
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols.engine.solving import solution_rows, solve
+from fastols_kernels import refine
+from fastols_kernels.layout import N_ROWS, Columns, Floats, Ints, Segments
+from fastols_kernels.packs import new_plan, short_rows
+from fastols_kernels.primitives import LANES
+from fastols_kernels.solve import ERROR, Settings, Solution
+from fastols_kernels.tiles import new_tile
+
+_TILE_CAPACITY = 32
+_TASK_MODELS = 2**13
+
+
+def needs_refining(solution: Solution, settings: Settings) -> Ints:
+    """List the models whose estimated error is above what the engine promises."""
+    return np.flatnonzero(solution.summary[:, ERROR] > (1e-14 if settings.thorough else 1e-10))
+
+
+class Refinement:
+    """One pass for some models, which are numbered from zero here."""
+
+    def __init__(
+        self, models: Ints, states: Floats, solution: Solution, settings: Settings, threads: int
+    ) -> None:
+        self._models = models if len(models) < len(states) else slice(None)
+        self._whole = solution
+        self._threads = threads
+        self._n_columns = len(settings.precision)
+        self._states = states[self._models]
+        basis = solve(self._states, settings, threads, with_basis=True).basis
+        estimates, summary = solution.estimates[self._models], solution.summary[self._models]
+        self._solution = Solution(estimates, estimates[:0], summary, basis)
+        self._totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
+
+    def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
+        """Give a row of sums for each segment, given its model or -1. Safe on any thread."""
+        longest_short = short_rows(self._n_columns)
+        sums = np.empty((len(models), self._totals.shape[1]))
+        refine.sum_gradients(
+            columns,
+            segments,
+            models,
+            models >= 0,
+            self._solution,
+            new_plan(len(models), longest_short),
+            new_tile(self._n_columns, _TILE_CAPACITY),
+            refine.new_workspace(self._n_columns, LANES if longest_short > 0 else 1),
+            np.empty(LANES, np.int64),
+            sums,
+        )
+        return sums
+
+    def add(self, sums: Floats, models: Ints) -> None:
+        """Add the segments' sums to their models', in the order of the calls."""
+        refine.add_sums(sums, models, self._totals)
+
+    def finish(self) -> None:
+        """Correct the models in the solution that was given."""
+
+        def correct(span: slice) -> None:
+            n_rows = self._states[span, N_ROWS].copy()
+            part = solution_rows(self._solution, span)
+            refine.apply_corrections(
+                self._totals[span], n_rows, self._n_columns, np.empty(self._n_columns), part
+            )
+
+        workers.run(correct, workers.spans(len(self._totals), _TASK_MODELS), self._threads)
+        self._whole.estimates[self._models] = self._solution.estimates
+        self._whole.summary[self._models] = self._solution.summary

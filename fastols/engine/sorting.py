@@ -1,0 +1,67 @@
+"""Counting and sorting rows by their group codes."""
+
+import numpy as np
+
+from fastols_kernels import regroup
+from fastols_kernels.layout import (
+    ADDRESS,
+    ADJACENT,
+    DIVISOR,
+    KIND,
+    N_FIELDS,
+    POSITION,
+    SIZE,
+    STRIDE,
+    Columns,
+    Floats,
+    Ints,
+    aligned,
+)
+from fastols_kernels.memory import FLOAT, ONES, TICKS
+from fastols_kernels.primitives import LANES
+from fastols_kernels.regroup import BLOCK_ROWS, Codes
+
+
+def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
+    """Give the codes that occur, how often each does, and a row that has it."""
+    tallies = np.zeros((n_codes, 2), np.int32)
+    regroup.tally(codes, tallies)
+    present = np.flatnonzero(tallies[:, 0])
+    return present, tallies[present, 0], tallies[present, 1]
+
+
+def n_copied(columns: Columns) -> int:
+    """Count the columns that a sort copies."""
+    return int(np.count_nonzero(columns.layout[:, KIND] != ONES))
+
+
+def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None:
+    """Copy each row to where its code's cursor points in `out`, and advance the cursor."""
+    layout = columns.layout[columns.layout[:, KIND] != ONES]
+    regroup.scatter(
+        Columns(layout, columns.n_rows),
+        regroup.stays_integer(layout),
+        codes,
+        cursors,
+        aligned(LANES * BLOCK_ROWS)[0],
+        np.empty(BLOCK_ROWS, np.int64),
+        out,
+    )
+
+
+def scattered_columns(original: Columns, out: Floats) -> Columns:
+    """Describe rows that were scattered from columns like `original`."""
+    layout = np.zeros((len(original.layout), N_FIELDS), np.int64)
+    layout[0] = original.layout[0]
+    copied = slice(len(layout) - out.shape[1], None)
+    integers = regroup.stays_integer(original.layout[copied])
+    positions = np.arange(out.shape[1])
+    run_ends = np.minimum.accumulate(np.where(integers, positions, len(positions))[::-1])[::-1]
+    fields = layout[copied]
+    fields[:] = 0
+    fields[:, ADDRESS] = out.ctypes.data + 8 * positions
+    fields[:, STRIDE], fields[:, SIZE] = 8 * len(positions), 8
+    fields[:, KIND] = np.where(integers, TICKS, FLOAT)
+    fields[:, DIVISOR] = np.where(integers, original.layout[copied, DIVISOR], 1)
+    fields[:, ADJACENT], fields[:, POSITION] = run_ends - positions, positions
+    return Columns(layout, len(out))

@@ -1,0 +1,85 @@
+"""The one way that work is spread over threads.
+
+The calling thread only waits, so Ctrl-C reaches it at once. The threads are daemons, so a
+task that is still running does not hold up the exit. Results never depend on which thread
+ran which task.
+"""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BRIEF = 2**25  # multiply-adds that are not worth waking a thread for
+_POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
+
+_idle: list["queue.SimpleQueue[Callable[[], None]]"] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _serve(inbox: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        inbox.get()()
+
+
+def _lend_thread(work: Callable[[], None], finished: "queue.SimpleQueue[None]") -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="fastols", daemon=True).start()
+
+    def work_then_rest() -> None:
+        work()
+        _idle.append(inbox)
+        finished.put(None)
+
+    inbox.put(work_then_rest)
+
+
+def run(
+    task: Callable[[Item], Result], items: Sequence[Item], threads: int, cost: float = 0
+) -> list[Result]:
+    """Apply `task` to each item. `cost` is the multiply-adds in all, if one item may be long."""
+    if not items or ((len(items) == 1 or threads == 1) and cost <= _BRIEF * len(items)):
+        return [task(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    failures: list[tuple[int, BaseException]] = []
+    unclaimed = iter(range(len(items)))
+
+    def work() -> None:
+        while not failures and (index := next(unclaimed, None)) is not None:
+            try:
+                results[index] = task(items[index])
+            except BaseException as error:
+                failures.append((index, error))
+
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+    n_busy = min(threads, len(items))
+    try:
+        for _ in range(n_busy):
+            _lend_thread(work, finished)
+        while n_busy:
+            try:
+                finished.get(timeout=_POLL_SECONDS)
+                n_busy -= 1
+            except queue.Empty:
+                pass
+    except BaseException as error:
+        failures.append((-1, error))
+    if failures:
+        raise min(failures, key=lambda failure: failure[0])[1]
+    return results
+
+
+def spans(count: int, most: int) -> list[slice]:
+    """Cut `range(count)` into even slices of at most `most`; an even number, to pair on cores."""
+    n_spans = -(-count // max(most, 1))
+    if 1 < n_spans < count:
+        n_spans += n_spans % 2
+    return [slice(count * i // n_spans, count * (i + 1) // n_spans) for i in range(n_spans)]

@@ -1,0 +1,113 @@
+"""Which model is which: the keys and targets of a batch."""
+
+import bisect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols import tables
+from fastols.data.keys import encoded_as, sortable
+from fastols.errors import UnknownKeyError, listing, suggestion
+
+
+def _place(scalar: pa.Scalar) -> tuple[Any, ...]:
+    # Python's own dates and times would lose nanoseconds.
+    is_time = pa.types.is_temporal(scalar.type) and not pa.types.is_interval(scalar.type)
+    return sortable(scalar.value if is_time else scalar.as_py())
+
+
+def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
+    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    if pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer():
+        raise ValueError("a fraction would be truncated")
+    return pa.scalar(value, kind)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Models come group by group, and within a group target by target."""
+
+    fields: list[pa.Field]  # the key columns as they came in
+    keys: list[pa.Array]  # decoded, a row per group
+    declared: Mapping[str, pa.Array]  # the order of an ordered dictionary's values
+    targets: list[str]
+
+    @property
+    def n_groups(self) -> int:
+        """The number of groups."""
+        return len(self.keys[0]) if self.keys else 1
+
+    def __len__(self) -> int:
+        return self.n_groups * len(self.targets)
+
+    def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
+        """Lead results that have `per_model` rows for each model with its key and target."""
+        per_group = per_model * len(self.targets)
+        rows = (
+            pa.array(np.repeat(np.arange(self.n_groups), per_group))
+            if per_group != 1 and self.keys
+            else None
+        )
+        leading = []
+        for field, key in zip(self.fields, self.keys, strict=True):
+            declared = self.declared.get(field.name)
+            if rows is not None and pa.types.is_dictionary(field.type):
+                column = encoded_as(key, field.type, declared).take(rows)
+            else:
+                column = encoded_as(key if rows is None else key.take(rows), field.type, declared)
+            leading.append((field.name, column))
+        leading.append(("target", tables.cycled(self.targets, per_model, self.n_groups)))
+        return tables.table(leading, results)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Give what names each model: its key values, then its target if there are several."""
+        with_target = len(self.targets) > 1 or not self.keys
+        for group in range(self.n_groups):
+            values = tuple(key[group].as_py() for key in self.keys)
+            for target in self.targets:
+                parts = (*values, target) if with_target else values
+                yield parts[0] if len(parts) == 1 else parts
+
+    def _find_group(self, values: tuple[Any, ...]) -> int:
+        def place_of(group: int) -> list[tuple[Any, ...]]:
+            return [_place(key[group]) for key in self.keys]
+
+        try:
+            wanted = [
+                _place(_as_scalar(value, key.type))
+                for value, key in zip(values, self.keys, strict=True)
+            ]
+        except (pa.ArrowException, TypeError, ValueError, OverflowError):
+            wanted = None
+        if wanted is not None:
+            group = bisect.bisect_left(range(self.n_groups), wanted, key=place_of)
+            if group < self.n_groups and place_of(group) == wanted:
+                return group
+        described = ", ".join(
+            f"{field.name} = {value!r} (of type {field.type})"
+            for field, value in zip(self.fields, values, strict=True)
+        )
+        raise UnknownKeyError(f"No model has {described}. The table `keys` lists the models.")
+
+    def select(self, key: Any) -> tuple[slice, "Labels"]:
+        """Find the models of a key, which may end in a target."""
+        values = key if isinstance(key, tuple) else (key,)
+        n_keys, n_targets = len(self.keys), len(self.targets)
+        if len(values) not in (n_keys, n_keys + 1):
+            names = [field.name for field in self.fields]
+            raise UnknownKeyError(
+                f"A key gives a value for each of {listing([*names, 'target'])}; the last is optional."
+            )
+        group = self._find_group(values[:n_keys])
+        chosen = replace(self, keys=[column[group : group + 1] for column in self.keys])
+        if len(values) == n_keys:
+            return slice(group * n_targets, (group + 1) * n_targets), chosen
+        if values[-1] not in self.targets:
+            raise UnknownKeyError(
+                f"No model has the target {values[-1]!r}. {suggestion(str(values[-1]), self.targets)}"
+            )
+        model = group * n_targets + self.targets.index(values[-1])
+        return slice(model, model + 1), replace(chosen, targets=[values[-1]])

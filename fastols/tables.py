@@ -1,0 +1,68 @@
+"""The one way that result tables are built."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols_kernels.layout import Floats
+
+
+def _with_nulls(kind: pa.DataType, values: Any, is_null: Any) -> pa.Array:
+    n_nulls = int(np.count_nonzero(is_null))
+    validity = pa.py_buffer(np.packbits(~is_null, bitorder="little")) if n_nulls else None
+    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(values)], n_nulls)
+
+
+def floats(values: Floats) -> pa.Array:
+    """Make a column of numbers, in which NaN is null."""
+    flat = np.ascontiguousarray(values, np.float64).reshape(-1)
+    return _with_nulls(pa.float64(), flat, np.isnan(flat))
+
+
+def integers(values: Floats) -> pa.Array:
+    """Make a column of whole numbers, in which NaN is null."""
+    flat = np.reshape(values, -1)
+    is_null = ~(np.abs(flat) < 2.0**63)
+    return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null)
+
+
+def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
+    """Make a column of text: each label `each` times in a row, and the whole `times` over."""
+    encoded = [label.encode() for label in labels for _ in range(each)]
+    cycle = b"".join(encoded)
+    if len(cycle) * times >= 2**31:  # too much text for one array
+        half = cycled(labels, each, times // 2), cycled(labels, each, times - times // 2)
+        return pa.chunked_array(
+            [chunk for part in half for chunk in getattr(part, "chunks", [part])]
+        )
+    offsets = np.zeros(len(encoded) * times + 1, np.int32)
+    ends = np.cumsum([len(label) for label in encoded], dtype=np.int32)
+    np.add.outer(
+        np.arange(times, dtype=np.int32) * len(cycle),
+        ends,
+        out=offsets[1:].reshape(times, len(encoded)),
+    )
+    return pa.Array.from_buffers(
+        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(cycle * times)]
+    )
+
+
+def table(leading: Sequence[tuple[str, pa.Array]], results: Mapping[str, pa.Array]) -> pa.Table:
+    """Put the columns that identify a model before its results.
+
+    A leading column whose name is taken gets `_key` appended, so no two share a name.
+    """
+    names: list[str] = []
+    for name, _ in reversed(leading):
+        own = name
+        while (
+            name in results
+            or name in names
+            or (name != own and any(name == other for other, _ in leading))
+        ):
+            name += "_key"
+        names.append(name)
+    columns = [column for _, column in leading] + list(results.values())
+    return pa.Table.from_arrays(columns, names=[*reversed(names), *results])

@@ -1,0 +1,94 @@
+"""The one home of compile flags and of the compile cache.
+
+No fast-math flag is ever set: kernels spell out their fused multiply-adds and their
+order of summation, so NaNs, infinities and compensated sums all behave as written.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding as llvm
+from numba.core import config, types
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import get_host_cpu_features
+from numba.core.registry import CPUDispatcher
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+# Kernels allocate nothing, so they need no reference counts, which cost time in every call.
+_FLAGS = {
+    "nopython": True,
+    "fastmath": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+def _fingerprint() -> str:
+    """Name everything that compiled code depends on; Numba looks at the caller's file alone."""
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    target = (config.CPU_NAME or llvm.get_host_cpu_name(), CPU_FEATURES, config.BOUNDSCHECK)
+    digest.update(repr(target).encode())
+    return digest.hexdigest()[:16]
+
+
+_FINGERPRINT = _fingerprint()
+
+
+class _Cache(FunctionCache):
+    """One file per kernel and fingerprint, so racing processes write the same bytes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name = f"{self._impl.filename_base}.{_FINGERPRINT}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, _FINGERPRINT)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the next start its time, no more
+            super().save_overload(sig, data)
+
+
+class _Dispatcher(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile a callee again for each constant that is passed to it.
+        return super().get_call_template(tuple(types.unliteral(arg) for arg in args), kws)
+
+
+def _renew_compiler_lock() -> None:
+    """Free a forked child from a compile that another thread of its parent had begun."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    type(global_compiler_lock).__init__(global_compiler_lock)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_compiler_lock)
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point on first use, and cache it where a folder is writable."""
+    dispatcher = _Dispatcher(function, targetoptions={**_FLAGS, "nogil": True})
+    with contextlib.suppress(RuntimeError):  # Numba found no writable folder
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    flags = {**_FLAGS, "no_cpython_wrapper": True}
+    return cast(Function, _Dispatcher(function, targetoptions=flags))
+
+
+def inline(function: Function) -> Function:
+    """Compile a function into each caller, so that its vectors stay in registers."""
+    flags = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, _Dispatcher(function, targetoptions=flags))

@@ -1,0 +1,64 @@
+"""Copying users' columns, of any type and stride, into float64 scratch.
+
+Each copy subtracts a shift, turns nulls into NaN, pads with zeros, and gives the sum of
+the magnitudes that it wrote. That sum is NaN if a row is null, so clean data needs no
+second look.
+"""
+
+import math
+
+from fastols_kernels.jit import inline, inner
+from fastols_kernels.layout import (
+    ADDRESS,
+    BIT_OFFSET,
+    DIVISOR,
+    KIND,
+    SIZE,
+    STRIDE,
+    VALIDITY,
+    Floats,
+    Ints,
+)
+from fastols_kernels.memory import FLOAT, bits_at, load_at, numbers_at
+from fastols_kernels.primitives import LANES
+from fastols_kernels.simd import Vector, first_lanes, product_error, splat, store, where
+
+
+@inline
+def is_plain(field: Ints) -> bool:
+    """Tell whether a column is contiguous float64 with no bitmap."""
+    return bool(
+        (field[KIND] == FLOAT) & (field[SIZE] == 8) & (field[STRIDE] == 8) & (field[VALIDITY] == 0)
+    )
+
+
+@inner
+def read_column(field: Ints, first: int, count: int, shift: float, out: Floats, at: int) -> Vector:
+    """Copy `count` rows to `out[at:]`, padded to whole vectors."""
+    stride, validity = field[STRIDE], field[VALIDITY]
+    address = field[ADDRESS] + first * stride
+    size = splat(0.0)
+    done = 0
+    if is_plain(field):
+        done = count & -LANES
+        for vector in range(done // LANES):
+            value = load_at(address + vector * LANES * 8) - shift
+            store(out, at + vector * LANES, value)
+            size += abs(value)
+    # Shifting before rounding keeps every digit of a 64-bit integer or timestamp.
+    divisor = float(field[DIVISOR])
+    shift_high, shift_low = splat(shift * divisor), product_error(shift, divisor)
+    item_size, kind, bit = field[SIZE], field[KIND], field[BIT_OFFSET] + first
+    while done < count:
+        present = first_lanes(count - done)
+        high, low = numbers_at(address + done * stride, stride, item_size, kind, present)
+        value = (high - shift_high) + (low - shift_low)
+        if divisor != 1.0:
+            value /= divisor
+        if validity:
+            value = where(bits_at(validity, bit + done, min(count - done, LANES)), value, math.nan)
+        value = where(present, value, 0.0)
+        store(out, at + done, value)
+        size += abs(value)
+        done += LANES
+    return size

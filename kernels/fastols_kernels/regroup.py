@@ -1,0 +1,105 @@
+"""A counting sort that brings scattered rows together by group.
+
+The sorted rows are written row by row, so that each costs one cache miss and not one per
+column. Every item takes eight bytes: int64 columns stay integers, and the rest become float64.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastols_kernels.jit import inner, kernel
+from fastols_kernels.layout import (
+    ADDRESS,
+    BIT_OFFSET,
+    KIND,
+    SIZE,
+    STRIDE,
+    VALIDITY,
+    Columns,
+    Floats,
+    Ints,
+)
+from fastols_kernels.memory import (
+    NULL_TICKS,
+    SIGNED,
+    TICKS,
+    address_of,
+    byte_at,
+    prefetch,
+    store_some_at,
+    store_word_at,
+    word_at,
+)
+from fastols_kernels.primitives import LANES
+from fastols_kernels.reading import read_column
+from fastols_kernels.simd import first_lanes, load, registers, transpose
+
+Codes = NDArray[np.int32]
+
+BLOCK_ROWS = 64
+
+
+def stays_integer(layout: Ints) -> NDArray[np.bool_]:
+    """Tell which columns the sort copies as int64, with the lowest value for null."""
+    return np.isin(layout[:, KIND], (SIGNED, TICKS)) & (layout[:, SIZE] == 8)
+
+
+@kernel
+def tally(codes: Codes, tallies: Codes) -> None:
+    """Count each code's rows in `tallies[code, 0]`, and note its last row in `tallies[code, 1]`."""
+    for row in range(len(codes)):
+        code = np.uint32(codes[row])
+        tallies[code, 0] += 1
+        tallies[code, 1] = row
+
+
+@inner
+def _copy_words(field: Ints, first: int, count: int, out: Floats, at: int) -> None:
+    for row in range(count):
+        word = word_at(field[ADDRESS] + (first + row) * field[STRIDE])
+        if field[KIND] == SIGNED:
+            word = max(word, NULL_TICKS + 1)
+        bit = field[BIT_OFFSET] + first + row
+        if field[VALIDITY] and not byte_at(field[VALIDITY] + (bit >> 3)) >> (bit & 7) & 1:
+            word = NULL_TICKS
+        store_word_at(address_of(out, at + row), word)
+
+
+@kernel
+def scatter(
+    columns: Columns,
+    integers: NDArray[np.bool_],
+    codes: Codes,
+    cursors: Codes,
+    staging: Floats,
+    places: Ints,
+    out: Floats,
+) -> None:
+    """Copy each row to row `cursors[code]` of `out`, and advance that cursor."""
+    n_columns = out.shape[1]
+    base = address_of(out.reshape(-1), 0)
+    for first in range(0, columns.n_rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, columns.n_rows - first)
+        for row in range(count):
+            code = np.uint32(codes[first + row])
+            place = base + cursors[code] * n_columns * 8
+            cursors[code] += 1
+            places[row] = place
+            prefetch(place)
+            prefetch(place + n_columns * 8 - 8)
+        for left in range(0, n_columns, LANES):
+            for index in range(min(LANES, n_columns - left)):
+                field = columns.layout[left + index]
+                if integers[left + index]:
+                    _copy_words(field, first, count, staging, index * BLOCK_ROWS)
+                else:
+                    read_column(field, first, count, 0.0, staging, index * BLOCK_ROWS)
+            wanted = first_lanes(n_columns - left)
+            for top in range(0, count, LANES):
+                block = registers()
+                for index in range(LANES):
+                    block[index] = load(staging, index * BLOCK_ROWS + top)
+                transpose(block)
+                for row in range(LANES):
+                    if top + row < count:
+                        store_some_at(places[top + row] + left * 8, wanted, block[row])
