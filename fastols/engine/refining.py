@@ -6,7 +6,7 @@ from fastols.engine import workers
 from fastols.engine.solving import solution_rows, solve
 from fastols_kernels import refine
 from fastols_kernels.layout import N_ROWS, Columns, Floats, Ints, Segments
-from fastols_kernels.packs import new_plan, short_rows
+from fastols_kernels.packs import new_plan, split_by_width
 from fastols_kernels.primitives import LANES
 from fastols_kernels.solve import ERROR, Settings, Solution
 from fastols_kernels.tiles import new_tile
@@ -38,20 +38,20 @@ class Refinement:
 
     def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
         """Give a row of sums for each segment, given its model or -1. Safe on any thread."""
-        longest_short = short_rows(self._n_columns)
         sums = np.empty((len(models), self._totals.shape[1]))
-        refine.sum_gradients(
-            columns,
-            segments,
-            models,
-            models >= 0,
-            self._solution,
-            new_plan(len(models), longest_short),
-            new_tile(self._n_columns, _TILE_CAPACITY),
-            refine.new_workspace(self._n_columns, LANES if longest_short > 0 else 1),
-            np.empty(LANES, np.int64),
-            sums,
-        )
+        for width, wanted in split_by_width(segments.stops - segments.starts, models >= 0, self._n_columns):
+            refine.sum_gradients(
+                columns,
+                segments,
+                models,
+                wanted,
+                self._solution,
+                new_plan(len(models), width),
+                new_tile(self._n_columns, _TILE_CAPACITY),
+                refine.new_workspace(self._n_columns, width),
+                np.empty(LANES, np.int64),
+                sums,
+            )
         return sums
 
     def add(self, sums: Floats, models: Ints) -> None:

@@ -5,6 +5,9 @@ each one that it can answer accurately. What is left goes to the next, more care
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from fastols_kernels.crossproducts import add_products, unblock
 from fastols_kernels.householder import Reflectors, fold_tile
@@ -20,6 +23,9 @@ from fastols_kernels.layout import (
     Floats,
     Ints,
     Segments,
+    aligned,
+    round_up,
+    state_size,
 )
 from fastols_kernels.memory import ONES
 from fastols_kernels.packs import (
@@ -35,6 +41,7 @@ from fastols_kernels.packs import (
 from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
     Mask,
+    Vector,
     any_lane,
     first_lanes,
     is_finite,
@@ -48,7 +55,7 @@ from fastols_kernels.simd import (
     where,
 )
 from fastols_kernels.tiles import Pack, Tile, choose_shift, load_tile, open_pack
-from fastols_kernels.triangles import Triangles, cholesky, invert_panel
+from fastols_kernels.triangles import DEPTH, Triangles, cholesky, invert_panel
 
 # The trace of the inverse of the scaled cross-products bounds the factor by which their
 # rounding errors grow. Below this, ten digits are safe.
@@ -57,6 +64,21 @@ _MOST_GROWTH = 1e5
 _SMALLEST, _LARGEST = 1e-100, 1e100
 # A shift this many variances from the weighted mean has cost the column two digits.
 _FAR_SHIFT = 1e4
+
+
+class Workspace(NamedTuple):
+    """Scratch for one pack."""
+
+    state: Floats
+    sizes: Floats  # per column: the sum of its magnitudes
+    squares: Floats  # per column: the sum of its squares
+    rows: Ints
+
+
+def new_workspace(n_columns: int, width: int) -> Workspace:
+    """Allocate the scratch."""
+    state = (round_up(state_size(n_columns)) + LANES) * width
+    return Workspace(*aligned(state, n_columns * LANES, n_columns * LANES), np.empty(LANES, np.int64))
 
 
 @inner
@@ -95,7 +117,22 @@ def _finish(tile: Tile, pack: Pack, sizes: Floats, state: Floats) -> Mask:
 
 
 @inner
-def _error_growth(work: Triangles, squares: Floats) -> float:
+def _deliver(
+    segments: Segments, members: Ints, target: int, width: int, failed: Mask, work: Workspace, pending: Flags, states: Floats
+) -> None:
+    """Write a pack's states, and leave pending only the models that failed."""
+    store(work.sizes, 0, where(failed, 1.0, 0.0))
+    for lane in range(width):
+        segment = members[lane]
+        work.rows[lane] = EMPTY
+        if segment != EMPTY:
+            work.rows[lane] = segments.slots[segment] * segments.n_targets + target
+            pending[segment] = work.sizes[lane] > 0.0
+    scatter_rows(work.state, width, work.rows, states)
+
+
+@inner
+def _error_growth(work: Triangles, squares: Floats) -> Vector:
     """Give the trace of the inverse cross-products, scaled to a unit diagonal."""
     growth = splat(0.0)
     for begin in range(0, work.n_columns, work.panel):
@@ -103,53 +140,56 @@ def _error_growth(work: Triangles, squares: Floats) -> float:
         stop = min(begin + work.panel, work.n_columns)
         for row in range(stop):
             length = splat(0.0)
-            for at in range(begin, stop, LANES):
-                entry = load(work.inverse, row * work.stride + at)
+            for part in range(DEPTH):
+                entry = load(work.inverse, (row * work.stride + begin) * work.width + part * LANES)
                 length = multiply_add(entry, entry, length)
-            growth = multiply_add(length, squares[row], growth)
-    return float(lane_of(total(growth), 0))
+            growth = multiply_add(length, load(squares, row * LANES), growth)
+    return across(growth, work.width)
+
+
+@inner
+def _factor_products(products: Floats, triangles: Triangles, work: Workspace) -> Mask:
+    """Put the products' Cholesky factor in the state, and mask the models where it is accurate."""
+    n_columns, stride, width = triangles.n_columns, triangles.stride, triangles.width
+    unblock(products, triangles)
+    for column in range(n_columns):
+        store(work.squares, column * LANES, fetch(triangles.factor, column * (stride + 1), width))
+    accurate = cholesky(triangles)
+    for row in range(n_columns):
+        source, at = (row * stride + row) * width, (factor_row(row, n_columns) + row) * width
+        # A narrow row runs over into the next one's place, which is written after it.
+        for part in range(((n_columns - row) * width + LANES - 1) // LANES):
+            store(work.state, at + part * LANES, load(triangles.factor, source + part * LANES))
+    return accurate & (_error_growth(triangles, work.squares) <= _MOST_GROWTH)
 
 
 @kernel
 def factor_by_cholesky(
     columns: Columns,
     segments: Segments,
-    short_rows: int,
+    plan: Plan,
     tile: Tile,
-    work: Triangles,
-    scratch: tuple[Floats, Floats, Floats],
-    members: Ints,
+    triangles: Triangles,
+    products: Floats,
+    work: Workspace,
     pending: Flags,
     states: Floats,
 ) -> None:
-    """Factor the long segments from their cross-products, where that keeps ten digits."""
-    products, sizes, squares = scratch
-    n_columns = tile.n_columns
-    for segment in range(len(segments.starts)):
-        if segments.stops[segment] - segments.starts[segment] <= short_rows:
-            continue
-        members[0] = segment
-        pack = open_pack(segments, members, short_rows, tile)
-        for target in range(segments.first_target, segments.stop_target):
+    """Factor segments from their cross-products, where that keeps ten digits."""
+    for target in range(segments.first_target, segments.stop_target):
+        wanted = pending[target - segments.first_target]
+        for index in range(plan_packs(segments, wanted, plan)):
+            members = plan.members[index]
+            pack = open_pack(segments, members, plan.width, tile)
             choose_shift(columns, target, pack, False, tile)
-            _start(tile, sizes)
+            _start(tile, work.sizes)
             for offset in range(0, pack.longest, pack.tile_rows):
-                add_products(
-                    tile, load_tile(columns, target, pack, offset, True, False, tile), products
-                )
-                _add_sizes(tile, sizes)
-            unblock(products, n_columns, work.factor, work.stride)
-            for column in range(n_columns):
-                squares[column] = work.factor[column * work.stride + column]
-            if not (cholesky(work) and _error_growth(work, squares) <= _MOST_GROWTH):
-                continue
-            state = states[segments.slots[segment] * segments.n_targets + target]
-            for row in range(n_columns):
-                at = factor_row(row, n_columns)
-                for column in range(row, n_columns):
-                    state[at + column] = work.factor[row * work.stride + column]
-            unsafe = any_lane(_finish(tile, pack, sizes, state))
-            pending[target - segments.first_target, segment] = unsafe
+                n_vectors = load_tile(columns, target, pack, offset, True, False, tile)
+                _add_sizes(tile, work.sizes)
+                add_products(tile, n_vectors, pack.width, offset == 0, products)
+            failed = ~_factor_products(products, triangles, work)
+            failed |= _finish(tile, pack, work.sizes, work.state)
+            _deliver(segments, members, target, pack.width, failed, work, wanted, states)
 
 
 @inner
@@ -185,9 +225,8 @@ def factor_by_qr(
     careful: bool,
     plan: Plan,
     tile: Tile,
-    work: Reflectors,
-    scratch: tuple[Floats, Floats],
-    rows: Ints,
+    reflectors: Reflectors,
+    work: Workspace,
     pending: Flags,
     states: Floats,
 ) -> None:
@@ -195,14 +234,14 @@ def factor_by_qr(
 
     A `careful` run first finds the heaviest row and the size of each column, and always answers.
     """
-    state, sizes = scratch
+    state, sizes = work.state, work.sizes
     n_columns = tile.n_columns
     weighted = columns.layout[0, KIND] != ONES
     for target in range(segments.first_target, segments.stop_target):
         wanted = pending[target - segments.first_target]
         for index in range(plan_packs(segments, wanted, plan)):
             members = plan.members[index]
-            pack = open_pack(segments, members, plan.short_rows, tile)
+            pack = open_pack(segments, members, plan.width, tile)
             choose_shift(columns, target, pack, careful, tile)
             for at in range(0, states.shape[1] * pack.width, LANES):
                 store(state, at, 0.0)
@@ -212,7 +251,7 @@ def factor_by_qr(
                     n_vectors = load_tile(columns, target, pack, offset, True, careful, tile)
                     _add_sizes(tile, sizes)
                     if not is_survey:
-                        fold_tile(tile, n_vectors, 0, pack.width, work, state)
+                        fold_tile(tile, n_vectors, 0, pack.width, reflectors, state)
                 if is_survey:
                     for at in range(0, n_columns * LANES, LANES):
                         store(tile.scale, at, unit_scale(across(load(sizes, at), pack.width)))
@@ -221,11 +260,5 @@ def factor_by_qr(
             doubtful = _finish(tile, pack, sizes, state)
             if weighted:
                 doubtful |= _shift_is_far(n_columns, pack.width, state)
-            store(sizes, 0, where(doubtful, 1.0, 0.0))
-            for lane in range(pack.width):
-                segment = members[lane]
-                rows[lane] = EMPTY
-                if segment != EMPTY:
-                    rows[lane] = segments.slots[segment] * segments.n_targets + target
-                    wanted[segment] = sizes[lane] > 0.0 and not careful
-            scatter_rows(state, pack.width, rows, states)
+            failed = doubtful & first_lanes(0 if careful else LANES)
+            _deliver(segments, members, target, pack.width, failed, work, wanted, states)

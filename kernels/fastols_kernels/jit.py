@@ -16,6 +16,7 @@ from numba.core import config, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import get_host_cpu_features
 from numba.core.registry import CPUDispatcher
+from numba.extending import lower_cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,10 +58,40 @@ class _Cache(FunctionCache):
             super().save_overload(sig, data)
 
 
+def passed_as(kind: Any) -> Any:
+    """Give the type in which a value passes from one compiled function to another.
+
+    A flat array of numbers passes as a bare pointer, one word in place of seven, so a callee cannot take
+    its length or slice it. It stays an array when bounds are checked. A constant passes as a
+    plain number, or Numba would compile the callee again for each one.
+    """
+    is_flat = isinstance(kind, types.Array) and kind.ndim == 1 and kind.dtype != types.boolean
+    if is_flat and not config.BOUNDSCHECK:
+        return types.CPointer(kind.dtype)
+    if isinstance(kind, types.BaseNamedTuple):
+        return types.BaseTuple.from_types(list(map(passed_as, kind)), kind.instance_class)
+    return types.unliteral(kind)
+
+
+@lower_cast(types.Array, types.CPointer)
+def _array_to_pointer(context: Any, builder: Any, kind: Any, _: Any, array: Any) -> Any:
+    if not kind.is_contig:
+        raise TypeError("A kernel passed on an array that may have gaps.")
+    return context.make_array(kind)(context, builder, array).data
+
+
+@lower_cast(types.BaseNamedTuple, types.BaseNamedTuple)
+def _cast_fields(context: Any, builder: Any, kind: Any, passed: Any, value: Any) -> Any:
+    fields = [
+        context.cast(builder, builder.extract_value(value, index), kind[index], passed[index])
+        for index in range(len(kind))
+    ]
+    return context.make_tuple(builder, passed, fields)
+
+
 class _Dispatcher(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Numba would compile a callee again for each constant that is passed to it.
-        return super().get_call_template(tuple(types.unliteral(arg) for arg in args), kws)
+        return super().get_call_template(tuple(map(passed_as, args)), kws)
 
 
 def _renew_compiler_lock() -> None:

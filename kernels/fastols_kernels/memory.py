@@ -5,7 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from fastols_kernels.jit import passed_as
 from fastols_kernels.primitives import (
+    F64,
     FLOATS,
     I8,
     I32,
@@ -41,10 +43,34 @@ def address_of(emit: Emitter, array: Any, at: ir.Value) -> ir.Value:
     return emit.ir.ptrtoint(emit.item(array, at), I64)
 
 
+@primitive(INT, types.float64[:, ::1])
+def address_of_table(emit: Emitter, table: Any) -> ir.Value:
+    """Give the address of a table's first row."""
+    fields = emit.context.make_array(types.float64[:, ::1])(emit.context, emit.ir, table)
+    return emit.ir.ptrtoint(fields.data, I64)
+
+
 @primitive(VECTOR, INT)
 def load_at(emit: Emitter, address: ir.Value) -> ir.Value:
     """Read a vector."""
     return emit.load(_pointer(emit, address), IR_VECTOR)
+
+
+@primitive(types.float64, INT)
+def number_at(emit: Emitter, address: ir.Value) -> ir.Value:
+    """Read one float64."""
+    return emit.load(_pointer(emit, address), F64)
+
+
+@primitive(VECTOR, INT, INT, passed_as(types.int64[::1]))
+def gather_at(emit: Emitter, address: ir.Value, stride: ir.Value, rows: Any) -> ir.Value:
+    """Read one row of a float64 column into each lane."""
+    gathered = IR_VECTOR(None)
+    for lane in range(LANES):
+        offset = emit.ir.mul(emit.ir.load(emit.item(rows, I64(lane))), stride)
+        number = number_at(emit, emit.ir.add(address, offset))
+        gathered = emit.ir.insert_element(gathered, number, I32(lane))
+    return gathered
 
 
 @primitive(INT, INT)
@@ -89,7 +115,7 @@ def store_some_at(emit: Emitter, address: ir.Value, mask: ir.Value, value: ir.Va
 @primitive(NONE, INT)
 def prefetch(emit: Emitter, address: ir.Value) -> None:
     """Ask for a cache line ahead of its use. Any address is safe."""
-    emit.call("llvm.prefetch.p0", ir.VoidType(), _pointer(emit, address), I32(0), I32(2), I32(1))
+    emit.call("llvm.prefetch.p0", ir.VoidType(), _pointer(emit, address), I32(0), I32(3), I32(1))
 
 
 @primitive(MASK, INT, INT, INT)

@@ -33,26 +33,26 @@ def _flush(tile: Tile, n_rows: int, first_column: int, work: Reflectors, merged:
 
 
 @inner
-def _merge(states: Floats, parts: Ints, tile: Tile, work: Reflectors, merged: Floats) -> None:
+def _merge(states: Floats, parts: Ints, n_parts: int, tile: Tile, work: Reflectors, merged: Floats) -> None:
     n_columns = tile.n_columns
     heaviest = parts[0]
-    for part in parts:
-        if states[part, WEIGHT_SUM] > states[heaviest, WEIGHT_SUM]:
-            heaviest = part
+    for index in range(n_parts):
+        if states[parts[index], WEIGHT_SUM] > states[heaviest, WEIGHT_SUM]:
+            heaviest = parts[index]
     for entry in range(states.shape[1]):
         merged[entry] = states[heaviest, entry]
     for column in range(n_columns):
         size = 0.0
-        for part in parts:
+        for index in range(n_parts):
             for row in range(column + 1):
-                size += abs(_entry(states[part], merged, n_columns, row, column))
+                size += abs(_entry(states[parts[index]], merged, n_columns, row, column))
         store(tile.scale, column * LANES, unit_scale(size))
     rescale(n_columns, 1, tile.scale, False, merged)
     n_rows, first_column = 0, n_columns
-    for part in parts:
-        if part == heaviest:
+    for index in range(n_parts):
+        if parts[index] == heaviest:
             continue
-        state = states[part]
+        state = states[parts[index]]
         for count in range(N_COUNTS):
             merged[count] += state[count]
         for row in range(n_columns if state[N_ROWS] else 0):
@@ -74,6 +74,6 @@ def merge_states(
     """Merge the rows `parts[bounds[i] : bounds[i + 1]]` of `states` into the first of them."""
     for model in range(len(bounds) - 1):
         own_parts = parts[bounds[model] : bounds[model + 1]]
-        _merge(states, own_parts, tile, work, merged)
+        _merge(states, own_parts, len(own_parts), tile, work, merged)
         for entry in range(states.shape[1]):
             states[own_parts[0], entry] = merged[entry]

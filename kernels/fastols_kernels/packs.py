@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from fastols_kernels.jit import inner
 from fastols_kernels.layout import SHIFT, Flags, Floats, Ints, Segments
-from fastols_kernels.memory import address_of, load_some_at, store_some_at
+from fastols_kernels.memory import address_of_table, load_some_at, prefetch, store_some_at
 from fastols_kernels.primitives import (
     FLOATS,
     I32,
@@ -30,8 +30,9 @@ from fastols_kernels.primitives import (
 from fastols_kernels.simd import first_lanes, load, registers, store, total, transpose
 
 EMPTY = -1
+_PACKS_AHEAD = 2  # packs mostly follow one another, so their rows are prefetched
 WIDE_PACK_COLUMNS = 40  # above this, LANES triangles outgrow the cache
-_WIDE_PACK_ROWS = 256  # above this, cross-products repay their fixed cost
+_WIDE_PACK_ROWS = 256  # above this, one model fills the lanes at less cost
 _LENGTH_STEP = 8  # segments share a pack if their lengths differ by less
 
 
@@ -82,19 +83,22 @@ def factor_row(emit: Emitter, row: ir.Value, n_columns: ir.Value) -> ir.Value:
 
 @inner
 def gather_rows(table: Floats, rows: Ints, width: int, packed: Floats) -> None:
-    """Interleave one row of `table` for each lane into `packed`. An empty lane gets zeros."""
+    """Interleave one row of `table` for each lane into `packed`.
+
+    An empty lane gets a copy of the first.
+    """
     n_entries = table.shape[1]
     if width == 1:
         for entry in range(n_entries):
             packed[entry] = table[rows[0], entry]
         return
-    flat = table.reshape(-1)
+    base, row_bytes = address_of_table(table), n_entries * 8
     for entry in range(0, n_entries, LANES):
-        block = registers()
+        block, wanted = registers(), first_lanes(n_entries - entry)
         for lane in range(LANES):
-            row = rows[lane]
-            wanted = first_lanes(0 if row == EMPTY else n_entries - entry)
-            block[lane] = load_some_at(address_of(flat, max(row, 0) * n_entries + entry), wanted)
+            address = base + (rows[0] if rows[lane] == EMPTY else rows[lane]) * row_bytes + entry * 8
+            block[lane] = load_some_at(address, wanted)
+            prefetch(address + _PACKS_AHEAD * LANES * row_bytes)
         transpose(block)
         for lane in range(LANES):
             store(packed, (entry + lane) * LANES, block[lane])
@@ -108,16 +112,17 @@ def scatter_rows(packed: Floats, width: int, rows: Ints, table: Floats) -> None:
         for entry in range(n_entries):
             table[rows[0], entry] = packed[entry]
         return
-    flat = table.reshape(-1)
+    base, row_bytes = address_of_table(table), n_entries * 8
     for entry in range(0, n_entries, LANES):
-        block = registers()
+        block, wanted = registers(), first_lanes(n_entries - entry)
         for lane in range(LANES):
             block[lane] = load(packed, (entry + lane) * LANES)
         transpose(block)
         for lane in range(LANES):
-            row = rows[lane]
-            wanted = first_lanes(0 if row == EMPTY else n_entries - entry)
-            store_some_at(address_of(flat, max(row, 0) * n_entries + entry), wanted, block[lane])
+            if rows[lane] != EMPTY:
+                address = base + rows[lane] * row_bytes + entry * 8
+                store_some_at(address, wanted, block[lane])
+                prefetch(address + _PACKS_AHEAD * LANES * row_bytes)
 
 
 class Plan(NamedTuple):
@@ -125,40 +130,43 @@ class Plan(NamedTuple):
 
     members: Ints  # a row of segment numbers for each pack, ending in EMPTY if it is not full
     filling: Ints  # for each class of length: its latest pack, and the lanes taken there
-    short_rows: int  # segments up to this length go in wide packs
+    width: int
 
 
-def short_rows(n_columns: int) -> int:
-    """Give the length of the longest segment that is best served by a wide pack."""
-    return _WIDE_PACK_ROWS if n_columns <= WIDE_PACK_COLUMNS else -1
+def split_by_width(lengths: Ints, wanted: Flags, n_columns: int) -> list[tuple[int, Flags]]:
+    """Give each width of pack that some wanted segment suits, with those segments."""
+    if n_columns > WIDE_PACK_COLUMNS:
+        return [(1, wanted)]
+    is_short = lengths <= _WIDE_PACK_ROWS
+    choices = ((LANES, wanted & is_short), (1, wanted & ~is_short))
+    return [(width, own) for width, own in choices if own.any()]
 
 
-def new_plan(n_segments: int, longest_short: int) -> Plan:
+def new_plan(n_segments: int, width: int) -> Plan:
     """Allocate a plan."""
-    filling = np.empty((_WIDE_PACK_ROWS // _LENGTH_STEP + 2, 2), np.int64)
-    return Plan(np.empty((n_segments, LANES), np.int64), filling, longest_short)
+    filling = np.empty((_WIDE_PACK_ROWS // _LENGTH_STEP + 1, 2), np.int64)
+    return Plan(np.empty((n_segments, width), np.int64), filling, width)
 
 
 @inner
 def plan_packs(segments: Segments, wanted: Flags, plan: Plan) -> int:
     """Pack the wanted segments with near neighbours of like length, and count the packs."""
-    members, filling = plan.members, plan.filling
+    members, filling, width = plan
     for length_class in range(len(filling)):
-        filling[length_class, 1] = LANES
+        filling[length_class, 1] = width
     n_packs = 0
     for segment in range(len(wanted)):
         if not wanted[segment]:
             continue
         length = segments.stops[segment] - segments.starts[segment]
-        is_short = length <= plan.short_rows
-        length_class = length // _LENGTH_STEP if is_short else len(filling) - 1
+        length_class = min(length // _LENGTH_STEP, len(filling) - 1)
         pack, lane = filling[length_class, 0], filling[length_class, 1]
-        if lane == LANES:
+        if lane == width:
             pack, lane = n_packs, 0
             n_packs += 1
-            for other in range(LANES):
-                members[pack, other] = EMPTY
         members[pack, lane] = segment
-        filling[length_class, 0] = pack
-        filling[length_class, 1] = lane + 1 if is_short else LANES
+        filling[length_class, 0], filling[length_class, 1] = pack, lane + 1
+    for length_class in range(len(filling)):
+        for lane in range(filling[length_class, 1], width):
+            members[filling[length_class, 0], lane] = EMPTY
     return n_packs

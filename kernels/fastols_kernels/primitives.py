@@ -13,7 +13,7 @@ from numba.core import cgutils, config, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from fastols_kernels.jit import CPU_FEATURES
+from fastols_kernels.jit import CPU_FEATURES, passed_as
 
 _FEATURES = CPU_FEATURES.split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
@@ -41,7 +41,7 @@ VECTOR = _LaneType("vector", IR_VECTOR)
 MASK = _LaneType("mask", IR_MASK)
 VECTORS = types.CPointer(VECTOR)
 INT, FLOAT, BOOL, NONE = types.int64, types.float64, types.boolean, types.none
-FLOATS, INTS = types.float64[::1], types.int64[::1]
+FLOATS = passed_as(types.float64[::1])
 
 
 class Emitter:
@@ -82,9 +82,12 @@ class Emitter:
     def item(self, array: Any, index: ir.Value, count: int = 1) -> ir.Value:
         """Point at `count` items of a flat array, checked if Numba checks bounds."""
         if config.BOUNDSCHECK:
+            kind = FLOATS if array.type.elements[4] == F64.as_pointer() else types.int64[::1]
+            fields = self.context.make_array(kind)(self.context, self.ir, array)
             for end in (index, self.ir.add(index, I64(count - 1))):
-                cgutils.do_boundscheck(self.context, self.ir, end, array.nitems)
-        return self.ir.gep(array.data, [index])
+                cgutils.do_boundscheck(self.context, self.ir, end, fields.nitems)
+            array = fields.data
+        return self.ir.gep(array, [index])
 
     def load(self, pointer: ir.Value, item: ir.Type) -> ir.Value:
         """Load from a pointer of any alignment."""
@@ -113,11 +116,7 @@ def define(name: Any, result: Any, parameters: Sequence[Any], emit: Callable[...
             return result(*parameters)
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values = [
-            context.make_array(kind)(context, builder, arg) if kind in (FLOATS, INTS) else arg
-            for kind, arg in zip(parameters, args, strict=True)
-        ]
-        value = emit(Emitter(context, builder), *values)
+        value = emit(Emitter(context, builder), *args)
         if isinstance(value, tuple):
             return context.make_tuple(builder, result, value)
         return context.get_dummy_value() if value is None else value

@@ -25,11 +25,15 @@ from fastols_kernels.simd import Vector, first_lanes, product_error, splat, stor
 
 
 @inline
+def is_float64(field: Ints) -> bool:
+    """Tell whether a column is float64 with no bitmap."""
+    return (field[KIND] == FLOAT) & (field[SIZE] == 8) & (field[VALIDITY] == 0)
+
+
+@inline
 def is_plain(field: Ints) -> bool:
     """Tell whether a column is contiguous float64 with no bitmap."""
-    return bool(
-        (field[KIND] == FLOAT) & (field[SIZE] == 8) & (field[STRIDE] == 8) & (field[VALIDITY] == 0)
-    )
+    return is_float64(field) & (field[STRIDE] == 8)
 
 
 @inner

@@ -197,7 +197,7 @@ def sum_gradients(
     first_term = tile.n_columns - 1 - solution.estimates.shape[1]
     for index in range(plan_packs(segments, wanted, plan)):
         members = plan.members[index]
-        pack = open_pack(segments, members, plan.short_rows, tile)
+        pack = open_pack(segments, members, plan.width, tile)
         for lane in range(pack.width):
             rows[lane] = EMPTY if members[lane] == EMPTY else models[members[lane]]
         gather_rows(solution.basis, rows, pack.width, work.basis)

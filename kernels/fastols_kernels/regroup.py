@@ -24,6 +24,7 @@ from fastols_kernels.memory import (
     SIGNED,
     TICKS,
     address_of,
+    address_of_table,
     byte_at,
     prefetch,
     store_some_at,
@@ -77,7 +78,7 @@ def scatter(
 ) -> None:
     """Copy each row to row `cursors[code]` of `out`, and advance that cursor."""
     n_columns = out.shape[1]
-    base = address_of(out.reshape(-1), 0)
+    base = address_of_table(out)
     for first in range(0, columns.n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, columns.n_rows - first)
         for row in range(count):

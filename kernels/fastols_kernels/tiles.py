@@ -29,10 +29,10 @@ from fastols_kernels.layout import (
     aligned,
     round_up,
 )
-from fastols_kernels.memory import ONES, address_of, load_at, load_some_at
+from fastols_kernels.memory import ONES, address_of, gather_at, load_at, load_some_at, number_at
 from fastols_kernels.packs import EMPTY
 from fastols_kernels.primitives import LANES
-from fastols_kernels.reading import is_plain, read_column
+from fastols_kernels.reading import is_float64, is_plain, read_column
 from fastols_kernels.simd import (
     Mask,
     Vector,
@@ -104,12 +104,12 @@ def new_tile(n_columns: int, capacity: int) -> Tile:
 
 
 @inner
-def open_pack(segments: Segments, members: Ints, short_rows: int, tile: Tile) -> Pack:
+def open_pack(segments: Segments, members: Ints, width: int, tile: Tile) -> Pack:
     """Point the tile's lanes at a pack's segments."""
     first = members[0]
     start, end = segments.starts[first], segments.stops[first]
     longest = end - start
-    if longest > short_rows:
+    if width == 1:
         store(tile.lengths, 0, longest - lane_numbers())
         for lane in range(LANES):
             tile.starts[lane] = start + lane
@@ -246,11 +246,32 @@ def _usable(tile: Tile, at: int) -> Mask:
 
 
 @inner
+def _shift_to_first_row(columns: Columns, target: int, pack: Pack, tile: Tile) -> bool:
+    """Take the shift from the first rows, if they are plainly usable, and tell if they were."""
+    if columns.layout[0, KIND] != ONES or pack.longest == 0:
+        return False
+    check = splat(0.0)
+    for column in range(1, tile.n_columns):
+        field = columns.layout[column + target if column == tile.n_columns - 1 else column]
+        if not is_float64(field):
+            return False
+        if pack.width == 1:
+            first = splat(number_at(field[ADDRESS] + tile.starts[0] * field[STRIDE]))
+        else:
+            first = gather_at(field[ADDRESS], field[STRIDE], tile.starts)
+        store(tile.shift, column * LANES, first)
+        check += first
+    return not any_lane(~is_finite(check))
+
+
+@inner
 def choose_shift(columns: Columns, target: int, pack: Pack, heaviest: bool, tile: Tile) -> None:
     """Set each model's shift to its first usable row, or to its heaviest.
 
     A row of the data, unlike a mean, turns a constant column into exact zeros.
     """
+    if not heaviest and _shift_to_first_row(columns, target, pack, tile):
+        return
     values, shift, found = tile.values, tile.shift, tile.scale
     for column in range(tile.n_columns):
         store(shift, column * LANES, 0.0)

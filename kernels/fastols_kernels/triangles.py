@@ -1,7 +1,7 @@
 """Blocked Cholesky, inversion and column deletion, on the upper triangles of a pack.
 
 Entry (i, j) of a square is entry `i * stride + j` of a pack's array. The work goes by
-panels: the columns that fill `_DEPTH` vectors. A panel's row is a combination of its other
+panels: the columns that fill `DEPTH` vectors. A panel's row is a combination of its other
 rows, summed in registers, while the panel stays in cache.
 
 A column takes no part if its entry in `reciprocals` is zero.
@@ -16,6 +16,8 @@ from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
     Mask,
     Registers,
+    Vector,
+    first_lanes,
     lane_numbers,
     load,
     multiply_add,
@@ -26,7 +28,7 @@ from fastols_kernels.simd import (
     where,
 )
 
-_DEPTH = 4
+DEPTH = 4
 
 
 class Triangles(NamedTuple):
@@ -43,7 +45,7 @@ class Triangles(NamedTuple):
 
 def new_triangles(n_columns: int, width: int) -> Triangles:
     """Allocate the squares for a pack of this width."""
-    panel = _DEPTH * LANES // width
+    panel = DEPTH * LANES // width
     # The extra vector covers the overhang of a block of products, and staggers the rows in cache.
     stride = round_up(n_columns, panel) + max(LANES, 4) // width
     size = (n_columns + 4) * stride * width
@@ -61,44 +63,49 @@ def _combine(
     work: Triangles,
     sums: Registers,
 ) -> None:
-    """Subtract a panel's rows `first:stop`, times the factor's entries `entry + row * step`."""
-    for row in range(first, stop):
+    """Subtract a panel's rows, up or down to `stop`, times factor entries `entry + row * step`."""
+    direction = 1 if first < stop else -1
+    for index in range(abs(stop - first)):
+        row = first + index * direction
         multiple = -fetch(work.factor, entry + row * step, work.width)
         start = (row * work.stride + at) * work.width
-        for part in range(_DEPTH):
+        for part in range(DEPTH):
             sums[part] = multiply_add(multiple, load(square, start + part * LANES), sums[part])
 
 
+@inline
+def _columns_of(work: Triangles, begin: int, part: int) -> Vector:
+    """Give the column that each lane holds in one vector of a panel's row."""
+    return lane_numbers() + (begin + part * LANES) if work.width == 1 else splat(begin + part)
+
+
 @inner
-def cholesky(work: Triangles) -> bool:
-    """Factor a narrow pack's products in place, and tell whether they were positive definite.
+def cholesky(work: Triangles) -> Mask:
+    """Factor products in place, and mask the models where they were positive definite.
 
     A column of zeros is passed over.
     """
-    square, stride = work.factor, work.stride
+    square, stride, width = work.factor, work.stride, work.width
+    definite = first_lanes(LANES)
     for begin in range(0, work.n_columns, work.panel):
         for row in range(min(begin + work.panel, work.n_columns)):
-            start = row * stride + begin
-            is_zero = square[row * stride + row] == 0.0
+            start = (row * stride + begin) * width
             sums = registers()
-            for part in range(_DEPTH):
+            for part in range(DEPTH):
                 sums[part] = load(square, start + part * LANES)
             _combine(square, begin, 0, row, row, stride, work, sums)
             if row >= begin:
-                for part in range(_DEPTH):
+                is_zero = fetch(square, row * stride + row, width) == 0.0
+                for part in range(DEPTH):
                     store(square, start + part * LANES, sums[part])
-                pivot = square[row * stride + row]
-                if not (pivot > 0.0 or is_zero):
-                    return False
-                work.reciprocals[row] = 0.0 if is_zero else 1.0 / pivot**0.5
-            for part in range(_DEPTH):
-                is_upper = lane_numbers() >= row - begin - part * LANES
-                store(
-                    square,
-                    start + part * LANES,
-                    where(is_upper, sums[part] * work.reciprocals[row], 0.0),
-                )
-    return True
+                pivot = fetch(square, row * stride + row, width)
+                definite &= (pivot > 0.0) | is_zero
+                put(work.reciprocals, row, width, where(pivot > 0.0, 1.0 / sqrt(pivot), 0.0))
+            reciprocal = fetch(work.reciprocals, row, width)
+            for part in range(DEPTH):
+                is_upper = _columns_of(work, begin, part) >= row
+                store(square, start + part * LANES, where(is_upper, sums[part] * reciprocal, 0.0))
+    return definite
 
 
 @inner
@@ -106,17 +113,16 @@ def invert_panel(work: Triangles, begin: int) -> None:
     """Compute one panel of the inverse by back substitution. It needs no later column."""
     width, stride = work.width, work.stride
     stop = min(begin + work.panel, work.n_columns)
-    columns = lane_numbers() + begin if width == 1 else splat(begin)
     for row in range(stop - 1, -1, -1):
         sums = registers()
-        for part in range(_DEPTH):
-            sums[part] = where(columns == row - part * (work.panel // _DEPTH), 1.0, 0.0)
-        _combine(work.inverse, begin, row + 1, stop, row * stride, 1, work, sums)
+        for part in range(DEPTH):
+            sums[part] = where(_columns_of(work, begin, part) == row, 1.0, 0.0)
+        # The newest row comes last, so that only the last step waits for it.
+        _combine(work.inverse, begin, stop - 1, row, row * stride, 1, work, sums)
         reciprocal = fetch(work.reciprocals, row, width)
-        for part in range(_DEPTH):
-            store(
-                work.inverse, (row * stride + begin) * width + part * LANES, sums[part] * reciprocal
-            )
+        start = (row * stride + begin) * width
+        for part in range(DEPTH):
+            store(work.inverse, start + part * LANES, sums[part] * reciprocal)
 
 
 @inner
