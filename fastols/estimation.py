@@ -10,6 +10,7 @@ from fastols.data import keys as keying
 from fastols.data.rows import plain_type
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
+from fastols.engine.buffers import empty
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.refining import Refinement, needs_refining
@@ -19,7 +20,7 @@ from fastols.progress import Progress
 from fastols_kernels.layout import Floats, Ints, Segments, state_size
 from fastols_kernels.solve import Settings, Solution
 
-_TASK_CELLS = 2**22
+_TASK_CELLS = 2**23
 _UNMERGED_BYTES = 2**26
 _THOROUGH_CELLS = 2**20
 _MOST_REFINEMENTS = 4
@@ -49,7 +50,7 @@ def _cost(window: Window, job: Job) -> int:
 def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
     slots = assign_slots(window.groups, window.n_groups)
-    states = np.empty((len(window.groups), n_targets, state_size(n_columns)))
+    states = empty(len(window.groups), n_targets, state_size(n_columns))
     flat = states.reshape(-1, states.shape[2])
 
     def factor(task: tuple[Part, slice]) -> None:
@@ -81,7 +82,7 @@ def merge_groups(pieces: Sequence[Groups], n_columns: int, threads: int) -> Grou
     if pieces[0].keys:
         groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)
-    states = np.empty((len(groups), *pieces[0].states.shape[1:]))
+    states = empty(len(groups), *pieces[0].states.shape[1:])
     first = 0
     for piece in pieces:
         states[slots.of_parts[first : first + len(piece.states)]] = piece.states

@@ -4,11 +4,9 @@ import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastols import tables
-from fastols.engine.distributions import t_critical
 from fastols.errors import ArgumentError, UnknownKeyError
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
@@ -113,9 +111,7 @@ class Fit:
                     for term, values in zip(self._terms, models.params.T, strict=True)
                 }
             )
-        with np.errstate(all="ignore"):
-            margin = models.bse * t_critical(level, models.df_resid)[:, None]
-            low, high = models.params - margin, models.params + margin
+        low, high = models.intervals(level)
         results = {
             "term": tables.cycled(self._terms, 1, len(self)),
             "estimate": tables.floats(models.params),

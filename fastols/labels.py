@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastols import tables
@@ -47,7 +46,7 @@ class Labels:
         """Lead results that have `per_model` rows for each model with its key and target."""
         per_group = per_model * len(self.targets)
         rows = (
-            pa.array(np.repeat(np.arange(self.n_groups), per_group))
+            tables.repeats(self.n_groups, per_group)
             if per_group != 1 and self.keys
             else None
         )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastols.engine import distributions
+from fastols.engine.buffers import empty
 from fastols.engine.solving import solution_rows, solve
 from fastols_kernels import layout
 from fastols_kernels import solve as fields
@@ -60,9 +61,7 @@ class Models:
     @statistic
     def n(self) -> Floats:
         """The rows used, or the sum of their frequency weights."""
-        return self.states[
-            :, layout.WEIGHT_SUM if self.settings.frequency else layout.N_ROWS
-        ].copy()
+        return self.solution.summary[:, fields.N]
 
     @statistic
     def n_dropped(self) -> Floats:
@@ -146,19 +145,27 @@ class Models:
     @statistic
     def bse(self) -> Floats:
         """The standard errors."""
-        return self.solution.unit_errors * self.rse[:, None]
+        return self.solution.errors
 
     @statistic
     def tvalues(self) -> Floats:
         """The estimates over their standard errors."""
-        ratios = self.params / self.bse
-        ratios[self.bse == 0] = np.nan
+        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
+        ratios[self.rse == 0] = np.nan
         return ratios
 
     @statistic
     def pvalues(self) -> Floats:
         """The two-sided p-values."""
         return distributions.t_p_values(self.tvalues, self.df_resid, self.threads)
+
+    def intervals(self, level: float) -> tuple[Floats, Floats]:
+        """Give the lower and upper confidence limits of the estimates."""
+        low, high = empty(*self.params.shape), empty(*self.params.shape)
+        critical = distributions.t_critical(level, self.df_resid)
+        with np.errstate(all="ignore"):
+            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
+            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
 
     def covariance(self) -> Floats:
         """Give the covariance matrix of each model's estimates."""

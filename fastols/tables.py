@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastols.engine.buffers import empty
 from fastols_kernels.layout import Floats
 
 
@@ -28,25 +29,37 @@ def integers(values: Floats) -> pa.Array:
     return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null)
 
 
+def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:
+    """Fill `out` with `times` copies of `cycle`, each `step` above the last, by doubling."""
+    size = len(cycle)
+    out[:size], done = cycle[: len(out)], 1
+    while done < times:
+        count = min(done, times - done)
+        np.add(out[: count * size], done * step, out=out[done * size : (done + count) * size])
+        done += count
+
+
 def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     """Make a column of text: each label `each` times in a row, and the whole `times` over."""
-    encoded = [label.encode() for label in labels for _ in range(each)]
-    cycle = b"".join(encoded)
+    encoded = [label.encode() for label in labels]
+    cycle = np.frombuffer(b"".join(label * each for label in encoded), np.uint8)
     if len(cycle) * times >= 2**31:  # too much text for one array
-        half = cycled(labels, each, times // 2), cycled(labels, each, times - times // 2)
-        return pa.chunked_array(
-            [chunk for part in half for chunk in getattr(part, "chunks", [part])]
-        )
-    offsets = np.zeros(len(encoded) * times + 1, np.int32)
-    ends = np.cumsum([len(label) for label in encoded], dtype=np.int32)
-    np.add.outer(
-        np.arange(times, dtype=np.int32) * len(cycle),
-        ends,
-        out=offsets[1:].reshape(times, len(encoded)),
-    )
-    return pa.Array.from_buffers(
-        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(cycle * times)]
-    )
+        halves = cycled(labels, each, times // 2), cycled(labels, each, times - times // 2)
+        return pa.chunked_array([chunk for half in halves for chunk in getattr(half, "chunks", [half])])
+    ends = np.cumsum(np.repeat([len(label) for label in encoded], each))
+    offsets = empty(len(ends) * times + 1, dtype=np.int32)
+    text = empty(len(cycle) * times, dtype=np.uint8)
+    offsets[0] = 0
+    _tiled(ends, times, len(cycle), offsets[1:])
+    _tiled(cycle, times, 0, text)
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+
+
+def repeats(count: int, each: int) -> pa.Array:
+    """Give each row number below `count`, `each` times in a row."""
+    rows = empty(count * each, dtype=np.int64)
+    _tiled(np.zeros(each, np.int64), count, 1, rows)
+    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
 
 
 def table(leading: Sequence[tuple[str, pa.Array]], results: Mapping[str, pa.Array]) -> pa.Table:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.data.rows import decoded
+from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
 from fastols_kernels.layout import Flags, Ints
 from fastols_kernels.regroup import Codes
@@ -136,7 +137,7 @@ def _column_codes(array: pa.Array) -> tuple[Codes, int]:
         lowest = values.min()
         spread = int(values.max()) - int(lowest) + 1
         if spread <= len(values) + 1024:  # the values can index a table, so need no hashing
-            codes = np.empty(len(values), np.int32)
+            codes = empty(len(values), dtype=np.int32)
             np.subtract(
                 values,
                 lowest,

@@ -17,13 +17,13 @@ from fastols.data import keys as keying
 from fastols.data.numbers import Numbers
 from fastols.data.rows import Rows, join_rows, one_array
 from fastols.engine import sorting, workers
-from fastols_kernels.layout import Ints, state_size
+from fastols_kernels.layout import Ints, round_up, state_size
 from fastols_kernels.regroup import Codes
 
-_TASK_CELLS = 2**21
+_TASK_CELLS = 2**22
 _SMALLEST_TASK_CELLS = 2**18
 _LONGEST_TASK = 4e10  # multiply-adds
-_SORT_CELLS = 2**25
+_SORT_CELLS = 3 * 2**24
 _MOST_SORTERS = 16  # each keeps a count for every group
 _SAMPLE_ROWS = 1024
 
@@ -195,7 +195,7 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         sizes[own_groups] = ahead[-1] + share.counts
     edges = np.concatenate([[0], np.cumsum(sizes)])
     example = walk.numbers(rows.take(slice(0, 1))).columns
-    scratch = np.empty((rows.n_rows, sorting.n_copied(example)))
+    scratch = sorting.new_scratch(example, rows.n_rows)
 
     def scatter(index: int) -> None:
         share = shares[index]
@@ -216,7 +216,7 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
 
 def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
     """Give the windows of the data, in order."""
-    most_sorted = max(_SORT_CELLS // (walk.n_columns + walk.n_targets - 2), 1)
+    most_sorted = max(_SORT_CELLS // round_up(walk.n_columns + walk.n_targets - 1, 8), 1)
     held: list[Rows] = []
 
     def sort_held() -> Iterator[Window]:

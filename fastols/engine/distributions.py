@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastols.engine import workers
+from fastols.engine.buffers import empty
 from fastols_kernels.layout import Floats
 from fastols_kernels.primitives import LANES
 from fastols_kernels.tails import upper_tails
@@ -11,7 +12,7 @@ _TASK_VALUES = 2**15
 
 
 def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
-    tails = np.empty(roots.shape)
+    tails = empty(*roots.shape)
 
     def compute(span: slice) -> None:
         # Copies give the kernel one signature, whether or not the inputs are writable.

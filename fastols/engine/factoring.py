@@ -27,7 +27,7 @@ def _by_cholesky(columns: Columns, segments: Segments, n_columns: int, width: in
         columns,
         segments,
         new_plan(len(segments.starts), width),
-        new_tile(n_columns, crossproducts.tile_capacity(n_columns, width)),
+        new_tile(n_columns, crossproducts.tile_capacity(n_columns)),
         new_triangles(n_columns, width),
         aligned(crossproducts.products_size(n_columns) * width)[0],
         new_workspace(n_columns, width),

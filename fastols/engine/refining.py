@@ -32,8 +32,7 @@ class Refinement:
         self._n_columns = len(settings.precision)
         self._states = states[self._models]
         basis = solve(self._states, settings, threads, with_basis=True).basis
-        estimates, summary = solution.estimates[self._models], solution.summary[self._models]
-        self._solution = Solution(estimates, estimates[:0], summary, basis)
+        self._solution = Solution(*(field[self._models] for field in solution[:-1]), basis)
         self._totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
 
     def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
@@ -69,5 +68,5 @@ class Refinement:
             )
 
         workers.run(correct, workers.spans(len(self._totals), _TASK_MODELS), self._threads)
-        self._whole.estimates[self._models] = self._solution.estimates
-        self._whole.summary[self._models] = self._solution.summary
+        for whole, own in zip(self._whole[:-1], self._solution, strict=False):
+            whole[self._models] = own

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastols.engine import workers
+from fastols.engine.buffers import empty
 from fastols_kernels.layout import Floats
 from fastols_kernels.packs import WIDE_PACK_COLUMNS
 from fastols_kernels.primitives import LANES
@@ -24,10 +25,10 @@ def solve(
     n_models, n_columns = len(states), len(settings.precision)
     n_terms = n_columns - 2 + settings.intercept
     solution = Solution(
-        np.empty((n_models, n_terms)),
-        np.empty((n_models, n_terms)),
-        np.empty((n_models, N_SUMMARY)),
-        np.empty((n_models if with_basis else 0, (n_columns + 2) * n_columns)),
+        empty(n_models, n_terms),
+        empty(n_models, n_terms),
+        empty(n_models, N_SUMMARY),
+        empty(n_models if with_basis else 0, (n_columns + 2) * n_columns),
     )
     width = LANES if n_columns <= WIDE_PACK_COLUMNS else 1
 

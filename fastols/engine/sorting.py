@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastols.engine.buffers import empty
 from fastols_kernels import regroup
 from fastols_kernels.layout import (
     ADDRESS,
@@ -16,6 +17,7 @@ from fastols_kernels.layout import (
     Floats,
     Ints,
     aligned,
+    round_up,
 )
 from fastols_kernels.memory import FLOAT, ONES, TICKS
 from fastols_kernels.primitives import LANES
@@ -30,20 +32,24 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
     return present, tallies[present, 0], tallies[present, 1]
 
 
-def n_copied(columns: Columns) -> int:
-    """Count the columns that a sort copies."""
-    return int(np.count_nonzero(columns.layout[:, KIND] != ONES))
+def _copied(columns: Columns) -> Ints:
+    return columns.layout[columns.layout[:, KIND] != ONES]
+
+
+def new_scratch(columns: Columns, n_rows: int) -> Floats:
+    """Allocate room for sorted rows of columns like these."""
+    return empty(n_rows, round_up(len(_copied(columns)), 8))
 
 
 def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None:
     """Copy each row to where its code's cursor points in `out`, and advance the cursor."""
-    layout = columns.layout[columns.layout[:, KIND] != ONES]
+    layout = _copied(columns)
     regroup.scatter(
         Columns(layout, columns.n_rows),
         regroup.stays_integer(layout),
         codes,
         cursors,
-        aligned(LANES * BLOCK_ROWS)[0],
+        tuple(aligned(LANES * BLOCK_ROWS, out.shape[1] * BLOCK_ROWS)),
         np.empty(BLOCK_ROWS, np.int64),
         out,
     )
@@ -53,14 +59,14 @@ def scattered_columns(original: Columns, out: Floats) -> Columns:
     """Describe rows that were scattered from columns like `original`."""
     layout = np.zeros((len(original.layout), N_FIELDS), np.int64)
     layout[0] = original.layout[0]
-    copied = slice(len(layout) - out.shape[1], None)
+    copied = slice(int(layout[0, KIND] == ONES), None)
     integers = regroup.stays_integer(original.layout[copied])
-    positions = np.arange(out.shape[1])
+    positions = np.arange(len(integers))
     run_ends = np.minimum.accumulate(np.where(integers, positions, len(positions))[::-1])[::-1]
     fields = layout[copied]
     fields[:] = 0
     fields[:, ADDRESS] = out.ctypes.data + 8 * positions
-    fields[:, STRIDE], fields[:, SIZE] = 8 * len(positions), 8
+    fields[:, STRIDE], fields[:, SIZE] = out.strides[0], 8
     fields[:, KIND] = np.where(integers, TICKS, FLOAT)
     fields[:, DIVISOR] = np.where(integers, original.layout[copied, DIVISOR], 1)
     fields[:, ADJACENT], fields[:, POSITION] = run_ends - positions, positions

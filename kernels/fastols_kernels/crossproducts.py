@@ -24,10 +24,9 @@ def products_size(n_columns: int) -> int:
     return n_blocks * (n_blocks + 1) // 2 * _BLOCK_SIZE
 
 
-def tile_capacity(n_columns: int, width: int) -> int:
+def tile_capacity(n_columns: int) -> int:
     """Give the tile length, in vectors, that runs fastest."""
-    import os
-    return int(os.environ.get("CAP", 64 if n_columns <= 8 else 32))
+    return 32 if n_columns <= 8 else 24 if n_columns <= 32 else 48
 
 
 @inline

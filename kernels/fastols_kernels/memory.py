@@ -112,6 +112,19 @@ def store_some_at(emit: Emitter, address: ir.Value, mask: ir.Value, value: ir.Va
     emit.call(f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), value, pointer, I32(1), mask)
 
 
+@primitive(NONE, INT, VECTOR)
+def stream_to(emit: Emitter, address: ir.Value, value: ir.Value) -> None:
+    """Write an aligned vector past the cache, without first reading its line. Fence afterwards."""
+    instruction = emit.ir.store(value, _pointer(emit, address, IR_VECTOR), align=LANES * 8)
+    instruction.set_metadata("nontemporal", emit.ir.module.add_metadata([I32(1)]))
+
+
+@primitive(NONE)
+def fence(emit: Emitter) -> None:
+    """Make streamed writes visible to other threads."""
+    emit.ir.fence("seq_cst")
+
+
 @primitive(NONE, INT)
 def prefetch(emit: Emitter, address: ir.Value) -> None:
     """Ask for a cache line ahead of its use. Any address is safe."""

@@ -50,6 +50,8 @@ from fastols_kernels.simd import (
 from fastols_kernels.solve import (
     CONDITION,
     ERROR,
+    N,
+    RANK,
     EXPLAINED_NORM,
     R2,
     RESIDUAL_NORM,
@@ -227,6 +229,24 @@ def add_sums(sums: Floats, models: Ints, totals: Floats) -> None:
                 store(whole, half + at, load(whole, half + at) + load(part, half + at) + error)
 
 
+@inner
+def _renew_errors(
+    basis: Floats, n_columns: int, first_term: int, rse: float, first_row: Floats, estimates: Floats, errors: Floats
+) -> None:
+    """Compute the standard errors afresh, since the residuals may have been taken for zero."""
+    last = n_columns - 1
+    for column in range(last):
+        first_row[column] = 0.0
+    for row in range(last - 1, first_term - 1, -1):
+        scale, length = basis[n_columns + row], 0.0
+        for column in range(row, last):
+            entry = basis[(row + 2) * n_columns + column]
+            first_row[column] -= entry * (basis[row] * scale / basis[n_columns])
+            length += (entry if row else entry + first_row[column]) ** 2
+        if not math.isnan(estimates[row - first_term]):
+            errors[row - first_term] = rse * math.sqrt(length) * (scale / basis[n_columns + last])
+
+
 @kernel
 def apply_corrections(
     totals: Floats, n_rows: Floats, n_columns: int, step: Floats, solution: Solution
@@ -252,7 +272,7 @@ def apply_corrections(
         squares = sums[last] + sums[half + last]
         contraction = 4 * ROUNDOFF * summary[CONDITION]
         rss = squares - gain
-        residual = math.sqrt(rss) if rss > 16 * contraction * squares + 1e-50 else 0.0
+        residual = math.sqrt(rss) if rss > 16 * contraction * squares + 1e-50 and summary[N] > summary[RANK] else 0.0
         # More than rounding can explain means that the source gave other rows this time.
         change = math.sqrt(gain) + abs(residual - summary[RESIDUAL_NORM] * target_scale)
         if not (sums[n_columns] == n_rows[model] and change <= (1e-9 + 16 * contraction) * size):
@@ -266,6 +286,7 @@ def apply_corrections(
             correction *= basis[n_columns + row] / target_scale
             moved += correction * basis[row]
             estimates[row - first_term] += correction if row else correction - moved
+        _renew_errors(basis, n_columns, first_term, residual / math.sqrt(summary[N] - summary[RANK]), step, estimates, solution.errors[model])
         explained = summary[EXPLAINED_NORM] * target_scale
         summary[RESIDUAL_NORM] = residual / target_scale
         summary[R2] = explained**2 / (explained**2 + residual**2)

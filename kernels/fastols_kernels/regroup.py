@@ -1,7 +1,7 @@
 """A counting sort that brings scattered rows together by group.
 
-The sorted rows are written row by row, so that each costs one cache miss and not one per
-column. Every item takes eight bytes: int64 columns stay integers, and the rest become float64.
+The sorted rows are written row by row, each padded to whole cache lines and streamed past
+the cache, so a write to a random place waits for no read. Every item takes eight bytes: int64 columns stay integers, and the rest become float64.
 """
 
 import numpy as np
@@ -27,13 +27,14 @@ from fastols_kernels.memory import (
     address_of_table,
     byte_at,
     prefetch,
-    store_some_at,
+    stream_to,
+    fence,
     store_word_at,
     word_at,
 )
 from fastols_kernels.primitives import LANES
 from fastols_kernels.reading import read_column
-from fastols_kernels.simd import first_lanes, load, registers, transpose
+from fastols_kernels.simd import load, registers, store, transpose
 
 Codes = NDArray[np.int32]
 
@@ -72,35 +73,37 @@ def scatter(
     integers: NDArray[np.bool_],
     codes: Codes,
     cursors: Codes,
-    staging: Floats,
+    staging: tuple[Floats, Floats],
     places: Ints,
     out: Floats,
 ) -> None:
     """Copy each row to row `cursors[code]` of `out`, and advance that cursor."""
-    n_columns = out.shape[1]
-    base = address_of_table(out)
+    row_size, base = out.shape[1], address_of_table(out)
+    by_column, by_row = staging
     for first in range(0, columns.n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, columns.n_rows - first)
         for row in range(count):
             code = np.uint32(codes[first + row])
-            place = base + cursors[code] * n_columns * 8
+            places[row] = cursors[code]
             cursors[code] += 1
-            places[row] = place
-            prefetch(place)
-            prefetch(place + n_columns * 8 - 8)
-        for left in range(0, n_columns, LANES):
-            for index in range(min(LANES, n_columns - left)):
+        for left in range(0, len(integers), LANES):
+            for index in range(min(LANES, len(integers) - left)):
                 field = columns.layout[left + index]
+                for row in range(first + 4 * BLOCK_ROWS, first + 5 * BLOCK_ROWS, 8):
+                    prefetch(field[ADDRESS] + row * field[STRIDE])
                 if integers[left + index]:
-                    _copy_words(field, first, count, staging, index * BLOCK_ROWS)
+                    _copy_words(field, first, count, by_column, index * BLOCK_ROWS)
                 else:
-                    read_column(field, first, count, 0.0, staging, index * BLOCK_ROWS)
-            wanted = first_lanes(n_columns - left)
+                    read_column(field, first, count, 0.0, by_column, index * BLOCK_ROWS)
             for top in range(0, count, LANES):
                 block = registers()
                 for index in range(LANES):
-                    block[index] = load(staging, index * BLOCK_ROWS + top)
+                    block[index] = load(by_column, index * BLOCK_ROWS + top)
                 transpose(block)
                 for row in range(LANES):
-                    if top + row < count:
-                        store_some_at(places[top + row] + left * 8, wanted, block[row])
+                    store(by_row, (top + row) * row_size + left, block[row])
+        for row in range(count):
+            for part in range(row_size // LANES):
+                at = part * LANES
+                stream_to(base + (places[row] * row_size + at) * 8, load(by_row, row * row_size + at))
+    fence()

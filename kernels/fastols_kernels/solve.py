@@ -39,8 +39,8 @@ OK, RANK_DEFICIENT, SATURATED, TOO_FEW_ROWS, NON_FINITE = range(5)
 # Fields of a model's summary. Norms stand for sums of squares, which may overflow.
 STATUS, RANK, RESIDUAL_NORM, EXPLAINED_NORM, R2 = range(5)
 ERROR = 5  # the relative error that refinement could remove; 0 if it is not worth a pass
-CONDITION = 6
-N_SUMMARY = 7
+CONDITION, N = 6, 7
+N_SUMMARY = 8
 
 ROUNDOFF = 2.0**-53
 _FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with room to spare
@@ -61,7 +61,7 @@ class Solution(NamedTuple):
     """A row for each model. The basis may have no rows, and is then not written."""
 
     estimates: Floats
-    unit_errors: Floats  # the standard errors, if the residuals had a variance of 1
+    errors: Floats
     summary: Floats
     basis: Floats  # per model: the shift, the scale, then the rows of the scaled inverse
 
@@ -237,6 +237,7 @@ def _solve_pack(
     explained = where(varies, explained, 0.0)
     residual = where(is_exact, 0.0, residual)
 
+    rse = residual / sqrt(n_rows - rank)
     unscale = 1.0 / load(work.scale, target * LANES)
     worst = splat(0.0)
     for term in range(first_term, target):
@@ -248,10 +249,10 @@ def _solve_pack(
         put(work.output, term - first_term, width, where(shown, estimate, math.nan))
     scatter_rows(work.output, width, rows, solution.estimates)
     for term in range(first_term, target):
-        error = load(work.lengths, term * LANES) * load(work.scale, term * LANES)
+        error = rse * load(work.lengths, term * LANES) * (load(work.scale, term * LANES) * unscale)
         shown = solvable & (load(work.kept, term * LANES) > 0.0)
         put(work.output, term - first_term, width, where(shown, error, math.nan))
-    scatter_rows(work.output, width, rows, solution.unit_errors)
+    scatter_rows(work.output, width, rows, solution.errors)
 
     suspect = condition > _ILL_CONDITIONED
     residual_error = where(is_exact, 0.0, bulk / residual)
@@ -272,6 +273,7 @@ def _solve_pack(
     put(work.output, EXPLAINED_NORM, width, sqrt(explained) * unscale + blank)
     put(work.output, R2, width, explained / multiply_add(residual, residual, explained) + blank)
     put(work.output, ERROR, width, where(solvable & varies, error, 0.0))
+    put(work.output, N, width, n_rows)
     put(work.output, CONDITION, width, condition + blank)
     scatter_rows(work.output, width, rows, solution.summary)
     if len(solution.basis):

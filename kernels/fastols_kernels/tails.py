@@ -27,7 +27,7 @@ from fastols_kernels.simd import (
     where,
 )
 
-_MOST_CHECKS, _TERMS_PER_CHECK = 100_000, 4
+_MOST_CHECKS, _TERMS_PER_CHECK = 100_000, 6
 _STIRLING_FROM = 15.0
 
 
