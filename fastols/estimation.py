@@ -78,7 +78,8 @@ def merge_groups(pieces: Sequence[Groups], n_columns: int, threads: int) -> Grou
     """Join the groups of several stretches of rows, merging those that share a key."""
     if len(pieces) == 1:
         return pieces[0]
-    groups, keys = np.zeros(len(pieces), np.int64), []
+    groups = np.zeros(len(pieces), np.int64)
+    keys: list[pa.Array] = []
     if pieces[0].keys:
         groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)

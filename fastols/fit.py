@@ -2,21 +2,17 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-from fastols import tables
+from fastols import results
 from fastols.errors import ArgumentError, UnknownKeyError
 from fastols.labels import Labels
-from fastols.models import STATUSES, Models
+from fastols.models import Models
+from fastols.report import Report
+from fastols.summary import headline, status_counts, summarise
 from fastols_kernels.layout import Floats
-
-if TYPE_CHECKING:
-    from fastols.summary import Summary
-
-_COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
-_MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
 def check_level(level: Any) -> float:
@@ -103,25 +99,10 @@ class Fit:
         >>> fit.coefficients(wide=True).column_names
         ['target', 'Intercept', 'x0']
         """
-        level, models = check_level(level), self._models
+        level = check_level(level)
         if wide:
-            return self._labels.table(
-                {
-                    term: tables.floats(values)
-                    for term, values in zip(self._terms, models.params.T, strict=True)
-                }
-            )
-        low, high = models.intervals(level)
-        results = {
-            "term": tables.cycled(self._terms, 1, len(self)),
-            "estimate": tables.floats(models.params),
-            "std_error": tables.floats(models.bse),
-            "t": tables.floats(models.tvalues),
-            "p_value": tables.floats(models.pvalues),
-            "conf_low": tables.floats(low),
-            "conf_high": tables.floats(high),
-        }
-        return self._labels.table(results, len(self._terms))
+            return results.wide_table(self._models, self._labels, self._terms)
+        return results.coefficient_table(self._models, self._labels, self._terms, level)
 
     def statistics(self) -> pa.Table:
         """Give a row for each model: its status, its counts, and how well it fits.
@@ -133,11 +114,7 @@ class Fit:
         >>> row["status"], row["n"], round(row["r2"], 2)
         ('ok', 4, 0.64)
         """
-        models = self._models
-        results = {"status": tables.cycled(STATUSES, 1, 1).take(tables.integers(models.status))}
-        results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
-        results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
-        return self._labels.table(results)
+        return results.statistics_table(self._models, self._labels)
 
     def covariance(self) -> Any:
         """Give the covariance matrix of the estimates, for each model.
@@ -150,7 +127,7 @@ class Fit:
         """
         return self._shaped(self._models.covariance())
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Report:
         """Describe one model in full, or a batch by the spread of its results.
 
         The result is a string, which a notebook shows as HTML.
@@ -161,8 +138,6 @@ class Fit:
         >>> fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).summary().splitlines()[0]
         'y ~ x0'
         """
-        from fastols.summary import summarise
-
         return summarise(self._models, self._labels, self._terms)
 
     def __getitem__(self, key: Any) -> "Fit":
@@ -188,6 +163,5 @@ class Fit:
         return len(self._labels)
 
     def __repr__(self) -> str:
-        from fastols.summary import headline, status_counts
-
-        return f"<Fit {headline(self._models, self._labels, self._terms)}: {status_counts(self._models)}>"
+        model = headline(self._models, self._labels, self._terms)
+        return f"<Fit {model}: {status_counts(self._models)}>"

@@ -46,7 +46,8 @@ class Job:
             if at_fault.any():
                 row = int(at_fault.argmax())
                 raise ColumnError(
-                    f"Weight column {self.weights!r} has {values[row]} at row {rows.first + row:,}, "
+                    f"Weight column {self.weights!r} has {values[row]} at row "
+                    f"{rows.first + row:,}, "
                     f"which is {fault}. Mend or filter such rows."
                 )
         return column
@@ -126,7 +127,8 @@ def _design_from_data(
         )
         if intercept is not None and intercept != own_intercept:
             raise ArgumentError(
-                "A formula sets its own intercept: write '0 +' to have none, and leave out intercept=."
+                "A formula sets its own intercept: write '0 +' to have none, and leave out "
+                "intercept=."
             )
         intercept = own_intercept
     return plain_design(

@@ -45,11 +45,7 @@ class Labels:
     def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
         """Lead results that have `per_model` rows for each model with its key and target."""
         per_group = per_model * len(self.targets)
-        rows = (
-            tables.repeats(self.n_groups, per_group)
-            if per_group != 1 and self.keys
-            else None
-        )
+        rows = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
         leading = []
         for field, key in zip(self.fields, self.keys, strict=True):
             declared = self.declared.get(field.name)
@@ -60,6 +56,11 @@ class Labels:
             leading.append((field.name, column))
         leading.append(("target", tables.cycled(self.targets, per_model, self.n_groups)))
         return tables.table(leading, results)
+
+    def first(self, n_models: int) -> "Labels":
+        """Label the first groups, enough of them to hold so many models."""
+        n_groups = -(-n_models // len(self.targets))
+        return replace(self, keys=[key[:n_groups] for key in self.keys])
 
     def __iter__(self) -> Iterator[Any]:
         """Give what names each model: its key values, then its target if there are several."""
@@ -98,7 +99,8 @@ class Labels:
         if len(values) not in (n_keys, n_keys + 1):
             names = [field.name for field in self.fields]
             raise UnknownKeyError(
-                f"A key gives a value for each of {listing([*names, 'target'])}; the last is optional."
+                f"A key gives a value for each of {listing([*names, 'target'])}; the last is "
+                "optional."
             )
         group = self._find_group(values[:n_keys])
         chosen = replace(self, keys=[column[group : group + 1] for column in self.keys])
@@ -106,7 +108,8 @@ class Labels:
             return slice(group * n_targets, (group + 1) * n_targets), chosen
         if values[-1] not in self.targets:
             raise UnknownKeyError(
-                f"No model has the target {values[-1]!r}. {suggestion(str(values[-1]), self.targets)}"
+                f"No model has the target {values[-1]!r}. "
+                f"{suggestion(str(values[-1]), self.targets)}"
             )
         model = group * n_targets + self.targets.index(values[-1])
         return slice(model, model + 1), replace(chosen, targets=[values[-1]])

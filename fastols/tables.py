@@ -45,14 +45,18 @@ def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     cycle = np.frombuffer(b"".join(label * each for label in encoded), np.uint8)
     if len(cycle) * times >= 2**31:  # too much text for one array
         halves = cycled(labels, each, times // 2), cycled(labels, each, times - times // 2)
-        return pa.chunked_array([chunk for half in halves for chunk in getattr(half, "chunks", [half])])
+        return pa.chunked_array(
+            [chunk for half in halves for chunk in getattr(half, "chunks", [half])]
+        )
     ends = np.cumsum(np.repeat([len(label) for label in encoded], each))
     offsets = empty(len(ends) * times + 1, dtype=np.int32)
     text = empty(len(cycle) * times, dtype=np.uint8)
     offsets[0] = 0
     _tiled(ends, times, len(cycle), offsets[1:])
     _tiled(cycle, times, 0, text)
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+    return pa.Array.from_buffers(
+        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    )
 
 
 def repeats(count: int, each: int) -> pa.Array:

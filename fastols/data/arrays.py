@@ -46,7 +46,8 @@ def _as_array(name: str, values: Any) -> Column:
         raise ColumnError(f"{name} is not a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "fiub" or array.ndim == 0:
         raise ColumnError(
-            f"{name} must be an array of numbers, not of type {array.dtype} and shape {array.shape}."
+            f"{name} must be an array of numbers, not of type {array.dtype} and shape "
+            f"{array.shape}."
         )
     return as_column(name, array)
 
@@ -81,7 +82,8 @@ def _from_stacks(x: Column, y: Any, weights: Any) -> Arrays:
             name == "weights" and array.shape == (n_rows,)
         ):
             raise ColumnError(
-                f"x has shape {x.shape}, so {name} must have shape {(n_models, n_rows)}, not {array.shape}."
+                f"x has shape {x.shape}, so {name} must have shape {(n_models, n_rows)}, not "
+                f"{array.shape}."
             )
         columns[name] = as_column(name, np.broadcast_to(array, (n_models, n_rows)).reshape(-1))
     columns[STACK_KEY] = pa.chunked_array([], pa.int64())  # the stacks stand in for its rows
@@ -122,7 +124,8 @@ def from_arrays(x: Any, y: Any, by: Any, weights: Any) -> Arrays:
             columns[name] = _as_array(name, values)
             if getattr(columns[name], "ndim", 1) != 1:
                 raise ColumnError(
-                    f"The {name} array has shape {columns[name].shape}, but must have one dimension."
+                    f"The {name} array has shape {columns[name].shape}, but must have one "
+                    "dimension."
                 )
     source = MemorySource(list(columns), columns.__getitem__, common_length(columns))
     keys = [] if by is None else ["group"]

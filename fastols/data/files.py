@@ -49,7 +49,8 @@ class _File:
         except (pa.ArrowException, OSError) as error:
             kind = "Arrow IPC" if self._is_ipc else "Parquet"
             raise DataError(
-                f"Cannot read {self.name} as {kind}; it may be truncated, damaged or in another format. {error}"
+                f"Cannot read {self.name} as {kind}; it may be truncated, damaged or in another "
+                f"format. {error}"
             ) from error
 
     @contextlib.contextmanager
@@ -139,7 +140,7 @@ class FileSource(Source):
         first = self._files[0]
         self.names = first.names + [name for name in later if name not in first.types]
         counts = [file.n_rows for file in self._files]
-        self.n_rows = None if None in counts else sum(counts)
+        self.n_rows = None if None in counts else sum(filter(None, counts))
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         homes = {}

@@ -77,7 +77,7 @@ def _neighbours(array: pa.Array, comparison: str) -> Flags:
     """Compare each item with the next. A comparison with null is false."""
     values = _integers(array)
     if values is not None:
-        return getattr(np, comparison)(values[:-1], values[1:])  # type: ignore[no-any-return]
+        return getattr(np, comparison)(values[:-1], values[1:])
     result = pc.call_function(comparison, [array[:-1], array[1:]])
     return np.asarray(result.fill_null(False) if result.null_count else result)
 

@@ -17,7 +17,7 @@ from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
-_ONES_FIELDS = (0, 0, 8, ONES, 0, 0, 1, 0, 0)
+_ONES_FIELDS: tuple[int, ...] = (0, 0, 8, ONES, 0, 0, 1, 0, 0)
 
 
 class Numbers(NamedTuple):
@@ -82,7 +82,9 @@ def readable(column: Column) -> Column:
 
 
 def _arrow_fields(array: pa.Array) -> tuple[int, ...]:
-    size, kind, divisor = _reading(array.type) or ()
+    reading = _reading(array.type)
+    assert reading is not None
+    size, kind, divisor = reading
     validity, values = array.buffers()
     bitmap = validity.address if array.null_count else 0
     address = values.address + array.offset * size if values is not None else 0

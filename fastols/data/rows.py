@@ -31,7 +31,7 @@ class Rows(NamedTuple):
         return Rows(columns, self.first + span.start, n_rows)
 
     def cut(self, most: int) -> list[slice]:
-        """Cut into spans of at most `most` rows, which lie within Arrow chunks unless those are short."""
+        """Cut into spans of at most `most` rows, each within an Arrow chunk unless it is short."""
         edges = {self.n_rows}
         for column in self.columns.values():
             if isinstance(column, pa.ChunkedArray) and column.num_chunks > 1:

@@ -79,6 +79,10 @@ class Walk(NamedTuple):
         """The mean length below which runs' states would outweigh their rows."""
         return max(4, state_size(self.n_columns) / self.n_columns)
 
+    def numbers_of(self, rows: Rows, span: slice) -> Numbers:
+        """Give the model's columns for a span of some rows."""
+        return self.numbers(rows.take(span))
+
     def keys_of(self, rows: Rows) -> list[pa.Array]:
         """Give the key columns of some rows."""
         return [one_array(rows.columns[name]) for name in self.grouping.names]
@@ -114,7 +118,7 @@ def _in_stacks(rows: Rows, walk: Walk) -> Window:
         keys = [pa.array(np.arange(walk.grouping.n_stacks))]
         edges = np.arange(walk.grouping.n_stacks + 1) * (rows.n_rows // walk.grouping.n_stacks)
     spans = rows.cut(walk.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_known_bounds(edges, keys, spans, lambda span: walk.numbers(rows.take(span)))
+    return _with_known_bounds(edges, keys, spans, partial(walk.numbers_of, rows))
 
 
 def _looks_scattered(rows: Rows, walk: Walk) -> bool:
@@ -144,7 +148,7 @@ def _in_runs(rows: Rows, walk: Walk) -> Window | None:
     if (len(groups) - len(keys[0]) - len(spans)) * walk.shortest_run > rows.n_rows / 2:
         return None
     parts = _parts(
-        (lambda span=span: walk.numbers(rows.take(span)) for span in spans),  # type: ignore[misc]
+        (partial(walk.numbers_of, rows, span) for span in spans),
         (
             np.append(starts, span.stop - span.start)
             for span, (starts, _) in zip(spans, runs, strict=True)
@@ -179,7 +183,7 @@ def _code_share(rows: Rows, walk: Walk) -> _Share:
 
 
 def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
-    """Make a window by a stable counting sort, whose result is the same on any number of threads."""
+    """Make a window by a stable counting sort, which any number of threads does alike."""
     n_shares = min(
         walk.threads, _MOST_SORTERS, rows.n_rows * walk.n_columns // _SMALLEST_TASK_CELLS + 1
     )
@@ -194,7 +198,7 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         ahead.append(sizes[own_groups])
         sizes[own_groups] = ahead[-1] + share.counts
     edges = np.concatenate([[0], np.cumsum(sizes)])
-    example = walk.numbers(rows.take(slice(0, 1))).columns
+    example = walk.numbers_of(rows, slice(0, 1)).columns
     scratch = sorting.new_scratch(example, rows.n_rows)
 
     def scatter(index: int) -> None:
@@ -202,7 +206,7 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
         for span in share.rows.cut(max(_TASK_CELLS // scratch.shape[1], 1)):
-            numbers = walk.numbers(share.rows.take(span))
+            numbers = walk.numbers_of(share.rows, span)
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 
     workers.run(scatter, range(n_shares), walk.threads)

@@ -16,10 +16,10 @@ def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
 
     def compute(span: slice) -> None:
         # Copies give the kernel one signature, whether or not the inputs are writable.
-        inputs = (
+        own_roots, own_num, own_den = (
             np.array(values[span], np.float64, order="C") for values in (roots, df_num, df_den)
         )
-        upper_tails(*inputs, np.ones(3 * LANES), tails[span])
+        upper_tails(own_roots, own_num, own_den, np.ones(3 * LANES), tails[span])
 
     workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(roots.shape[1], 1)), threads)
     return tails

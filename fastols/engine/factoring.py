@@ -22,7 +22,9 @@ class Routes(NamedTuple):
     careful_qr: int
 
 
-def _by_cholesky(columns: Columns, segments: Segments, n_columns: int, width: int, pending: Flags, states: Floats) -> None:
+def _by_cholesky(
+    columns: Columns, segments: Segments, n_columns: int, width: int, pending: Flags, states: Floats
+) -> None:
     factor_by_cholesky(
         columns,
         segments,
@@ -37,7 +39,13 @@ def _by_cholesky(columns: Columns, segments: Segments, n_columns: int, width: in
 
 
 def _by_qr(
-    columns: Columns, segments: Segments, n_columns: int, width: int, pending: Flags, states: Floats, careful: bool
+    columns: Columns,
+    segments: Segments,
+    n_columns: int,
+    width: int,
+    pending: Flags,
+    states: Floats,
+    careful: bool,
 ) -> None:
     factor_by_qr(
         columns,
@@ -64,10 +72,10 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
             pending ^= tried
             _by_cholesky(columns, segments, n_columns, width, tried, states)
             pending |= tried
-        if n_left := np.count_nonzero(pending):
+        if n_left := int(np.count_nonzero(pending)):
             n_for_qr += n_left
             _by_qr(columns, segments, n_columns, width, pending, states, careful=False)
-        if n_left := np.count_nonzero(pending):
+        if n_left := int(np.count_nonzero(pending)):
             n_for_care += n_left
             _by_qr(columns, segments, n_columns, width, pending, states, careful=True)
     return Routes(everything.size - n_for_qr, n_for_qr - n_for_care, n_for_care)

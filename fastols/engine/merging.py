@@ -14,7 +14,7 @@ _TASK_COST = 2**22
 
 
 class Slots(NamedTuple):
-    """One part of group `g` has slot `g`. The other parts have the spare slots after the groups'."""
+    """One part of group `g` has slot `g`. The others have spare slots, after the groups'."""
 
     of_parts: Ints
     spare_groups: Ints

@@ -32,13 +32,16 @@ class Refinement:
         self._n_columns = len(settings.precision)
         self._states = states[self._models]
         basis = solve(self._states, settings, threads, with_basis=True).basis
-        self._solution = Solution(*(field[self._models] for field in solution[:-1]), basis)
+        estimates, errors, summary = (field[self._models] for field in solution[:-1])
+        self._solution = Solution(estimates, errors, summary, basis)
         self._totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
 
     def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
         """Give a row of sums for each segment, given its model or -1. Safe on any thread."""
         sums = np.empty((len(models), self._totals.shape[1]))
-        for width, wanted in split_by_width(segments.stops - segments.starts, models >= 0, self._n_columns):
+        for width, wanted in split_by_width(
+            segments.stops - segments.starts, models >= 0, self._n_columns
+        ):
             refine.sum_gradients(
                 columns,
                 segments,

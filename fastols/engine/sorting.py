@@ -44,12 +44,14 @@ def new_scratch(columns: Columns, n_rows: int) -> Floats:
 def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None:
     """Copy each row to where its code's cursor points in `out`, and advance the cursor."""
     layout = _copied(columns)
+    by_column, by_row = aligned(LANES * BLOCK_ROWS, out.shape[1] * BLOCK_ROWS)
     regroup.scatter(
         Columns(layout, columns.n_rows),
         regroup.stays_integer(layout),
         codes,
         cursors,
-        tuple(aligned(LANES * BLOCK_ROWS, out.shape[1] * BLOCK_ROWS)),
+        by_column,
+        by_row,
         np.empty(BLOCK_ROWS, np.int64),
         out,
     )

@@ -42,15 +42,12 @@ from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
     Mask,
     Vector,
-    any_lane,
     first_lanes,
     is_finite,
-    lane_of,
     load,
     multiply_add,
     splat,
     store,
-    total,
     unit_scale,
     where,
 )
@@ -77,8 +74,9 @@ class Workspace(NamedTuple):
 
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
-    state = (round_up(state_size(n_columns)) + LANES) * width
-    return Workspace(*aligned(state, n_columns * LANES, n_columns * LANES), np.empty(LANES, np.int64))
+    state_entries = round_up(state_size(n_columns)) + LANES
+    state, sizes, squares = aligned(state_entries * width, n_columns * LANES, n_columns * LANES)
+    return Workspace(state, sizes, squares, np.empty(LANES, np.int64))
 
 
 @inner
@@ -118,7 +116,14 @@ def _finish(tile: Tile, pack: Pack, sizes: Floats, state: Floats) -> Mask:
 
 @inner
 def _deliver(
-    segments: Segments, members: Ints, target: int, width: int, failed: Mask, work: Workspace, pending: Flags, states: Floats
+    segments: Segments,
+    members: Ints,
+    target: int,
+    width: int,
+    failed: Mask,
+    work: Workspace,
+    pending: Flags,
+    states: Floats,
 ) -> None:
     """Write a pack's states, and leave pending only the models that failed."""
     store(work.sizes, 0, where(failed, 1.0, 0.0))

@@ -61,9 +61,9 @@ class _Cache(FunctionCache):
 def passed_as(kind: Any) -> Any:
     """Give the type in which a value passes from one compiled function to another.
 
-    A flat array of numbers passes as a bare pointer, one word in place of seven, so a callee cannot take
-    its length or slice it. It stays an array when bounds are checked. A constant passes as a
-    plain number, or Numba would compile the callee again for each one.
+    A flat array of numbers passes as a bare pointer, one word in place of seven, so a callee
+    cannot take its length or slice it. It stays an array when bounds are checked. A constant
+    passes as a plain number, or Numba would compile the callee again for each one.
     """
     is_flat = isinstance(kind, types.Array) and kind.ndim == 1 and kind.dtype != types.boolean
     if is_flat and not config.BOUNDSCHECK:

@@ -33,7 +33,9 @@ def _flush(tile: Tile, n_rows: int, first_column: int, work: Reflectors, merged:
 
 
 @inner
-def _merge(states: Floats, parts: Ints, n_parts: int, tile: Tile, work: Reflectors, merged: Floats) -> None:
+def _merge(
+    states: Floats, parts: Ints, n_parts: int, tile: Tile, work: Reflectors, merged: Floats
+) -> None:
     n_columns = tile.n_columns
     heaviest = parts[0]
     for index in range(n_parts):
@@ -57,8 +59,8 @@ def _merge(states: Floats, parts: Ints, n_parts: int, tile: Tile, work: Reflecto
             merged[count] += state[count]
         for row in range(n_columns if state[N_ROWS] else 0):
             for column in range(n_columns):
-                entry = _entry(state, merged, n_columns, row, column) if column >= row else 0.0
-                tile.values[column * tile.pitch + n_rows] = entry * tile.scale[column * LANES]
+                value = _entry(state, merged, n_columns, row, column) if column >= row else 0.0
+                tile.values[column * tile.pitch + n_rows] = value * tile.scale[column * LANES]
             n_rows, first_column = n_rows + 1, min(first_column, row)
             if n_rows == tile.capacity * LANES:
                 _flush(tile, n_rows, first_column, work, merged)

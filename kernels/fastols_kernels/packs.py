@@ -96,7 +96,9 @@ def gather_rows(table: Floats, rows: Ints, width: int, packed: Floats) -> None:
     for entry in range(0, n_entries, LANES):
         block, wanted = registers(), first_lanes(n_entries - entry)
         for lane in range(LANES):
-            address = base + (rows[0] if rows[lane] == EMPTY else rows[lane]) * row_bytes + entry * 8
+            address = (
+                base + (rows[0] if rows[lane] == EMPTY else rows[lane]) * row_bytes + entry * 8
+            )
             block[lane] = load_some_at(address, wanted)
             prefetch(address + _PACKS_AHEAD * LANES * row_bytes)
         transpose(block)

@@ -50,12 +50,12 @@ from fastols_kernels.simd import (
 from fastols_kernels.solve import (
     CONDITION,
     ERROR,
-    N,
-    RANK,
     EXPLAINED_NORM,
     R2,
+    RANK,
     RESIDUAL_NORM,
     ROUNDOFF,
+    N,
     Solution,
 )
 from fastols_kernels.tiles import Tile, load_tile, open_pack
@@ -231,7 +231,13 @@ def add_sums(sums: Floats, models: Ints, totals: Floats) -> None:
 
 @inner
 def _renew_errors(
-    basis: Floats, n_columns: int, first_term: int, rse: float, first_row: Floats, estimates: Floats, errors: Floats
+    basis: Floats,
+    n_columns: int,
+    first_term: int,
+    rse: float,
+    first_row: Floats,
+    estimates: Floats,
+    errors: Floats,
 ) -> None:
     """Compute the standard errors afresh, since the residuals may have been taken for zero."""
     last = n_columns - 1
@@ -272,7 +278,11 @@ def apply_corrections(
         squares = sums[last] + sums[half + last]
         contraction = 4 * ROUNDOFF * summary[CONDITION]
         rss = squares - gain
-        residual = math.sqrt(rss) if rss > 16 * contraction * squares + 1e-50 and summary[N] > summary[RANK] else 0.0
+        residual = (
+            math.sqrt(rss)
+            if rss > 16 * contraction * squares + 1e-50 and summary[N] > summary[RANK]
+            else 0.0
+        )
         # More than rounding can explain means that the source gave other rows this time.
         change = math.sqrt(gain) + abs(residual - summary[RESIDUAL_NORM] * target_scale)
         if not (sums[n_columns] == n_rows[model] and change <= (1e-9 + 16 * contraction) * size):
@@ -286,7 +296,15 @@ def apply_corrections(
             correction *= basis[n_columns + row] / target_scale
             moved += correction * basis[row]
             estimates[row - first_term] += correction if row else correction - moved
-        _renew_errors(basis, n_columns, first_term, residual / math.sqrt(summary[N] - summary[RANK]), step, estimates, solution.errors[model])
+        _renew_errors(
+            basis,
+            n_columns,
+            first_term,
+            residual / math.sqrt(summary[N] - summary[RANK]),
+            step,
+            estimates,
+            solution.errors[model],
+        )
         explained = summary[EXPLAINED_NORM] * target_scale
         summary[RESIDUAL_NORM] = residual / target_scale
         summary[R2] = explained**2 / (explained**2 + residual**2)

@@ -1,7 +1,8 @@
 """A counting sort that brings scattered rows together by group.
 
 The sorted rows are written row by row, each padded to whole cache lines and streamed past
-the cache, so a write to a random place waits for no read. Every item takes eight bytes: int64 columns stay integers, and the rest become float64.
+the cache, so a write to a random place waits for no read. Every item takes eight bytes:
+int64 columns stay integers, and the rest become float64.
 """
 
 import numpy as np
@@ -26,10 +27,10 @@ from fastols_kernels.memory import (
     address_of,
     address_of_table,
     byte_at,
-    prefetch,
-    stream_to,
     fence,
+    prefetch,
     store_word_at,
+    stream_to,
     word_at,
 )
 from fastols_kernels.primitives import LANES
@@ -73,13 +74,13 @@ def scatter(
     integers: NDArray[np.bool_],
     codes: Codes,
     cursors: Codes,
-    staging: tuple[Floats, Floats],
+    by_column: Floats,
+    by_row: Floats,
     places: Ints,
     out: Floats,
 ) -> None:
     """Copy each row to row `cursors[code]` of `out`, and advance that cursor."""
     row_size, base = out.shape[1], address_of_table(out)
-    by_column, by_row = staging
     for first in range(0, columns.n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, columns.n_rows - first)
         for row in range(count):
@@ -105,5 +106,7 @@ def scatter(
         for row in range(count):
             for part in range(row_size // LANES):
                 at = part * LANES
-                stream_to(base + (places[row] * row_size + at) * 8, load(by_row, row * row_size + at))
+                stream_to(
+                    base + (places[row] * row_size + at) * 8, load(by_row, row * row_size + at)
+                )
     fence()

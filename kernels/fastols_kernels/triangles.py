@@ -49,7 +49,8 @@ def new_triangles(n_columns: int, width: int) -> Triangles:
     # The extra vector covers the overhang of a block of products, and staggers the rows in cache.
     stride = round_up(n_columns, panel) + max(LANES, 4) // width
     size = (n_columns + 4) * stride * width
-    return Triangles(*aligned(size, size, stride * width), n_columns, stride, width, panel)
+    factor, inverse, reciprocals = aligned(size, size, stride * width)
+    return Triangles(factor, inverse, reciprocals, n_columns, stride, width, panel)
 
 
 @inline

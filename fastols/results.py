@@ -1,0 +1,40 @@
+"""The tables that have a row per model, or per model and term."""
+
+import pyarrow as pa
+
+from fastols import tables
+from fastols.labels import Labels
+from fastols.models import STATUSES, Models
+
+_COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
+_MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
+
+
+def coefficient_table(models: Models, labels: Labels, terms: list[str], level: float) -> pa.Table:
+    """Give a row for each model and term."""
+    low, high = models.intervals(level)
+    results = {
+        "term": tables.cycled(terms, 1, len(labels)),
+        "estimate": tables.floats(models.params),
+        "std_error": tables.floats(models.bse),
+        "t": tables.floats(models.tvalues),
+        "p_value": tables.floats(models.pvalues),
+        "conf_low": tables.floats(low),
+        "conf_high": tables.floats(high),
+    }
+    return labels.table(results, len(terms))
+
+
+def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
+    """Give a row for each model, with a column of estimates for each term."""
+    return labels.table(
+        {term: tables.floats(values) for term, values in zip(terms, models.params.T, strict=True)}
+    )
+
+
+def statistics_table(models: Models, labels: Labels) -> pa.Table:
+    """Give a row for each model: its status, its counts, and how well it fits."""
+    results = {"status": tables.cycled(STATUSES, 1, 1).take(tables.integers(models.status))}
+    results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
+    results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
+    return labels.table(results)

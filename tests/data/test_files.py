@@ -1,0 +1,163 @@
+"""Parquet and Arrow files, globs, folders and Hive partitions."""
+
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+
+import fastols
+from tests.naive.exact import least_squares
+from tests.samples import B_X, B_Y, assert_same_fit, grouped, only_row, with_columns
+
+TABLE = grouped([40, 300, 7, 1000])
+FORMULA = "y ~ x0 + x1"
+
+
+def write(table, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        pq.write_table(table, path, row_group_size=100)
+        return path
+    new = pa.ipc.new_stream if path.suffix == ".arrows" else pa.ipc.new_file
+    with new(str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table, 100)
+    return path
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow", ".arrows", ".FEATHER"])
+def test_paths_globs_folders_and_lists(tmp_path, suffix, threads):
+    second = TABLE[200:].select(TABLE.column_names[::-1])
+    files = [
+        write(TABLE[:200], tmp_path / f"a[1]{suffix}"),
+        write(second, tmp_path / "deep" / f"b{suffix}"),
+    ]
+    (tmp_path / "_SUCCESS").touch()
+    expected = fastols.ols(TABLE, FORMULA, by="g")
+    for data in (tmp_path, str(tmp_path / "**" / f"*{suffix}"), files, [tmp_path, files[0]]):
+        assert_same_fit(fastols.ols(data, FORMULA, by="g", threads=threads), expected)
+
+
+def test_files_whose_number_types_differ(tmp_path):
+    write(
+        pa.table({"g": pa.array([1, 1], pa.int8()), "x": B_X[:2], "y": B_Y[:2]}),
+        tmp_path / "a.parquet",
+    )
+    write(
+        pa.table({"g": [1, 1], "x": np.float32(B_X[2:]), "y": np.float64(B_Y[2:])}),
+        tmp_path / "b.parquet",
+    )
+    assert_allclose(fastols.ols(tmp_path, "y ~ x", by="g").params, [[0.5, 0.8]])
+
+
+@pytest.mark.parametrize(
+    ("folders", "keys"),
+    [
+        (["g=01", "g=1"], ["01", "1"]),
+        (["g=10", "g=9", "g=__HIVE_DEFAULT_PARTITION__"], [9, 10, None]),
+        (["g=a%2Fb", "g=New York"], ["New York", "a/b"]),
+    ],
+)
+def test_hive_folders(tmp_path, folders, keys):
+    for folder in folders:
+        write(pa.table({"x": B_X, "y": B_Y}), tmp_path / folder / "part.parquet")
+    fit = fastols.ols(tmp_path, "y ~ x", by="g")
+    assert fit.keys["g"].to_pylist() == keys
+    assert fit.statistics()["n"].to_pylist() == [4] * len(keys)
+
+
+def test_an_empty_file(tmp_path):
+    assert len(fastols.ols(write(TABLE[:0], tmp_path / "empty.parquet"), FORMULA, by="g")) == 0
+
+
+def test_only_the_columns_in_use_are_read(tmp_path):
+    path = write(TABLE, tmp_path / "data.parquet")
+    unused = pq.read_metadata(path).row_group(0).column(TABLE.column_names.index("x2"))
+    with path.open("rb+") as file:
+        file.seek(unused.dictionary_page_offset)
+        file.write(b"\xff" * 64)
+    assert_same_fit(fastols.ols(path, FORMULA), fastols.ols(TABLE, FORMULA))
+    with pytest.raises(fastols.DataError, match=r"data\.parquet"):
+        fastols.ols(path, "y ~ x2")
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow", ".arrows"])
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
+def test_a_truncated_file_is_named(tmp_path, suffix, share):
+    write(TABLE, tmp_path / f"good{suffix}")
+    path = write(TABLE, tmp_path / f"cut{suffix}")
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(fastols.DataError, match=f"cut{suffix}.*truncated"):
+        fastols.ols(tmp_path, FORMULA)
+
+
+def test_missing_files_and_columns_are_named(tmp_path):
+    cases = {
+        tmp_path / "no.parquet": "no file or folder",
+        tmp_path / "*.pq": "No file matches",
+        tmp_path: "no data files",
+    }
+    for data, message in cases.items():
+        with pytest.raises(fastols.DataError, match=message):
+            fastols.ols(data, FORMULA)
+    write(TABLE, tmp_path / "a.parquet")
+    write(
+        with_columns(TABLE, g=TABLE["g"].cast("string")).drop_columns("x1"), tmp_path / "b.parquet"
+    )
+    with pytest.raises(fastols.ColumnError, match=r"b\.parquet has no column 'x1'"):
+        fastols.ols(tmp_path, FORMULA)
+    with pytest.raises(fastols.ColumnError, match=r"'g' is int64 in .*a\.parquet and string in"):
+        fastols.ols(tmp_path, "y ~ x0", by="g")
+
+
+def as_numbers(column):
+    if pa.types.is_timestamp(column.type):
+        return [None if tick is None else tick / 1e9 for tick in column.cast("int64").to_pylist()]
+    return [
+        value if value is None or isinstance(value, int) else float(value)
+        for value in column.to_pylist()
+    ]
+
+
+def test_files_from_other_writers(reference_data):
+    paths = sorted((reference_data / "parquet").glob("*.parquet"))
+    assert len(paths) == 13
+    for path in paths:
+        table = pq.read_table(path)
+        is_text = (
+            pa.types.is_string,
+            pa.types.is_binary,
+            pa.types.is_fixed_size_binary,
+            pa.types.is_list,
+        )
+        numeric = [
+            field.name for field in table.schema if not any(test(field.type) for test in is_text)
+        ]
+        columns = {name: as_numbers(table[name]) for name in numeric}
+        for name, values in columns.items():
+            usable = [value for value in values if value is not None and value == value]
+            row = only_row(fastols.ols(path, y=name, x=[]).statistics())
+            assert (row["n"], row["n_dropped"]) == (len(usable), len(values) - len(usable))
+            mean = fastols.ols(path, y=name, x=[]).params[0]
+            assert abs(mean - sum(usable) / len(usable)) <= 1e-13 * max(map(abs, usable)), (
+                path,
+                name,
+            )
+        for x, y in itertools.islice(itertools.pairwise(numeric), 0, None, 3):
+            pairs = [pair for pair in zip(columns[x], columns[y], strict=True) if None not in pair]
+            if len(pairs) > 2 and all(len(set(values)) > 1 for values in zip(*pairs, strict=True)):
+                exact = least_squares(
+                    *(np.array(values, object) for values in zip(*pairs, strict=True))
+                )
+                assert_allclose(fastols.ols(path, y=y, x=x).rsquared, exact.r2, atol=1e-12)
+        for name in table.column_names:
+            counts = fastols.ols(path, y=numeric[0], x=[], by=name).statistics()
+            assert len(counts) == len(
+                {
+                    repr(value + 0.0 if isinstance(value, float) else value)
+                    for value in table[name].to_pylist()
+                }
+            )
