@@ -1,6 +1,6 @@
 """The passes over the data that estimate a job's models."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -119,24 +119,32 @@ def _refine_window(window: Window, models: Ints, refinement: Refinement, job: Jo
         refinement.add(sums, task[2])
 
 
-def _refine(estimates: Estimates, chosen: Ints, windows: Iterable[Window], job: Job) -> None:
-    """Make one pass of refinement for the chosen models."""
+def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: Job) -> None:
+    """Refine the ill-conditioned models, with a pass over the windows for each step."""
+    chosen = needs_refining(estimates.solution, estimates.settings)
+    if not len(chosen):
+        return
     n_targets = len(job.design.targets)
     refinement = Refinement(
         chosen, estimates.states, estimates.solution, estimates.settings, job.threads
     )
     groups = chosen // n_targets
     is_first = np.diff(groups, prepend=-1) > 0
-    # The spare last row answers for the groups that are not chosen.
-    models = np.full((np.count_nonzero(is_first) + 1, n_targets), -1)
-    models[np.cumsum(is_first) - 1, chosen % n_targets] = np.arange(len(chosen))
+    places = (np.cumsum(is_first) - 1) * n_targets + chosen % n_targets
     keys = keying.take(estimates.keys, groups[is_first]) if estimates.keys else []
-    with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
-        for window in windows:
-            rows = keying.locate(window.keys, keys) if keys else [0]
-            _refine_window(window, models[rows], refinement, job)
-            progress.advance(window.n_rows)
-    refinement.finish()
+    for _ in range(_MOST_REFINEMENTS):
+        unfinished = refinement.unfinished()
+        if not len(unfinished):
+            break
+        # The spare last row answers for the groups that are not chosen.
+        models = np.full((np.count_nonzero(is_first) + 1, n_targets), -1)
+        models.reshape(-1)[places[unfinished]] = unfinished
+        with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
+            for window in windows():
+                rows = keying.locate(window.keys, keys) if keys else [0]
+                _refine_window(window, models[rows], refinement, job)
+                progress.advance(window.n_rows)
+        refinement.end_pass()
 
 
 def estimate(job: Job) -> Estimates:
@@ -165,9 +173,8 @@ def estimate(job: Job) -> Estimates:
         np.array([0.0, *design.precision, 0.0]), design.intercept, job.frequency, thorough
     )
     estimates = Estimates(keys, states, settings, solve(states, settings, job.threads))
-    for _ in range(_MOST_REFINEMENTS if only_window or job.source.can_reread else 0):
-        chosen = needs_refining(estimates.solution, settings)
-        if not len(chosen):
-            break
-        _refine(estimates, chosen, [only_window] if only_window else job.windows(), job)
+    if only_window:
+        _refine(estimates, lambda: [only_window], job)
+    elif job.source.can_reread:
+        _refine(estimates, job.windows, job)
     return estimates

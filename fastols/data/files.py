@@ -57,7 +57,8 @@ class _File:
     def _open(self, options: Any = None) -> Iterator[Any]:
         with pa.OSFile(str(self.path)) as file:
             if self._is_ipc:
-                is_random_access = file.read_at(6, 0) == b"ARROW1"
+                is_random_access = file.read(6) == b"ARROW1"
+                file.seek(0)
                 yield (pa.ipc.open_file if is_random_access else pa.ipc.open_stream)(
                     file, options=options
                 )

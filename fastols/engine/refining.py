@@ -21,13 +21,13 @@ def needs_refining(solution: Solution, settings: Settings) -> Ints:
 
 
 class Refinement:
-    """One pass for some models, which are numbered from zero here."""
+    """Passes for some models, which are numbered from zero here."""
 
     def __init__(
         self, models: Ints, states: Floats, solution: Solution, settings: Settings, threads: int
     ) -> None:
         self._models = models if len(models) < len(states) else slice(None)
-        self._whole = solution
+        self._whole, self._settings = solution, settings
         self._threads = threads
         self._n_columns = len(settings.precision)
         self._states = states[self._models]
@@ -35,6 +35,10 @@ class Refinement:
         estimates, errors, summary = (field[self._models] for field in solution[:-1])
         self._solution = Solution(estimates, errors, summary, basis)
         self._totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
+
+    def unfinished(self) -> Ints:
+        """List the models that need another pass."""
+        return needs_refining(self._solution, self._settings)
 
     def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
         """Give a row of sums for each segment, given its model or -1. Safe on any thread."""
@@ -60,8 +64,8 @@ class Refinement:
         """Add the segments' sums to their models', in the order of the calls."""
         refine.add_sums(sums, models, self._totals)
 
-    def finish(self) -> None:
-        """Correct the models in the solution that was given."""
+    def end_pass(self) -> None:
+        """Correct the models, in the solution that was given."""
 
         def correct(span: slice) -> None:
             n_rows = self._states[span, N_ROWS].copy()
@@ -71,5 +75,6 @@ class Refinement:
             )
 
         workers.run(correct, workers.spans(len(self._totals), _TASK_MODELS), self._threads)
+        self._totals[:] = 0
         for whole, own in zip(self._whole[:-1], self._solution, strict=False):
             whole[self._models] = own

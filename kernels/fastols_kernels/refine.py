@@ -4,6 +4,8 @@ One pass over the rows gives each segment's gradient, Z'W(y - Zb), in which ever
 and sum carries its rounding error along in a second float64. The correction is the inverse
 cross-products times the gradient. Each pass shrinks the error by about the condition number
 times the unit roundoff. All of it is in the scaled units of the solution's basis.
+The constant that is refined is the basis's own, the fit at the shift: rounding the intercept,
+which lies far from the rows, would move every residual.
 
 A row of *sums* has two halves, the high parts and the low parts. Each half holds the gradient
 of every column before the target, the weighted sum of squared residuals, and the row count.
@@ -40,6 +42,7 @@ from fastols_kernels.simd import (
     Vector,
     exact_sum,
     is_number,
+    lane_of,
     load,
     multiply_add,
     product_error,
@@ -99,12 +102,12 @@ def _prepare(
     constant, constant_low = splat(0.0), splat(0.0)
     for column in range(tile.n_columns):
         scale = fetch(work.basis, tile.n_columns + column, width)
-        multiple = splat(1.0 if column == last else 0.0)
-        if first_term <= column < last:
+        multiple = splat(1.0) if column else fetch(work.basis, 2 * tile.n_columns + last, width)
+        if 0 < column < last:
             estimate = fetch(work.estimates, column - first_term, width)
             multiple = where(is_number(estimate), -estimate * (target_scale / scale), 0.0)
         # Integers shift exactly, and may not fit a float64 otherwise. Floats would round.
-        origin = fetch(work.basis, column, width)
+        origin = shift = fetch(work.basis, column, width)
         if columns.layout[column + target if column == last else column, KIND] == FLOAT:
             origin = splat(0.0)
         at = column * LANES
@@ -114,7 +117,7 @@ def _prepare(
         store(work.high, at, 0.0)
         store(work.low, at, 0.0)
         constant, constant_low = _add_product(
-            constant, constant_low, multiple, origin * scale if column else scale
+            constant, constant_low, multiple, (origin - shift) * scale if column else scale
         )
     store(work.multiples, 0, constant)
     store(tile.counts, N_ROWS * LANES, 0.0)
@@ -230,6 +233,31 @@ def add_sums(sums: Floats, models: Ints, totals: Floats) -> None:
 
 
 @inner
+def _correct(
+    basis: Floats, n_columns: int, first_term: int, step: Floats, estimates: Floats
+) -> None:
+    """Add the inverse times `step` to the slopes and the constant, and derive the intercept."""
+    last = n_columns - 1
+    target_scale = basis[n_columns + last]
+    high, low = splat(basis[last]), splat(0.0)
+    for row in range(last - 1, first_term - 1, -1):
+        correction = 0.0
+        for column in range(row, last):
+            correction += basis[(row + 2) * n_columns + column] * step[column]
+        units = basis[n_columns + row] / target_scale
+        if row == 0:
+            high, low = _add_product(high, low, splat(-units), splat(basis[2 * n_columns + last]))
+            estimates[0] = lane_of(high + (low + correction * units), 0)
+            basis[2 * n_columns + last] -= correction
+        elif not math.isnan(estimates[row - first_term]):
+            low -= correction * units * basis[row]
+            high, low = _add_product(
+                high, low, splat(-basis[row]), splat(estimates[row - first_term])
+            )
+            estimates[row - first_term] += correction * units
+
+
+@inner
 def _renew_errors(
     basis: Floats,
     n_columns: int,
@@ -271,7 +299,7 @@ def apply_corrections(
                 whitened += basis[(row + 2) * n_columns + column] * (sums[row] + sums[half + row])
             step[column] = whitened
             gain += whitened * whitened
-            if column >= first_term and not math.isnan(estimates[column - first_term]):
+            if column and not math.isnan(estimates[column - first_term]):
                 size += abs(estimates[column - first_term]) * (
                     target_scale / basis[n_columns + column]
                 )
@@ -288,14 +316,7 @@ def apply_corrections(
         if not (sums[n_columns] == n_rows[model] and change <= (1e-9 + 16 * contraction) * size):
             summary[ERROR] = 0.0
             continue
-        moved = 0.0
-        for row in range(last - 1, first_term - 1, -1):
-            correction = 0.0
-            for column in range(row, last):
-                correction += basis[(row + 2) * n_columns + column] * step[column]
-            correction *= basis[n_columns + row] / target_scale
-            moved += correction * basis[row]
-            estimates[row - first_term] += correction if row else correction - moved
+        _correct(basis, n_columns, first_term, step, estimates)
         _renew_errors(
             basis,
             n_columns,

@@ -83,7 +83,7 @@ def test_zeros_of_either_sign_are_one_key_and_so_are_nans():
     keys = pa.array([None, math.nan, -0.0, 1.0, -math.nan, 0.0])
     fit = fastols.ols({"key": keys, "y": [5, 1, 2, 7, 3, 4]}, y="y", x=[], by="key")
     assert_allclose(fit.params[:, 0], [3, 7, 2, 5])
-    assert fit[math.nan].params[0] == 2
+    assert fit[math.nan].params[0] == fit.params[2, 0]
 
 
 @pytest.mark.parametrize("repeats", [1, 30])

@@ -1,0 +1,54 @@
+"""What each case is measured against."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bench.workloads import MAIN, Shape
+
+SHAPES = {
+    MAIN: 2,
+    Shape(10_000, 500, 10): 2,
+    Shape(200, 10_000, 50): 2,
+    Shape(1, 5_000_000, 20): 2,
+    Shape(1, 200_000, 300): 1.2,
+    # Shapes that the kernels were not tuned to.
+    Shape(30_000, 137, 3): 0,
+    Shape(1_500, 1_900, 17): 0,
+    Shape(40, 3_000, 110): 0,
+}
+VARIANTS = {
+    "text keys": 3,
+    "1% nulls": 3,
+    "weights": 3,
+    "float32": 3,
+    "groups of 10 rows": 3,
+    "skewed sizes": 3,
+    "data that forces QR": 5,
+}
+INTERFACES = ["formula", "pandas", "Polars", "stacked arrays", "Parquet"]
+
+
+class Target(NamedTuple):
+    case: str
+    against: Callable[[str, str, str], bool]  # given this case, then a timing's case and contender
+    least_speedup: float
+    most_slowdown: float | None = None
+
+
+def peers(prefix=""):
+    return lambda case, other, name: other == case and name != "fastols" and name.startswith(prefix)
+
+
+def plain_case(case, other, name):
+    return (other, name) == (str(MAIN), "fastols")
+
+
+TARGETS = [
+    *(Target(str(shape), peers(), least) for shape, least in SHAPES.items()),
+    Target("coefficient table", peers("polars-ds"), 75),
+    Target("coefficient table", peers("statsmodels"), 200),
+    Target("shuffled rows", peers(), 12),
+    Target("shuffled rows, text keys", peers(), 0),
+    *(Target(f"from {interface}", peers(), 0) for interface in INTERFACES),
+    *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
+]
