@@ -5,7 +5,7 @@ import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
 
-SOLVERS = ["qr", "choleskey"]  # as polars-ds spells them
+SOLVERS = ["qr", "choleskey"]  # spelt so, or polars-ds falls back to QR
 
 
 def packed(table, shape):
@@ -37,7 +37,8 @@ def _per_group(frame, shape, expression):
 
 
 def polars_coefficients(frame, shape, solver):
-    fit = pds.lin_reg(*shape.names, target="y", add_bias=True, solver=solver)
+    # By default it takes predictors far from zero for singular, and gives null.
+    fit = pds.lin_reg(*shape.names, target="y", add_bias=True, solver=solver, singular_x_tol=0)
     return _per_group(frame, shape, fit.alias("fit"))
 
 
@@ -49,8 +50,10 @@ def polars_report(frame, shape, **options):
 def polars_values(result, field=None):
     """Give a result of polars-ds as a row per group, with the intercept first."""
     column = (result.sort("key") if "key" in result.columns else result)["fit"]
-    column = column.explode() if field is None else column.explode().struct.field(field)
-    return np.roll(column.to_numpy().reshape(len(result), -1), 1, axis=1)
+    while column.dtype == pl.List:
+        column = column.explode()
+    values = (column if field is None else column.struct.field(field)).to_numpy()
+    return np.roll(values.reshape(len(result), -1), 1, axis=1)
 
 
 def statsmodels_loop(x, y):

@@ -1,28 +1,32 @@
 """The tables that have a row per model, or per model and term."""
 
+import operator
+
 import pyarrow as pa
 
 from fastols import tables
+from fastols.engine import workers
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
 
+_WORTH_THREADS = 2**16  # rows
 _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
 def coefficient_table(models: Models, labels: Labels, terms: list[str], level: float) -> pa.Table:
     """Give a row for each model and term."""
-    low, high = models.intervals(level)
-    results = {
-        "term": tables.cycled(terms, 1, len(labels)),
-        "estimate": tables.floats(models.params),
-        "std_error": tables.floats(models.bse),
-        "t": tables.floats(models.tvalues),
-        "p_value": tables.floats(models.pvalues),
-        "conf_low": tables.floats(low),
-        "conf_high": tables.floats(high),
-    }
-    return labels.table(results, len(terms))
+
+    def estimates() -> dict[str, pa.Array]:
+        arrays = {"estimate": models.params, "std_error": models.bse, "t": models.tvalues}
+        return {"term": tables.cycled(terms, 1, len(labels))} | {name: tables.floats(values) for name, values in arrays.items()}
+
+    def limits() -> dict[str, pa.Array]:
+        return dict(zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True))
+
+    threads = models.threads if models.params.size > _WORTH_THREADS else 1
+    first, last = workers.run(operator.call, [estimates, limits], threads)
+    return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
 
 
 def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:

@@ -4,11 +4,11 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels.layout import Floats
+from fastols_kernels.layout import Floats, aligned
 from fastols_kernels.primitives import LANES
-from fastols_kernels.tails import upper_tails
+from fastols_kernels.tails import scratch_size, upper_tails
 
-_TASK_VALUES = 2**15
+_TASK_VALUES = 2**16
 
 
 def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
@@ -19,7 +19,8 @@ def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
         own_roots, own_num, own_den = (
             np.array(values[span], np.float64, order="C") for values in (roots, df_num, df_den)
         )
-        upper_tails(own_roots, own_num, own_den, np.ones(3 * LANES), tails[span])
+        scratch = aligned(scratch_size(roots.shape[1]))[0]
+        upper_tails(own_roots, own_num, own_den, np.empty(LANES, np.int64), scratch, tails[span])
 
     workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(roots.shape[1], 1)), threads)
     return tails

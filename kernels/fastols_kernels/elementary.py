@@ -17,18 +17,25 @@ _LOG_2 = math.log(2)
 # The leading part has 32 bits, so its product with an exponent is exact.
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52
-_ODD_RECIPROCALS = tuple(1 / (2 * power + 1) for power in reversed(range(17)))
+_ODD_RECIPROCALS = tuple(1 / (2 * power + 1) for power in reversed(range(18)))
 _FACTORIAL_RECIPROCALS = tuple(1 / math.factorial(power) for power in reversed(range(14)))
+
+
+@inline
+def _polynomial(coefficients: tuple[float, ...], value: Vector) -> Vector:
+    """Evaluate from the highest power down, in two chains that run side by side."""
+    square, odd, even = value * value, splat(0.0), splat(0.0)
+    for pair in range(len(coefficients) // 2):
+        odd = multiply_add(odd, square, coefficients[2 * pair])
+        even = multiply_add(even, square, coefficients[2 * pair + 1])
+    return multiply_add(odd, value, even)
 
 
 @inline
 def log1p(value: Vector) -> Vector:
     """Give log(1 + value) for a value from 0 to 1."""
     ratio = value / (2.0 + value)
-    series = splat(0.0)
-    for coefficient in _ODD_RECIPROCALS:
-        series = multiply_add(series, ratio * ratio, coefficient)
-    return 2.0 * ratio * series
+    return 2.0 * ratio * _polynomial(_ODD_RECIPROCALS, ratio * ratio)
 
 
 @inline
@@ -47,9 +54,7 @@ def exp(value: Vector) -> Vector:
     value = maximum(-800.0, value)
     exponent = (value * (1 / _LOG_2) + _ROUNDER) - _ROUNDER
     rest = (value - exponent * _LOG_2_HIGH) - exponent * _LOG_2_LOW
-    series = splat(0.0)
-    for coefficient in _FACTORIAL_RECIPROCALS:
-        series = multiply_add(series, rest, coefficient)
+    series = _polynomial(_FACTORIAL_RECIPROCALS, rest)
     # Two steps reach the subnormal numbers.
     first = maximum(exponent, -1000.0)
     return series * power_of_two(first) * power_of_two(exponent - first)

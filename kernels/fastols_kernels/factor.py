@@ -42,6 +42,7 @@ from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
     Mask,
     Vector,
+    any_lane,
     first_lanes,
     is_finite,
     load,
@@ -69,14 +70,15 @@ class Workspace(NamedTuple):
     state: Floats
     sizes: Floats  # per column: the sum of its magnitudes
     squares: Floats  # per column: the sum of its squares
+    lengths: Floats
     rows: Ints
 
 
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
     state_entries = round_up(state_size(n_columns)) + LANES
-    state, sizes, squares = aligned(state_entries * width, n_columns * LANES, n_columns * LANES)
-    return Workspace(state, sizes, squares, np.empty(LANES, np.int64))
+    state, sizes, squares, lengths = aligned(state_entries * width, *[n_columns * LANES] * 3)
+    return Workspace(state, sizes, squares, lengths, np.empty(LANES, np.int64))
 
 
 @inner
@@ -137,6 +139,21 @@ def _deliver(
 
 
 @inner
+def _growth_bound(work: Triangles, squares: Floats, lengths: Floats) -> Vector:
+    """Bound the error growth from above, by a back substitution in which nothing cancels."""
+    bound = splat(0.0)
+    for row in range(work.n_columns - 1, -1, -1):
+        length = splat(1.0)
+        for column in range(work.n_columns - 1, row, -1):
+            entry = fetch(work.factor, row * work.stride + column, work.width)
+            length = multiply_add(abs(entry), load(lengths, column * LANES), length)
+        length *= fetch(work.reciprocals, row, work.width)
+        store(lengths, row * LANES, length)
+        bound = multiply_add(length * length, load(squares, row * LANES), bound)
+    return bound
+
+
+@inner
 def _error_growth(work: Triangles, squares: Floats) -> Vector:
     """Give the trace of the inverse cross-products, scaled to a unit diagonal."""
     growth = splat(0.0)
@@ -165,7 +182,10 @@ def _factor_products(products: Floats, triangles: Triangles, work: Workspace) ->
         # A narrow row runs over into the next one's place, which is written after it.
         for part in range(((n_columns - row) * width + LANES - 1) // LANES):
             store(work.state, at + part * LANES, load(triangles.factor, source + part * LANES))
-    return accurate & (_error_growth(triangles, work.squares) <= _MOST_GROWTH)
+    is_tame = _growth_bound(triangles, work.squares, work.lengths) <= _MOST_GROWTH
+    if any_lane(accurate & ~is_tame):
+        is_tame |= _error_growth(triangles, work.squares) <= _MOST_GROWTH
+    return accurate & is_tame
 
 
 @kernel

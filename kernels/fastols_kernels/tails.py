@@ -10,11 +10,10 @@ import math
 
 from fastols_kernels.elementary import exp, log, log1p
 from fastols_kernels.jit import inner, kernel
-from fastols_kernels.layout import Floats
-from fastols_kernels.memory import address_of, load_some_at, store_some_at
+from fastols_kernels.layout import Floats, Ints, round_up
+from fastols_kernels.packs import gather_rows, scatter_rows
 from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
-    Mask,
     Vector,
     any_lane,
     first_lanes,
@@ -23,12 +22,14 @@ from fastols_kernels.simd import (
     multiply_add,
     splat,
     sqrt,
+    store,
     unit_scale,
     where,
 )
 
-_MOST_CHECKS, _TERMS_PER_CHECK = 100_000, 6
+_MOST_CHECKS, _TERMS_PER_CHECK = 100_000, 4
 _STIRLING_FROM = 15.0
+_N_TERMS = 6  # vectors that pass from the power term to the fraction
 
 
 @inner
@@ -50,9 +51,9 @@ def _log_beta(a: float, b: float) -> float:
 
 
 @inner
-def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector, pending: Mask) -> Vector:
-    """Evaluate the continued fraction in the pending lanes. `excess` is a y - b x."""
-    result = splat(math.nan)
+def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector) -> Vector:
+    """Evaluate the continued fraction. `excess` is a y - b x."""
+    result, pending = splat(math.nan), first_lanes(LANES)
     reciprocal = 1.0 / (a + 1.0)
     upper_before, upper = splat(1.0), a * (excess + 1.0) * reciprocal
     lower_before, lower = splat(0.0), splat(1.0)
@@ -82,8 +83,8 @@ def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector, pending: Mask) ->
 
 
 @inner
-def _tail(root: Vector, a: Vector, b: Vector, log_beta: Vector) -> Vector:
-    """Give the probability that F exceeds `root` squared."""
+def _prepare(root: Vector, a: Vector, b: Vector, log_beta: Vector, terms: Floats, at: int) -> None:
+    """Store the power term, and the fraction's arguments for the side that it will take."""
     ratio = abs(root) * sqrt(b / a)  # its square is y / x
     is_large = ratio > 1.0
     small = where(is_large, 1.0 / ratio, ratio)
@@ -94,44 +95,54 @@ def _tail(root: Vector, a: Vector, b: Vector, log_beta: Vector) -> Vector:
     x, y = where(is_large, near_zero, near_one), where(is_large, near_one, near_zero)
     log_x = where(is_large, log_near_zero, log_near_one)
     log_y = where(is_large, log_near_one, log_near_zero)
-    power = exp(multiply_add(a, log_x, b * log_y) - log_beta)
+    power = where(small == 0.0, 0.0, exp(multiply_add(a, log_x, b * log_y) - log_beta))
     excess = a * y - b * x
     swap = excess < minimum(0.25 * a, 2.0) * x
-    fraction = _fraction(
-        where(swap, b, a),
-        where(swap, a, b),
-        where(swap, y, x),
-        where(swap, -excess, excess),
-        small > 0.0,
-    )
-    tail = where(swap, 1.0 - power / fraction, power / fraction)
-    return where(small == 0.0, where(is_large, 0.0, 1.0), tail)
+    store(terms, at, where(swap, b, a))
+    store(terms, at + LANES, where(swap, a, b))
+    store(terms, at + 2 * LANES, where(swap, y, x))
+    store(terms, at + 3 * LANES, where(swap, -excess, excess))
+    store(terms, at + 4 * LANES, where(swap, -power, power))
+    store(terms, at + 5 * LANES, where(swap, 1.0, 0.0))
+
+
+def scratch_size(per_model: int) -> int:
+    """Count the scratch that `upper_tails` needs."""
+    return 3 * LANES + (round_up(per_model) * LANES) * (1 + _N_TERMS)
 
 
 @kernel
 def upper_tails(
-    roots: Floats, df_num: Floats, df_den: Floats, scratch: Floats, tails: Floats
+    roots: Floats, df_num: Floats, df_den: Floats, rows: Ints, scratch: Floats, tails: Floats
 ) -> None:
     """Give P(F > root²) for a row of roots per model. A t statistic is a root with `df_num` 1.
 
     The result is NaN where a root is, or where the degrees of freedom are not positive.
     """
     per_model = roots.shape[1]
-    flat_roots, flat_tails = roots.reshape(-1), tails.reshape(-1)
-    model, left = -1, 0
+    packed = scratch[3 * LANES :]
+    terms = packed[(per_model + LANES - 1) // LANES * LANES * LANES :]
     a, b, log_beta = math.nan, math.nan, math.nan
-    for at in range(0, len(flat_roots), LANES):
-        for lane in range(min(LANES, len(flat_roots) - at)):
-            if left == 0:
-                model, left = model + 1, per_model
-                if a != df_den[model] / 2 or b != df_num[model] / 2:
-                    a, b = df_den[model] / 2, df_num[model] / 2
-                    if not (a > 0 and b > 0):
-                        a = b = math.nan
-                    log_beta = _log_beta(a, b)
-            left -= 1
+    for first in range(0, len(roots), LANES):
+        for lane in range(LANES):
+            model = min(first + lane, len(roots) - 1)
+            if a != df_den[model] / 2 or b != df_num[model] / 2:
+                a, b = df_den[model] / 2, df_num[model] / 2
+                if not (a > 0 and b > 0):
+                    a = b = math.nan
+                log_beta = _log_beta(a, b)
+            rows[lane] = model
             scratch[lane], scratch[LANES + lane], scratch[2 * LANES + lane] = a, b, log_beta
-        present = first_lanes(len(flat_roots) - at)
-        root = load_some_at(address_of(flat_roots, at), present)
-        tail = _tail(root, load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES))
-        store_some_at(address_of(flat_tails, at), present, tail)
+        gather_rows(roots, rows, LANES, packed)
+        # In a loop of their own, the long chains of the power terms overlap.
+        for index in range(per_model):
+            root, at = load(packed, index * LANES), index * _N_TERMS * LANES
+            _prepare(root, load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES), terms, at)
+        for index in range(per_model):
+            at = index * _N_TERMS * LANES
+            fraction = _fraction(
+                load(terms, at), load(terms, at + LANES), load(terms, at + 2 * LANES), load(terms, at + 3 * LANES)
+            )
+            tail = load(terms, at + 5 * LANES) + load(terms, at + 4 * LANES) / fraction
+            store(packed, index * LANES, tail)
+        scatter_rows(packed, LANES, rows, tails)
