@@ -19,10 +19,14 @@ def coefficient_table(models: Models, labels: Labels, terms: list[str], level: f
 
     def estimates() -> dict[str, pa.Array]:
         arrays = {"estimate": models.params, "std_error": models.bse, "t": models.tvalues}
-        return {"term": tables.cycled(terms, 1, len(labels))} | {name: tables.floats(values) for name, values in arrays.items()}
+        return {"term": tables.cycled(terms, 1, len(labels))} | {
+            name: tables.floats(values) for name, values in arrays.items()
+        }
 
     def limits() -> dict[str, pa.Array]:
-        return dict(zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True))
+        return dict(
+            zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True)
+        )
 
     threads = models.threads if models.params.size > _WORTH_THREADS else 1
     first, last = workers.run(operator.call, [estimates, limits], threads)

@@ -19,7 +19,8 @@ def _with_nulls(kind: pa.DataType, values: Any, is_null: Any) -> pa.Array:
 def floats(values: Floats) -> pa.Array:
     """Make a column of numbers, in which NaN is null."""
     flat = np.ascontiguousarray(values, np.float64).reshape(-1)
-    return _with_nulls(pa.float64(), flat, np.isnan(flat))
+    has_nan = len(flat) and np.isnan(flat.max())  # quicker than making the mask
+    return _with_nulls(pa.float64(), flat, np.isnan(flat) if has_nan else False)
 
 
 def integers(values: Floats) -> pa.Array:

@@ -29,7 +29,9 @@ def _by_cholesky(
         columns,
         segments,
         new_plan(len(segments.starts), width),
-        new_tile(n_columns, crossproducts.tile_capacity(n_columns)),
+        new_tile(
+            n_columns, crossproducts.tile_capacity(n_columns), crossproducts.count_blocks(n_columns)
+        ),
         new_triangles(n_columns, width),
         aligned(crossproducts.products_size(n_columns) * width)[0],
         new_workspace(n_columns, width),

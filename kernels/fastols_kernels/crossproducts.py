@@ -19,10 +19,15 @@ _BAND = 2 * BLOCK  # columns that stay in the first-level cache while the others
 _BLOCK_SIZE = round_up(BLOCK * BLOCK)
 
 
+def count_blocks(n_columns: int) -> int:
+    """Count the squares. Each prefetches one column."""
+    side = round_up(n_columns, BLOCK) // BLOCK
+    return side * (side + 1) // 2
+
+
 def products_size(n_columns: int) -> int:
     """Count the entries that hold the products of so many columns."""
-    n_blocks = round_up(n_columns, BLOCK) // BLOCK
-    return n_blocks * (n_blocks + 1) // 2 * _BLOCK_SIZE
+    return count_blocks(n_columns) * _BLOCK_SIZE
 
 
 def tile_capacity(n_columns: int) -> int:
@@ -43,18 +48,12 @@ def _add_block(
     products: Floats,
 ) -> None:
     values, pitch = tile.values, tile.pitch
-    # Small models have fewer blocks than columns, so each block fetches for two.
-    n_blocks = (tile.n_columns + BLOCK - 1) // BLOCK
-    n_blocks = n_blocks * (n_blocks + 1) // 2
     ahead = tile.upcoming[min(block + 1, tile.n_columns)]
-    further = tile.upcoming[min(block + 1 + n_blocks, tile.n_columns)]
     sums = registers()
     for vector in range(n_vectors):
         at = vector * LANES
         if ahead:
             prefetch(ahead + at * 8)
-        if further:
-            prefetch(further + at * 8)
         for row in range(BLOCK):
             value = load(values, (top + row) * pitch + at)
             for column in range(BLOCK):

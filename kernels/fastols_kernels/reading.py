@@ -19,7 +19,7 @@ from fastols_kernels.layout import (
     Floats,
     Ints,
 )
-from fastols_kernels.memory import FLOAT, bits_at, load_at, numbers_at
+from fastols_kernels.memory import FLOAT, bits_at, load_at, numbers_at, prefetch
 from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import Vector, first_lanes, product_error, splat, store, where
 
@@ -37,8 +37,10 @@ def is_plain(field: Ints) -> bool:
 
 
 @inner
-def read_column(field: Ints, first: int, count: int, shift: float, out: Floats, at: int) -> Vector:
-    """Copy `count` rows to `out[at:]`, padded to whole vectors."""
+def read_column(
+    field: Ints, first: int, count: int, shift: float, out: Floats, at: int, ahead: int
+) -> Vector:
+    """Copy `count` rows to `out[at:]`, padded to whole vectors. Prefetch from `ahead`, unless 0."""
     stride, validity = field[STRIDE], field[VALIDITY]
     address = field[ADDRESS] + first * stride
     size = splat(0.0)
@@ -47,6 +49,8 @@ def read_column(field: Ints, first: int, count: int, shift: float, out: Floats, 
         done = count & -LANES
         for vector in range(done // LANES):
             value = load_at(address + vector * LANES * 8) - shift
+            if ahead:
+                prefetch(ahead + vector * LANES * 8)
             store(out, at + vector * LANES, value)
             size += abs(value)
     # Shifting before rounding keeps every digit of a 64-bit integer or timestamp.
@@ -54,6 +58,8 @@ def read_column(field: Ints, first: int, count: int, shift: float, out: Floats, 
     shift_high, shift_low = splat(shift * divisor), product_error(shift, divisor)
     item_size, kind, bit = field[SIZE], field[KIND], field[BIT_OFFSET] + first
     while done < count:
+        if ahead:
+            prefetch(ahead + done * item_size)
         present = first_lanes(count - done)
         high, low = numbers_at(address + done * stride, stride, item_size, kind, present)
         value = (high - shift_high) + (low - shift_low)

@@ -28,7 +28,6 @@ from fastols_kernels.memory import (
     address_of_table,
     byte_at,
     fence,
-    prefetch,
     store_word_at,
     stream_to,
     word_at,
@@ -40,6 +39,7 @@ from fastols_kernels.simd import load, registers, store, transpose
 Codes = NDArray[np.int32]
 
 BLOCK_ROWS = 64
+_ROWS_AHEAD = 4 * BLOCK_ROWS
 
 
 def stays_integer(layout: Ints) -> NDArray[np.bool_]:
@@ -90,12 +90,11 @@ def scatter(
         for left in range(0, len(integers), LANES):
             for index in range(min(LANES, len(integers) - left)):
                 field = columns.layout[left + index]
-                for row in range(first + 4 * BLOCK_ROWS, first + 5 * BLOCK_ROWS, 8):
-                    prefetch(field[ADDRESS] + row * field[STRIDE])
+                ahead = field[ADDRESS] + (first + _ROWS_AHEAD) * field[STRIDE]
                 if integers[left + index]:
                     _copy_words(field, first, count, by_column, index * BLOCK_ROWS)
                 else:
-                    read_column(field, first, count, 0.0, by_column, index * BLOCK_ROWS)
+                    read_column(field, first, count, 0.0, by_column, index * BLOCK_ROWS, ahead)
             for top in range(0, count, LANES):
                 block = registers()
                 for index in range(LANES):

@@ -137,11 +137,16 @@ def upper_tails(
         # In a loop of their own, the long chains of the power terms overlap.
         for index in range(per_model):
             root, at = load(packed, index * LANES), index * _N_TERMS * LANES
-            _prepare(root, load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES), terms, at)
+            _prepare(
+                root, load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES), terms, at
+            )
         for index in range(per_model):
             at = index * _N_TERMS * LANES
             fraction = _fraction(
-                load(terms, at), load(terms, at + LANES), load(terms, at + 2 * LANES), load(terms, at + 3 * LANES)
+                load(terms, at),
+                load(terms, at + LANES),
+                load(terms, at + 2 * LANES),
+                load(terms, at + 3 * LANES),
             )
             tail = load(terms, at + 5 * LANES) + load(terms, at + 4 * LANES) / fraction
             store(packed, index * LANES, tail)

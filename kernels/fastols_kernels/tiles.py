@@ -29,7 +29,15 @@ from fastols_kernels.layout import (
     aligned,
     round_up,
 )
-from fastols_kernels.memory import ONES, address_of, gather_at, load_at, load_some_at, number_at
+from fastols_kernels.memory import (
+    ONES,
+    address_of,
+    gather_at,
+    load_at,
+    load_some_at,
+    number_at,
+    prefetch,
+)
 from fastols_kernels.packs import EMPTY
 from fastols_kernels.primitives import LANES
 from fastols_kernels.reading import is_float64, is_plain, read_column
@@ -70,6 +78,8 @@ class Tile(NamedTuple):
     n_columns: int
     pitch: int
     capacity: int  # vectors in a column
+    # Memory is fastest when asked evenly, so the copy prefetches the columns after these.
+    n_prefetched: int  # by the arithmetic
 
 
 class Pack(NamedTuple):
@@ -81,7 +91,7 @@ class Pack(NamedTuple):
     tile_rows: int  # rows of each segment in a full tile
 
 
-def new_tile(n_columns: int, capacity: int) -> Tile:
+def new_tile(n_columns: int, capacity: int, n_prefetched: int | None = None) -> Tile:
     """Allocate a tile. The capacity is a multiple of `LANES`."""
     pitch = (capacity + 1) * LANES  # odd, to spread the columns over the cache's sets
     n_padded = round_up(n_columns) + _SPARE_COLUMNS
@@ -99,7 +109,7 @@ def new_tile(n_columns: int, capacity: int) -> Tile:
     starts, sources, upcoming = words[:LANES], words[LANES : 2 * LANES], words[2 * LANES :]
     return Tile(
         values, shift, scale, sizes, staging, lengths, counts, starts, sources, upcoming,
-        n_columns, pitch, capacity,
+        n_columns, pitch, capacity, n_columns if n_prefetched is None else n_prefetched,
     )  # fmt: skip
 
 
@@ -131,6 +141,12 @@ def vectors_from(pack: Pack, offset: int) -> int:
     return (n_rows + LANES - 1) // LANES if pack.width == 1 else n_rows
 
 
+@inline
+def _own_prefetch(tile: Tile, column: int) -> int:
+    """Give the address that the copy of a column should prefetch from, or 0."""
+    return tile.upcoming[column] if column > tile.n_prefetched else 0
+
+
 @inner
 def _interleave(
     columns: Columns, source: int, pack: Pack, offset: int, n_vectors: int, tile: Tile, column: int
@@ -148,17 +164,19 @@ def _interleave(
             at = lane * tile.capacity
             own_shift = tile.shift[column * LANES + lane]
             read_column(
-                field, tile.starts[lane] + offset, max(count, 0), own_shift, tile.staging, at
+                field, tile.starts[lane] + offset, max(count, 0), own_shift, tile.staging, at, 0
             )
             sources[lane] = address_of(tile.staging, at)
         shift = splat(0.0)
     remaining = load(tile.lengths, 0) - offset
     size = splat(0.0)
-    at = column * tile.pitch
+    at, ahead = column * tile.pitch, _own_prefetch(tile, column)
     for step in range((n_vectors + LANES - 1) // LANES):
         block = registers()
         for lane in range(LANES):
             block[lane] = load_at(sources[lane] + step * LANES * 8)
+            if ahead:
+                prefetch(ahead + (step * LANES + lane) * LANES * 8)
         transpose(block)
         for row in range(LANES):
             value = where(remaining > row, block[row] - shift, 0.0)
@@ -176,6 +194,7 @@ def _split_rows(
     stride, starts, values = field[STRIDE], tile.starts, tile.values
     address, step = field[ADDRESS], LANES // pack.width
     wanted = first_lanes(count)
+    ahead, in_row = tile.upcoming[column], stride // 8 - field[POSITION]
     remaining = load(tile.lengths, 0) - offset
     sizes = registers()
     for vector in range(n_vectors):
@@ -185,6 +204,8 @@ def _split_rows(
             block[lane] = load_some_at(address + row * stride, wanted)
         transpose(block)
         for index in range(LANES):
+            if index < in_row and column + index > tile.n_prefetched:
+                prefetch(ahead + (index * n_vectors + vector) * LANES * 8)
             if index < count:
                 value = block[index] - load(tile.shift, (column + index) * LANES)
                 value = where(remaining > 0.0, value, 0.0)
@@ -209,6 +230,9 @@ def _copy_rows(
         source = column + target if column == n_columns - 1 else column
         field = columns.layout[source]
         n_copied = max(1, min(field[ADJACENT], LANES, n_columns - column - (target > 0)))
+        for index in range(n_copied):
+            ahead = (field[POSITION] + index) * n_vectors * LANES * 8
+            tile.upcoming[column + index] = field[ADDRESS] + upcoming * field[STRIDE] + ahead
         if field[KIND] == ONES:
             remaining = load(tile.lengths, 0) - offset
             size = splat(0.0)
@@ -222,13 +246,18 @@ def _copy_rows(
             _split_rows(field, n_copied, pack, offset, n_vectors, tile, column)
         elif pack.width == 1:
             shift = tile.shift[column * LANES]
-            size = read_column(field, start, count, shift, tile.values, column * tile.pitch)
+            size = read_column(
+                field,
+                start,
+                count,
+                shift,
+                tile.values,
+                column * tile.pitch,
+                _own_prefetch(tile, column),
+            )
             store(tile.sizes, column * LANES, size)
         else:
             _interleave(columns, source, pack, offset, n_vectors, tile, column)
-        for index in range(n_copied):
-            ahead = (field[POSITION] + index) * n_vectors * LANES * 8
-            tile.upcoming[column + index] = field[ADDRESS] + upcoming * field[STRIDE] + ahead
         column += n_copied
     check = splat(0.0)
     for column in range(n_columns):
