@@ -50,6 +50,25 @@ def main() -> None:
     help="Whether the weights are inverse variances (the default) or counts of rows.",
 )
 @click.option(
+    "--cov",
+    type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]),
+    default="classical",
+    help="The covariance behind the errors; classical by default.",
+)
+@click.option("--cluster", metavar="COLUMN", help="With --cov cluster, each row's cluster.")
+@click.option("--lags", type=click.IntRange(min=0), help="With --cov HAC, the lags to allow for.")
+@click.option("--order-by", metavar="COLUMN", help="The rows' order, for HAC and the checks.")
+@click.option(
+    "--missing",
+    multiple=True,
+    metavar="MARK",
+    help="Text that means a missing value. Repeat for several.",
+)
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="Read text as numbers with this decimal mark."
+)
+@click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
+@click.option(
     "-o", "--output", metavar="OUT", help="Write a table to this .parquet or .arrow file."
 )
 @click.option(
@@ -73,6 +92,8 @@ def fit(
     output: str | None,
     table: str,
     level: float,
+    missing: tuple[str, ...],
+    checks: bool,
     **options: Any,
 ) -> None:
     """Fit FORMULA to FILES, and print a summary.
@@ -93,7 +114,7 @@ def fit(
         )
     paths = find_files(files)
     path = None if output is None else check_output(output, paths)
-    fitted = fastols.ols(paths, formula, by=by, **options)
+    fitted = fastols.ols(paths, formula, by=by, missing=missing or None, **options)
     if path is not None:
         results = (
             fitted.statistics()
@@ -102,7 +123,7 @@ def fit(
         )
         write_tables([results], path)
         click.echo(f"Wrote {len(results):,} rows to {path}.", err=True)
-    click.echo(fitted.summary())
+    click.echo(fitted.summary(checks))
 
 
 @main.command()
@@ -130,7 +151,7 @@ def demo(stores: int, seed: int, keep: str | None) -> None:
             start = time.perf_counter()
             fitted = fastols.ols(data, FORMULA, by="store")
             seconds[origin] = time.perf_counter() - start
-    click.echo(f"\n{fitted.summary()}\n")
+    click.echo(f"\n{fitted.summary(checks=False)}\n")
     for origin, taken in reversed(seconds.items()):
         click.echo(
             f"From {origin}: {stores:,} regressions in {taken * 1000:,.0f} ms, or "

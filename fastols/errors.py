@@ -37,14 +37,16 @@ def listing(names: Sequence[object], most: int = 12) -> str:
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], most: int = 12) -> str:
     """Ask whether the nearest known name was meant, or list the known names."""
     by_folded = {other.casefold().strip(): other for other in known}
     nearest = difflib.get_close_matches(name.casefold().strip(), by_folded, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return (
-        f"The choices are {listing(list(by_folded.values()))}." if by_folded else "There are none."
+        f"The choices are {listing(list(by_folded.values()), most)}."
+        if by_folded
+        else "There are none."
     )
 
 

@@ -1,23 +1,27 @@
 """The passes over the data that estimate a job's models."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.analysis import Analysis
 from fastols.data import keys as keying
-from fastols.data.rows import plain_type
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import check_fits, empty
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.refining import Refinement, needs_refining
 from fastols.engine.solving import solve
 from fastols.job import Job
+from fastols.labels import Labels
+from fastols.models import Models
+from fastols.passes import Visit, visits_to
 from fastols.progress import Progress
-from fastols_kernels.layout import Floats, Ints, Segments, state_size
+from fastols_kernels.layout import Floats, Segments, state_size
 from fastols_kernels.solve import Settings, Solution
 
 _TASK_CELLS = 2**23
@@ -47,10 +51,28 @@ def _cost(window: Window, job: Job) -> int:
     return (window.n_rows + len(window.groups) * n_columns) * n_columns**2 * len(job.design.targets)
 
 
+def _new_states(n_groups: int, job: Job) -> Floats:
+    design = job.design
+    shape = n_groups, len(design.targets), state_size(design.n_columns)
+    if 8 * math.prod(shape) > 2**30:
+        widest = max(design.effects, key=lambda effect: len(effect.places), default=None)
+        mend = (
+            f"Use fewer groups, or fewer columns: {widest.name} has {len(widest.places):,}."
+            if widest
+            else "Use fewer groups."
+        )
+        check_fits(
+            8 * math.prod(shape),
+            f"{n_groups * shape[1]:,} models of {len(design.terms):,} terms",
+            mend,
+        )
+    return empty(*shape)
+
+
 def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
     slots = assign_slots(window.groups, window.n_groups)
-    states = empty(len(window.groups), n_targets, state_size(n_columns))
+    states = _new_states(len(window.groups), job)
     flat = states.reshape(-1, states.shape[2])
 
     def factor(task: tuple[Part, slice]) -> None:
@@ -74,7 +96,7 @@ def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
     return Groups(window.keys, merge_slots(states, slots, n_columns, job.threads))
 
 
-def merge_groups(pieces: Sequence[Groups], n_columns: int, threads: int) -> Groups:
+def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
     """Join the groups of several stretches of rows, merging those that share a key."""
     if len(pieces) == 1:
         return pieces[0]
@@ -83,40 +105,23 @@ def merge_groups(pieces: Sequence[Groups], n_columns: int, threads: int) -> Grou
     if pieces[0].keys:
         groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)
-    states = empty(len(groups), *pieces[0].states.shape[1:])
+    states = _new_states(len(groups), job)
     first = 0
     for piece in pieces:
         states[slots.of_parts[first : first + len(piece.states)]] = piece.states
         first += len(piece.states)
-    return Groups(keys, merge_slots(states, slots, n_columns, threads))
+    return Groups(keys, merge_slots(states, slots, job.design.n_columns, job.threads))
 
 
-def _no_groups(job: Job) -> Groups:
-    keys = [pa.nulls(0, plain_type(job.source.types(name)[0])) for name in job.grouping.names]
-    return Groups(keys, np.empty((0, len(job.design.targets), state_size(job.design.n_columns))))
-
-
-def _refine_window(window: Window, models: Ints, refinement: Refinement, job: Job) -> None:
-    """Add a window's gradients. `models` has a row per group and a column per target."""
-    n_targets = models.shape[1]
-
-    def gradients(task: tuple[Part, int, Ints]) -> Floats:
-        part, target, own_models = task
-        segments = Segments(
-            part.bounds[:-1], part.bounds[1:], own_models, target, target + 1, n_targets
+def _refine_window(visits: list[Visit], refinement: Refinement, job: Job) -> None:
+    def gradients(visit: Visit) -> Floats:
+        numbers = visit.part.numbers()
+        return refinement.sum_gradients(
+            numbers.columns, visit.segments(len(job.design.targets)), visit.models
         )
-        numbers = part.numbers()
-        return refinement.sum_gradients(numbers.columns, segments, own_models)
 
-    tasks = []
-    for part in window.parts:
-        own = models[window.groups[part.segments]]
-        tasks += [
-            (part, int(target), own[:, target].copy())
-            for target in np.flatnonzero((own >= 0).any(axis=0))
-        ]
-    for sums, task in zip(workers.run(gradients, tasks, job.threads), tasks, strict=True):
-        refinement.add(sums, task[2])
+    for sums, visit in zip(workers.run(gradients, visits, job.threads), visits, strict=True):
+        refinement.add(sums, visit.models)
 
 
 def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: Job) -> None:
@@ -136,19 +141,16 @@ def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: 
         unfinished = refinement.unfinished()
         if not len(unfinished):
             break
-        # The spare last row answers for the groups that are not chosen.
-        models = np.full((np.count_nonzero(is_first) + 1, n_targets), -1)
+        models = np.full((np.count_nonzero(is_first), n_targets), -1)
         models.reshape(-1)[places[unfinished]] = unfinished
         with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
             for window in windows():
-                rows = keying.locate(window.keys, keys) if keys else [0]
-                _refine_window(window, models[rows], refinement, job)
+                _refine_window(visits_to(window, job.grouping.names, keys, models), refinement, job)
                 progress.advance(window.n_rows)
         refinement.end_pass()
 
 
-def estimate(job: Job) -> Estimates:
-    """Fit every model of a job."""
+def _fit(job: Job) -> Estimates:
     design = job.design
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
@@ -159,22 +161,34 @@ def estimate(job: Job) -> Estimates:
             pieces.append(_factor_window(window, job, progress))
             del window
             # Merging when the states have doubled bounds both the memory and the total work.
-            if sum(piece.states.nbytes for piece in pieces[1:]) > max(
-                pieces[0].states.nbytes, _UNMERGED_BYTES
-            ):
-                pieces = [merge_groups(pieces, design.n_columns, job.threads)]
-    keys, states = (
-        merge_groups(pieces, design.n_columns, job.threads) if pieces else _no_groups(job)
-    )
+            unmerged = sum(piece.states.nbytes for piece in pieces[1:])
+            if unmerged > max(pieces[0].states.nbytes, _UNMERGED_BYTES):
+                pieces = [merge_groups(pieces, job)]
+    keys, states = merge_groups(pieces, job)
     del pieces
     states = states.reshape(-1, states.shape[2])
     thorough = n_rows * design.n_columns <= _THOROUGH_CELLS
-    settings = Settings(
-        np.array([0.0, *design.precision, 0.0]), design.intercept, job.frequency, thorough
-    )
+    precision = np.array([0.0, *design.precision, 0.0])
+    settings = Settings(precision, design.intercept, job.frequency, thorough)
     estimates = Estimates(keys, states, settings, solve(states, settings, job.threads))
     if only_window:
         _refine(estimates, lambda: [only_window], job)
-    elif job.source.can_reread:
+    elif not job.source.obstacle:
         _refine(estimates, job.windows, job)
     return estimates
+
+
+def estimate(job: Job) -> Analysis:
+    """Fit every model of a job, with the classical covariance."""
+    keys, states, settings, solution = _fit(job)
+    models = Models(states, settings, solution, job.threads, job.design.factor_columns)
+    # A level that only dropped rows have would leave every model short of full rank.
+    is_suspect = (
+        job.design.factors
+        and models.n_dropped.any()
+        and not (models.rank == len(job.design.terms)).any()
+    )
+    if is_suspect and (narrower := job.without_unused_levels()):
+        return estimate(narrower)
+    fields = [pa.field(name, job.source.types(name)[0]) for name in job.grouping.names]
+    return Analysis(job, models, Labels(fields, keys, job.declared, job.design.targets))

@@ -1,25 +1,23 @@
 """`Fit`: the result of a least-squares job."""
 
-import numbers
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from fastols import results
-from fastols.errors import ArgumentError, UnknownKeyError
-from fastols.labels import Labels
-from fastols.models import Models
+from fastols import checks, collinearity, hypotheses, results, rowwise
+from fastols.analysis import Analysis
+from fastols.arguments import check_level, column_names, one_column, whole_number
+from fastols.errors import UnknownKeyError, check_choice
+from fastols.new_data import prediction_job
+from fastols.output import deliver
 from fastols.report import Report
 from fastols.summary import headline, status_counts, summarise
 from fastols_kernels.layout import Floats
 
-
-def check_level(level: Any) -> float:
-    """Refuse a confidence level that is not a probability."""
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return float(level)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Fit:
@@ -39,8 +37,10 @@ class Fit:
     [10.5, -2.2]
     """
 
-    def __init__(self, models: Models, labels: Labels, terms: list[str], is_batch: bool) -> None:
-        self._models, self._labels, self._terms, self._is_batch = models, labels, terms, is_batch
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._terms = analysis, analysis.terms
+        self._job, self._models, self._labels = analysis
+        self._is_batch = bool(self._job.grouping.names) or len(self._labels.targets) > 1
 
     def _shaped(self, values: Floats) -> Any:
         return values if self._is_batch else values[0]
@@ -127,10 +127,167 @@ class Fit:
         """
         return self._shaped(self._models.covariance())
 
-    def summary(self) -> Report:
+    def test(self, hypothesis: str | Sequence[str]) -> pa.Table:
+        """Test a hypothesis in each model, by an F test under the fit's covariance.
+
+        Parameters
+        ----------
+        hypothesis
+            Terms that are all zero, or linear constraints such as ``"TV = radio"``, or a list
+            of both. A factor's name stands for all of its columns.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4])
+        >>> round(fit.test("x0 = 1")["f"][0].as_py(), 4)
+        0.2222
+        """
+        return hypotheses.test_table(self._analysis, hypothesis)
+
+    def anova(self, kind: int | str = 1) -> pa.Table:
+        """Give the analysis of variance: a row for each model and each term of its formula.
+
+        Parameters
+        ----------
+        kind
+            1 tests each term after those before it. 2 tests it after all that do not contain it.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> round(fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).anova()["sum_sq"][0].as_py(), 4)
+        3.2
+        """
+        return hypotheses.anova_table(self._analysis, kind)
+
+    def vif(self) -> pa.Table:
+        """Give each term's variance inflation factor, generalised if it has several columns.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols(x=[[1, 1], [2, 3], [3, 2], [4, 4]], y=[1, 3, 2, 5])
+        >>> fit.vif()["vif"].to_numpy().round(4).tolist()
+        [2.7778, 2.7778]
+        """
+        return collinearity.vif_table(self._analysis)
+
+    def correlations(self) -> pa.Table:
+        """Give the weighted correlation of each pair among a model's predictors and its target.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> (pair,) = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).correlations().to_pylist()
+        >>> pair["term"], pair["other"], round(pair["correlation"], 4)
+        ('x0', 'y', 0.8)
+        """
+        return collinearity.correlation_table(self._analysis)
+
+    def predict(
+        self,
+        data: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        x: Any = None,
+        by: Any = None,
+        weights: Any = None,
+        output: str | os.PathLike[str] | None = None,
+    ) -> pa.Table:
+        """Predict each new row with its group's model, in input order.
+
+        A row is null if it has a null, a level or a key that its model never saw, or values
+        that the model's rows leave undetermined.
+
+        Parameters
+        ----------
+        data
+            The new rows, in any form that `ols` takes.
+        interval
+            ``"confidence"`` for the mean at each row, or ``"prediction"`` for a new observation.
+        level
+            The coverage of the intervals.
+        x, by
+            In place of `data`: an array of predictors, and one of keys.
+        weights
+            The new rows' inverse variances, for a prediction interval. By default, the column
+            that weighted the fit.
+        output
+            A Parquet or Arrow file to stream the table to. Nothing is then returned.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, "y ~ x")
+        >>> row = fit.predict({"x": [5]}, interval="confidence").to_pylist()[0]
+        >>> {name: round(value, 2) for name, value in row.items()}
+        {'prediction': 4.5, 'std_error': 1.16, 'lower': -0.5, 'upper': 9.5}
+        """
+        if interval is not None:
+            check_choice("interval", interval, ("confidence", "prediction"))
+        job = prediction_job(self._job, data, x, by, weights, interval == "prediction")
+        tables = rowwise.predictions(self._analysis, job, interval, check_level(level))
+        return deliver(tables, output, [*job.source.files, *self._job.source.files])
+
+    def diagnostics(
+        self,
+        columns: str | Sequence[str] | None = None,
+        *,
+        output: str | os.PathLike[str] | None = None,
+    ) -> pa.Table:
+        """Give each input row's fit and influence, in input order. This reads the rows again.
+
+        Parameters
+        ----------
+        columns
+            The diagnostics to compute; by default all but ``"dfbetas"``. Columns of the data
+            can be named too, and come first.
+        output
+            A Parquet or Arrow file to stream the table to. Nothing is then returned.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> table = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).diagnostics()
+        >>> table["leverage"].to_numpy().round(4).tolist()
+        [0.7, 0.3, 0.3, 0.7]
+        """
+        names = None if columns is None else column_names("columns", columns)
+        return deliver(rowwise.diagnostics(self._analysis, names), output, self._job.source.files)
+
+    def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
+        """Test each model's assumptions. This reads the rows again.
+
+        Parameters
+        ----------
+        order_by
+            The column that orders the rows, for the tests of correlated errors. By default the
+            fit's, or else input order.
+        lags
+            The lags in the Breusch-Godfrey test.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> table = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).checks()
+        >>> round(table["durbin_watson"][0].as_py(), 4)
+        3.4
+        """
+        self._job.source.check_rereadable("checks()")
+        name = None if order_by is None else one_column("order_by", order_by, self._job.source)
+        return checks.checks_table(self._analysis, name, whole_number("lags", lags, 1))
+
+    def summary(self, checks: bool = True) -> Report:
         """Describe one model in full, or a batch by the spread of its results.
 
         The result is a string, which a notebook shows as HTML.
+
+        Parameters
+        ----------
+        checks
+            Whether to read the rows again, and say which assumptions fail.
 
         Examples
         --------
@@ -138,15 +295,42 @@ class Fit:
         >>> fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).summary().splitlines()[0]
         'y ~ x0'
         """
-        return summarise(self._models, self._labels, self._terms)
+        return summarise(self._analysis, checks)
+
+    def plot(
+        self, kind: str = "diagnostics", terms: str | Sequence[str] | None = None, *, ax: Any = None
+    ) -> "Figure":
+        """Draw one model, or a coefficient across a batch. This needs the `plot` extra.
+
+        Parameters
+        ----------
+        kind
+            ``"fit"``, ``"residuals"``, ``"order"``, ``"scale_location"``, ``"qq"``,
+            ``"leverage"``, ``"correlations"``, ``"rss_contours"`` or ``"coefficient"``.
+            ``"diagnostics"`` draws four plots of the residuals.
+        terms
+            The predictor for ``"fit"``, the two terms for ``"rss_contours"``, or the term for
+            ``"coefficient"``. By default, the first.
+        ax
+            Matplotlib axes to draw on, in place of a new figure.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> figure = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).plot("fit")
+        >>> figure.axes[0].get_xlabel()
+        'x0'
+        """
+        from fastols.plots import draw
+
+        return draw(self._analysis, kind, column_names("terms", terms), ax)
 
     def __getitem__(self, key: Any) -> "Fit":
         """Give the model of a key: a value, or a tuple with one for each key column.
 
         With several targets, add the target's name to the key, or get all of the group's models.
         """
-        rows, labels = self._labels.select(key)
-        return Fit(self._models.select(rows), labels, self._terms, len(labels) > 1)
+        return Fit(self._analysis.select(key))
 
     def __contains__(self, key: Any) -> bool:
         try:
@@ -157,11 +341,11 @@ class Fit:
 
     def __iter__(self) -> Iterator[Any]:
         """Give the key of each model."""
-        return iter(self._labels)
+        return map(self._labels.name_of, range(len(self)))
 
     def __len__(self) -> int:
         return len(self._labels)
 
     def __repr__(self) -> str:
-        model = headline(self._models, self._labels, self._terms)
+        model = headline(self._analysis)
         return f"<Fit {model}: {status_counts(self._models)}>"

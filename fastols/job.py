@@ -1,23 +1,22 @@
-"""The one way to describe a job: checks the arguments that every entry point shares."""
+"""A job: the data, the model, and how to run."""
 
-import numbers
-import os
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.arrays import from_arrays
-from fastols.data.numbers import Numbers, check_numeric, describe, readable
-from fastols.data.rows import Column, Rows, decoded, plain_type
-from fastols.data.sources import Source, open_source
+from fastols.data.numbers import Numbers, as_floats, describe, readable
+from fastols.data.rows import Column, Rows, decoded
+from fastols.data.sources import AbsentSource, Source
+from fastols.data.views import GroupView, OrderedView
 from fastols.data.windows import Grouping, Walk, Window, windows
-from fastols.errors import ArgumentError, ColumnError, check_choice
-from fastols.formula.design import Design, plain_design
-from fastols.formula.parse import parse
+from fastols.errors import ColumnError
+from fastols.formula.design import Design, make_design
+from fastols.formula.learning import Survey, learn
+from fastols.formula.parse import Parsed
+from fastols_kernels.layout import Flags
 
 
 @dataclass
@@ -25,14 +24,30 @@ class Job:
     """The data, the model, and how to run."""
 
     source: Source
+    parsed: Parsed
     design: Design
     grouping: Grouping
     weights: str | None
     frequency: bool  # the weights count rows
     threads: int
     progress: bool | None
+    # More columns by their role, such as `cluster`. A row with a null in one is dropped.
+    roles: dict[str, str] = field(default_factory=dict)
+    predicting: bool = False  # the rows have no targets
     # The values of each ordered dictionary key, as the data first declared them.
     declared: dict[str, pa.Array] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "source": AbsentSource("the rows were not pickled with the fit")}
+
+    @property
+    def inputs(self) -> list[str]:
+        """The data's columns that the job reads."""
+        names = self.design.predictor_inputs if self.predicting else self.design.inputs
+        weights = [] if self.weights is None else [self.weights]
+        return list(
+            dict.fromkeys([*names, *weights, *self.roles.values(), *self.grouping.stored_names])
+        )
 
     def _checked_weights(self, rows: Rows) -> Column | None:
         if self.weights is None:
@@ -47,14 +62,16 @@ class Job:
                 row = int(at_fault.argmax())
                 raise ColumnError(
                     f"Weight column {self.weights!r} has {values[row]} at row "
-                    f"{rows.first + row:,}, "
-                    f"which is {fault}. Mend or filter such rows."
+                    f"{rows.first + row:,}, which is {fault}. Mend or filter such rows."
                 )
         return column
 
+    def _columns(self, rows: Rows) -> list[Column]:
+        return self.design.columns(rows, list(self.roles.values()), predicting=self.predicting)
+
     def numbers(self, rows: Rows) -> Numbers:
         """Give the weights and the model's columns for some rows."""
-        return describe(self._checked_weights(rows), self.design.columns(rows), rows.n_rows)
+        return describe(self._checked_weights(rows), self._columns(rows), rows.n_rows)
 
     def _note_declared(self, rows: Rows) -> Rows:
         for name in set(self.grouping.names) - set(self.declared):
@@ -63,127 +80,56 @@ class Job:
                 self.declared[name] = decoded(chunks[0].dictionary)
         return rows
 
-    def windows(self) -> Iterator[Window]:
-        """Read the data from its start."""
-        design, grouping = self.design, self.grouping
-        names = [*design.inputs, *(() if grouping.n_stacks else grouping.names)]
-        names += [] if self.weights is None else [self.weights]
-        stretches = self.source.read(list(dict.fromkeys(names)), self.threads)
-        walk = Walk(grouping, self.numbers, design.n_columns, len(design.targets), self.threads)
+    def windows(self, more: Sequence[str] = ()) -> Iterator[Window]:
+        """Read the data from its start, with some more columns if wanted."""
+        design = self.design
+        stretches = self.source.read(list(dict.fromkeys([*self.inputs, *more])), self.threads)
+        walk = Walk(
+            self.grouping,
+            self.numbers,
+            design.n_columns,
+            len(design.targets),
+            design.is_built,
+            self.threads,
+        )
         return windows(map(self._note_declared, stretches), walk)
 
-
-def thread_count(threads: Any) -> int:
-    """Give the threads to use: those asked for, else `FASTOLS_THREADS`, else the usable cores."""
-    origin = "threads"
-    if threads is None:
-        origin, threads = "FASTOLS_THREADS", os.environ.get("FASTOLS_THREADS", "").strip()
-        if not threads:
-            return (
-                len(os.sched_getaffinity(0))
-                if hasattr(os, "sched_getaffinity")
-                else os.cpu_count() or 1
-            )
-        threads = int(threads) if threads.isdecimal() else threads
-    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or int(threads) < 1:
-        raise ArgumentError(f"{origin} must be a whole number from 1 up, not {threads!r}.")
-    return int(threads)
-
-
-def column_names(argument: str, value: Any) -> list[str]:
-    """Give an argument that names one column or several as a list."""
-    if value is None:
-        return []
-    names = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else value
-    names = list(names) if all(isinstance(name, str) for name in names) else None
-    if names is None:
-        raise ArgumentError(
-            f"With data, {argument}= takes column names, not {type(value).__name__} values. "
-            "Add the values to the data as a column, or pass only arrays."
+    def for_group(self, key: Sequence[pa.Array], targets: Sequence[str]) -> "Job":
+        """Give the job of some targets in one group, as if its rows were all the data."""
+        source = GroupView(self.source, self.grouping, key) if self.grouping.names else self.source
+        return replace(
+            self, source=source, grouping=Grouping(), design=self.design.for_targets(targets)
         )
-    if len(set(names)) < len(names):
-        raise ArgumentError(f"{argument}= names {Counter(names).most_common(1)[0][0]!r} twice.")
-    return [str(name) for name in names]
 
+    def in_order(self, order_by: str | None) -> "Job":
+        """Give the job with each group's rows in the order of a column, or in input order."""
+        if order_by is None:
+            return self
+        return replace(self, source=OrderedView(self.source, self.grouping, order_by))
 
-def _design_from_data(
-    source: Source, formula: Any, y: Any, x: Any, intercept: bool | None, taken: list[str]
-) -> Design:
-    if formula is None:
-        if y is None or x is None:
-            raise ArgumentError(
-                "Describe the model with a formula such as 'y ~ a + b', or with both y= and x=."
-            )
-        targets, predictors = column_names("y", y), column_names("x", x)
-    else:
-        if not isinstance(formula, str):
-            raise ArgumentError(
-                f"The formula must be text such as 'y ~ a + b', not a {type(formula).__name__}."
-            )
-        if y is not None or x is not None:
-            raise ArgumentError("Pass a formula, or y= and x=, but not both.")
-        targets, predictors, own_intercept = parse(
-            formula, [name for name in source.names if name not in taken]
+    def _usable(self, rows: Rows) -> Flags:
+        """Mark the rows that some target's model uses."""
+        is_known = [
+            ~np.isnan(as_floats(column).reshape(rows.n_rows, -1)) for column in self._columns(rows)
+        ]
+        n_predictors = len(self.design.pieces)
+        usable = np.any(np.hstack(is_known[n_predictors:]), axis=1)
+        for block in is_known[:n_predictors]:
+            usable &= block.all(axis=1)
+        return (
+            usable if self.weights is None else usable & (as_floats(rows.columns[self.weights]) > 0)
         )
-        if intercept is not None and intercept != own_intercept:
-            raise ArgumentError(
-                "A formula sets its own intercept: write '0 +' to have none, and leave out "
-                "intercept=."
-            )
-        intercept = own_intercept
-    return plain_design(
-        source,
-        {name: [name] for name in predictors},
-        {name: [name] for name in targets},
-        intercept is not False,
-    )
 
-
-def make_job(
-    data: Any,
-    formula: str | None,
-    *,
-    y: Any,
-    x: Any,
-    by: Any,
-    weights: Any,
-    weight_kind: str,
-    intercept: bool | None,
-    threads: int | None,
-    progress: bool | None,
-) -> Job:
-    """Check a call's arguments, without reading any rows."""
-    check_choice("weight_kind", weight_kind, ("variance", "frequency"))
-    if intercept is not None and not isinstance(intercept, bool | np.bool_):
-        raise ArgumentError(f"intercept must be True or False, not {intercept!r}.")
-    intercept = None if intercept is None else bool(intercept)
-    n_threads, n_stacks = thread_count(threads), None
-    if data is None:
-        if formula is not None:
-            raise ArgumentError(
-                "A formula names columns, so pass the table that has them as the first argument."
-            )
-        source, predictors, targets, keys, weights, n_stacks = from_arrays(x, y, by, weights)
-        design = plain_design(source, predictors, targets, intercept is not False)
-    else:
-        if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | None):
-            raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
-        source, keys, weight_names = (
-            open_source(data),
-            column_names("by", by),
-            column_names("weights", weights),
-        )
-        if len(weight_names) > 1:
-            raise ArgumentError("weights= takes one column.")
-        weights = weight_names[0] if weight_names else None
-        source.check_names(keys + weight_names)
-        design = _design_from_data(source, formula, y, x, intercept, keys + weight_names)
-    for name in keys:
-        source.types(name)
-    if weights is not None:
-        kind = source.types(weights)[0]
-        check_numeric(weights, kind, "a weight")
-        if pa.types.is_temporal(plain_type(kind)):
-            raise ColumnError(f"Weight column {weights!r} has type {kind}. Convert it to numbers.")
-    grouping = Grouping(tuple(keys), n_stacks)
-    return Job(source, design, grouping, weights, weight_kind == "frequency", n_threads, progress)
+    def without_unused_levels(self) -> "Job | None":
+        """Give the job without the levels that occur only in dropped rows, if there are any."""
+        old = self.design.learnt
+        if all(levels.is_closed for levels in old.levels.values()):
+            return None
+        survey = Survey(self.source, self.threads, self.progress, (self.inputs, self._usable))
+        new = learn(self.parsed, old.text, survey, old)
+        if all(
+            len(new.levels[node].values) in (0, len(levels.values))
+            for node, levels in old.levels.items()
+        ):
+            return None
+        return replace(self, design=make_design(self.parsed, self.source, new))

@@ -1,21 +1,15 @@
 """Which model is which: the keys and targets of a batch."""
 
-import bisect
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from fastols import tables
-from fastols.data.keys import encoded_as, sortable
+from fastols.data.keys import encoded_as, first_at_or_after
 from fastols.errors import UnknownKeyError, listing, suggestion
-
-
-def _place(scalar: pa.Scalar) -> tuple[Any, ...]:
-    # Python's own dates and times would lose nanoseconds.
-    is_time = pa.types.is_temporal(scalar.type) and not pa.types.is_interval(scalar.type)
-    return sortable(scalar.value if is_time else scalar.as_py())
 
 
 def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
@@ -62,29 +56,21 @@ class Labels:
         n_groups = -(-n_models // len(self.targets))
         return replace(self, keys=[key[:n_groups] for key in self.keys])
 
-    def __iter__(self) -> Iterator[Any]:
-        """Give what names each model: its key values, then its target if there are several."""
-        with_target = len(self.targets) > 1 or not self.keys
-        for group in range(self.n_groups):
-            values = tuple(key[group].as_py() for key in self.keys)
-            for target in self.targets:
-                parts = (*values, target) if with_target else values
-                yield parts[0] if len(parts) == 1 else parts
+    def name_of(self, model: int) -> Any:
+        """Give what names a model: its key values, then its target if there are several."""
+        group, target = divmod(int(model), len(self.targets))
+        parts = [key[group].as_py() for key in self.keys]
+        parts += [self.targets[target]] if len(self.targets) > 1 or not parts else []
+        return parts[0] if len(parts) == 1 else tuple(parts)
 
     def _find_group(self, values: tuple[Any, ...]) -> int:
-        def place_of(group: int) -> list[tuple[Any, ...]]:
-            return [_place(key[group]) for key in self.keys]
-
-        try:
-            wanted = [
-                _place(_as_scalar(value, key.type))
-                for value, key in zip(values, self.keys, strict=True)
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            key = [
+                _as_scalar(value, column.type)
+                for value, column in zip(values, self.keys, strict=True)
             ]
-        except (pa.ArrowException, TypeError, ValueError, OverflowError):
-            wanted = None
-        if wanted is not None:
-            group = bisect.bisect_left(range(self.n_groups), wanted, key=place_of)
-            if group < self.n_groups and place_of(group) == wanted:
+            group, is_found = first_at_or_after(self.keys, key) if key else (0, True)
+            if is_found:
                 return group
         described = ", ".join(
             f"{field.name} = {value!r} (of type {field.type})"

@@ -1,14 +1,13 @@
 """`ols`: ordinary and weighted least squares."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
+from fastols.arguments import make_job
 from fastols.estimation import estimate
 from fastols.fit import Fit
-from fastols.job import make_job
-from fastols.labels import Labels
-from fastols.models import Models
+from fastols.robust import check_covariance, robust_covariance
 
 
 def ols(
@@ -21,6 +20,12 @@ def ols(
     weights: Any = None,
     weight_kind: str = "variance",
     intercept: bool | None = None,
+    cov: str = "classical",
+    cluster: Any = None,
+    lags: int | None = None,
+    order_by: Any = None,
+    missing: str | Sequence[str] | None = None,
+    decimal: str | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -33,7 +38,7 @@ def ols(
         else with ``__arrow_c_stream__``; a dict of arrays; or a Parquet or Arrow IPC path,
         glob, folder or list of paths.
     formula
-        The model, such as ``"y ~ a + b"``.
+        The model, such as ``"log(units) ~ price * promo + region"``.
     y, x
         In place of a formula, the names of the targets and of the predictors. Without `data`
         they are arrays: `x` (n, p) with `y` (n,) or (n, targets), or `x` (models, n, p) with
@@ -46,6 +51,18 @@ def ols(
         ``"variance"`` if the weights are inverse variances; ``"frequency"`` if they count rows.
     intercept
         Whether to add an intercept; true unless given. A formula says it itself.
+    cov
+        The covariance behind every error, test and interval: ``"classical"``, ``"HC0"`` to
+        ``"HC3"``, ``"cluster"`` or ``"HAC"``. All but the first read the rows twice.
+    cluster
+        With ``cov="cluster"``, the column that names each row's cluster.
+    lags
+        With ``cov="HAC"``, how many rows apart errors may be correlated.
+    order_by
+        The column that orders each group's rows, for ``"HAC"`` and the checks. By default they
+        are in input order.
+    missing, decimal
+        To read text columns as numbers: the marks of a missing value, and the decimal mark.
     threads
         By default ``FASTOLS_THREADS``, or else every core that this process may use.
     progress
@@ -67,6 +84,7 @@ def ols(
     >>> fit.terms, fit.params.round(6).tolist()
     (['Intercept', 'x'], [0.5, 0.8])
     """
+    covariance = check_covariance(cov, cluster, lags)
     job = make_job(
         data,
         formula,
@@ -76,11 +94,15 @@ def ols(
         weights=weights,
         weight_kind=weight_kind,
         intercept=intercept,
+        missing=missing,
+        decimal=decimal,
         threads=threads,
         progress=progress,
+        roles={"cluster": cluster, "order_by": order_by},
+        second_pass=covariance.purpose,
     )
-    keys, states, settings, solution = estimate(job)
-    fields = [pa.field(name, job.source.types(name)[0]) for name in job.grouping.names]
-    labels = Labels(fields, keys, job.declared, job.design.targets)
-    is_batch = bool(fields) or len(job.design.targets) > 1
-    return Fit(Models(states, settings, solution, job.threads), labels, job.design.terms, is_batch)
+    analysis = estimate(job)
+    if covariance.purpose:
+        robust = robust_covariance(analysis, covariance)
+        analysis = analysis._replace(models=replace(analysis.models, robust=robust))
+    return Fit(analysis)

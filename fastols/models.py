@@ -7,19 +7,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.engine import distributions
+from fastols.engine import distributions, workers
+from fastols.engine.basis import Basis
 from fastols.engine.buffers import empty
 from fastols.engine.solving import solution_rows, solve
+from fastols.engine.wald import wald_on_effects
 from fastols_kernels import layout
 from fastols_kernels import solve as fields
-from fastols_kernels.layout import Floats
+from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.solve import Settings, Solution
 
 STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite")
+_TASK_CELLS = 2**18
 
 
 def statistic(compute: Callable[[Any], Floats]) -> "cached_property[Floats]":
@@ -40,6 +43,15 @@ def positive(values: Floats) -> Floats:
     return np.where(values > 0, values, np.nan)
 
 
+class Robust(NamedTuple):
+    """A robust covariance, with a row for each model."""
+
+    meats: Floats
+    errors: Floats
+    df: Floats  # for tests and intervals
+    name: str
+
+
 @dataclass
 class Models:
     """States and their solutions."""
@@ -48,10 +60,47 @@ class Models:
     settings: Settings
     solution: Solution
     threads: int
+    factor_columns: Flags  # for each column before the target, whether it comes from a factor
+    robust: Robust | None = None
 
     def select(self, rows: slice) -> "Models":
         """View some of the models."""
-        return replace(self, states=self.states[rows], solution=solution_rows(self.solution, rows))
+        robust = self.robust and Robust(
+            self.robust.meats[rows],
+            self.robust.errors[rows],
+            self.robust.df[rows],
+            self.robust.name,
+        )
+        return replace(
+            self,
+            states=self.states[rows],
+            solution=solution_rows(self.solution, rows),
+            robust=robust,
+        )
+
+    def basis(self, packed: Floats, rows: Any) -> Basis:
+        """Wrap the packed bases of some models."""
+        return Basis(
+            packed, self.states[rows], len(self.settings.precision), self.settings.intercept
+        )
+
+    def for_bases(self, compute: Callable[[Basis, Any], Any], chosen: Ints | None = None) -> Any:
+        """Compute a row for each model, or each chosen one, from a few bases at a time."""
+        n_columns = len(self.settings.precision)
+
+        def task(span: slice) -> Any:
+            rows = span if chosen is None else chosen[span]
+            with np.errstate(all="ignore"):
+                packed = solve(self.states[rows], self.settings, 1, with_basis=True).basis
+                return compute(self.basis(packed, rows), rows)
+
+        count = len(self.states if chosen is None else chosen)
+        spans = workers.spans(count, _TASK_CELLS // n_columns**2) or [slice(0, 0)]
+        return np.concatenate(workers.run(task, spans, self.threads, count * n_columns**3))
+
+    def meats(self, rows: Any) -> Floats | None:
+        """Give some models' meats, if the covariance is robust."""
+        return None if self.robust is None else self.robust.meats[rows]
 
     @statistic
     def status(self) -> Floats:
@@ -84,6 +133,35 @@ class Models:
         return self.n - self.rank
 
     @statistic
+    def df_inference(self) -> Floats:
+        """The degrees of freedom of tests and intervals."""
+        return self.df_resid if self.robust is None else self.robust.df
+
+    @statistic
+    def weight_sum(self) -> Floats:
+        """The sum of the weights."""
+        return self.states[:, layout.WEIGHT_SUM]
+
+    @statistic
+    def target_mean(self) -> Floats:
+        """The target's weighted mean."""
+        last = len(self.settings.precision) - 1
+        shift, corner = self.states[:, layout.SHIFT + last], layout.SHIFT + last + 1
+        return shift + self.states[:, corner + last] / self.states[:, corner]
+
+    @statistic
+    def fitted_spread(self) -> Floats:
+        """The root mean square of the fitted values, about the mean if there is an intercept."""
+        return self.solution.summary[:, fields.EXPLAINED_NORM] / np.sqrt(self.weight_sum)
+
+    @property
+    def has_sure_residuals(self) -> Flags:
+        """Whether the residuals stand well clear of their rounding errors."""
+        return (self.rse > 0) & (
+            self.solution.summary[:, fields.CONDITION] < 1e8 * np.sqrt(1 - self.r2)
+        )
+
+    @statistic
     def rss(self) -> Floats:
         """The weighted sum of squared residuals."""
         return self.solution.summary[:, fields.RESIDUAL_NORM] ** 2
@@ -111,6 +189,13 @@ class Models:
     @statistic
     def f(self) -> Floats:
         """The F statistic for every term but the intercept."""
+
+        def robust_f(basis: Basis, rows: Any) -> Floats:
+            distances = basis.effects / (basis.target_scale * positive(self.rse[rows]))[:, None]
+            return wald_on_effects(distances, ~basis.is_aliased, slice(1, None), self.meats(rows)).f
+
+        if self.robust:
+            return self.for_bases(robust_f)
         return (
             self.solution.summary[:, fields.EXPLAINED_NORM] / positive(self.rse)
         ) ** 2 / positive(self.df_model)
@@ -118,7 +203,7 @@ class Models:
     @statistic
     def f_p_value(self) -> Floats:
         """The p-value of `f`."""
-        return distributions.f_p_values(self.f, self.df_model, self.df_resid, self.threads)
+        return distributions.f_p_values(self.f, self.df_model, self.df_inference, self.threads)
 
     @statistic
     def log_lik(self) -> Floats:
@@ -139,13 +224,30 @@ class Models:
 
     @statistic
     def params(self) -> Floats:
-        """The estimates."""
-        return self.solution.estimates
+        """The estimates, less those that a factor's aliased column has given another meaning."""
+        estimates = self.solution.estimates
+        deficient = (
+            np.flatnonzero(self.rank < estimates.shape[1]) if self.factor_columns.any() else ()
+        )
+        if not len(deficient):
+            return estimates
+
+        def is_confounded(basis: Basis, _: Any) -> Flags:
+            return np.any(basis.involved[:, basis.first_term :] & self.factor_columns, axis=2)
+
+        estimates = estimates.copy()
+        estimates[deficient] = np.where(
+            self.for_bases(is_confounded, deficient), np.nan, estimates[deficient]
+        )
+        return estimates
 
     @statistic
     def bse(self) -> Floats:
         """The standard errors."""
-        return self.solution.errors
+        errors = self.solution.errors if self.robust is None else self.robust.errors
+        return (
+            np.where(np.isnan(self.params), np.nan, errors) if self.factor_columns.any() else errors
+        )
 
     @statistic
     def tvalues(self) -> Floats:
@@ -157,26 +259,28 @@ class Models:
     @statistic
     def pvalues(self) -> Floats:
         """The two-sided p-values."""
-        return distributions.t_p_values(self.tvalues, self.df_resid, self.threads)
+        return distributions.t_p_values(self.tvalues, self.df_inference, self.threads)
 
     def intervals(self, level: float) -> tuple[Floats, Floats]:
         """Give the lower and upper confidence limits of the estimates."""
         low, high = empty(*self.params.shape), empty(*self.params.shape)
-        critical = distributions.t_critical(level, self.df_resid)
+        critical = distributions.t_critical(level, self.df_inference)
         with np.errstate(all="ignore"):
             margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
             return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
 
     def covariance(self) -> Floats:
         """Give the covariance matrix of each model's estimates."""
-        n_columns = len(self.settings.precision)
-        basis = solve(self.states, self.settings, self.threads, with_basis=True).basis
-        basis = basis.reshape(len(basis), n_columns + 2, n_columns)[:, : n_columns + 1, :-1]
-        with np.errstate(all="ignore"):
-            root = basis[:, 2:] * (basis[:, 1] * self.rse[:, None])[:, :, None]
-            root[:, 0] -= np.einsum("mi,mij->mj", basis[:, 0], root)
-            root = root[:, 1 - self.settings.intercept :]
-            matrices: Floats = root @ root.transpose(0, 2, 1)
-        is_missing = np.isnan(self.params)
-        matrices[is_missing[:, :, None] | is_missing[:, None, :]] = np.nan
-        return matrices
+
+        def compute(basis: Basis, rows: Any) -> Floats:
+            root = (basis.inverse * (basis.scale * self.rse[rows, None])[:, :, None])[
+                :, basis.first_term :
+            ]
+            meats, size = self.meats(rows), root.shape[2]
+            matrices = (
+                root if meats is None else root @ meats.reshape(-1, size, size)
+            ) @ root.transpose(0, 2, 1)
+            is_missing = np.isnan(self.params[rows])
+            return np.where(is_missing[:, :, None] | is_missing[:, None, :], np.nan, matrices)
+
+        return self.for_bases(compute)

@@ -5,15 +5,24 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fastols.errors import ArgumentError, DataError, listing
 
+
+def _parquet_writer(sink: Any, schema: pa.Schema) -> Any:
+    import pyarrow.parquet as pq
+
+    # Results are mostly distinct floats, on which a dictionary is wasted.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    return pq.ParquetWriter(sink, schema, use_dictionary=repeating)
+
+
 _WRITERS = {
-    ".parquet": pq.ParquetWriter,
-    ".pq": pq.ParquetWriter,
+    ".parquet": _parquet_writer,
+    ".pq": _parquet_writer,
     ".arrow": pa.ipc.new_file,
     ".feather": pa.ipc.new_file,
     ".ipc": pa.ipc.new_file,
@@ -62,3 +71,13 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
                 sink = stack.enter_context(pa.OSFile(str(partial), "wb"))
                 writer = stack.enter_context(_WRITERS[path.suffix.lower()](sink, table.schema))
             writer.write_table(table)
+
+
+def deliver(
+    tables: Iterable[pa.Table], output: str | os.PathLike[str] | None, inputs: Sequence[Path]
+) -> pa.Table:
+    """Join tables and give the result, or stream them to a file and give None."""
+    if output is None:
+        return pa.concat_tables(tables)
+    write_tables(tables, check_output(output, inputs))
+    return None

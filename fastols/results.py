@@ -9,7 +9,6 @@ from fastols.engine import workers
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
 
-_WORTH_THREADS = 2**16  # rows
 _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
@@ -28,7 +27,7 @@ def coefficient_table(models: Models, labels: Labels, terms: list[str], level: f
             zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True)
         )
 
-    threads = models.threads if models.params.size > _WORTH_THREADS else 1
+    threads = models.threads if models.params.size > tables.WORTH_THREADS else 1
     first, last = workers.run(operator.call, [estimates, limits], threads)
     return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
 

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols import tables
+from fastols.analysis import Analysis
+from fastols.findings import findings
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
 from fastols.report import Grid, Report, cell, grid, printable
@@ -16,7 +18,7 @@ _MOST_TARGETS = 4
 _FIRST_TERMS = 6
 _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
 _MEANINGS = {
-    "rank_deficient": "a term is constant or follows from earlier ones, so it has no estimate",
+    "rank_deficient": "a term is constant or follows from earlier ones, so some have no estimate",
     "saturated": "there are as many estimates as rows, so there are no errors or tests",
     "too_few_rows": "there are fewer usable rows than terms",
     "non_finite": "the rows hold an infinity",
@@ -32,9 +34,11 @@ def _sum_of(names: list[str]) -> str:
     return " + ".join(shown)
 
 
-def headline(models: Models, labels: Labels, terms: list[str]) -> str:
+def headline(analysis: Analysis) -> str:
     """Give the model as a formula, with its keys."""
-    predictors = (terms[1:] or ["1"]) if models.settings.intercept else ["0", *terms]
+    design, labels = analysis.job.design, analysis.labels
+    names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
+    predictors = (names or ["1"]) if design.intercept else ["0", *names]
     text = f"{_sum_of(labels.targets)} ~ {_sum_of(predictors)}"
     pairs = list(zip(labels.fields, labels.keys, strict=True))
     if pairs and labels.n_groups == 1:
@@ -72,7 +76,8 @@ def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[st
         [
             f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom",
             f"{r2} {row['r2']}, adjusted {row['adj_r2']}",
-            f"F {row['f']} on {row['df_model']} and {row['df_resid']} degrees of freedom, "
+            f"F {row['f']} on {row['df_model']} and {models.df_inference[0]:.0f} degrees of "
+            "freedom, "
             f"p {row['f_p_value']}",
             f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}",
         ],
@@ -133,21 +138,22 @@ def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] |
     return [*blocks, [title], grid(_first_models(models, labels, terms))]
 
 
-def summarise(models: Models, labels: Labels, terms: list[str]) -> Report:
+def summarise(analysis: Analysis, with_checks: bool) -> Report:
     """Describe one model in full, or a batch by its spread and its first models."""
+    models, labels, terms = analysis.models, analysis.labels, analysis.terms
     first_target = slice(None, None, len(labels.targets))
     used, dropped = models.n[first_target].sum(), models.n_dropped[first_target].sum()
     scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
     opening = [
-        headline(models, labels, terms),
+        headline(analysis),
         status_counts(models),
         f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped",
     ]
+    opening += [f"Standard errors: {models.robust.name}"] if models.robust else []
     opening += [
         f"{status}: {_MEANINGS[status]}" for status in _count_statuses(models) if status != "ok"
     ]
     if not len(labels):
         return Report.of([opening])
-    return Report.of(
-        [opening, *(_one_model if len(labels) == 1 else _batch)(models, labels, terms)]
-    )
+    body = (_one_model if len(labels) == 1 else _batch)(models, labels, terms)
+    return Report.of([opening, *body, *([findings(analysis)] if with_checks else [])])

@@ -1,5 +1,6 @@
 """The one way that result tables are built."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,27 +8,36 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.engine.buffers import empty
+from fastols.errors import ColumnError
 from fastols_kernels.layout import Floats
 
+WORTH_THREADS = 2**16  # rows
 
-def _with_nulls(kind: pa.DataType, values: Any, is_null: Any) -> pa.Array:
+
+def _with_nulls(kind: pa.DataType, values: Any, is_null: Any, length: int) -> pa.Array:
     n_nulls = int(np.count_nonzero(is_null))
     validity = pa.py_buffer(np.packbits(~is_null, bitorder="little")) if n_nulls else None
-    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(values)], n_nulls)
+    return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], n_nulls)
 
 
 def floats(values: Floats) -> pa.Array:
     """Make a column of numbers, in which NaN is null."""
     flat = np.ascontiguousarray(values, np.float64).reshape(-1)
     has_nan = len(flat) and np.isnan(flat.max())  # quicker than making the mask
-    return _with_nulls(pa.float64(), flat, np.isnan(flat) if has_nan else False)
+    return _with_nulls(pa.float64(), flat, np.isnan(flat) if has_nan else False, len(flat))
 
 
 def integers(values: Floats) -> pa.Array:
     """Make a column of whole numbers, in which NaN is null."""
     flat = np.reshape(values, -1)
     is_null = ~(np.abs(flat) < 2.0**63)
-    return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null)
+    return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null, len(flat))
+
+
+def flags(values: Floats, limit: float) -> pa.Array:
+    """Make a column that says whether each value is beyond a limit in size. NaN is null."""
+    is_beyond = np.packbits((values > limit) | (values < -limit), bitorder="little")
+    return _with_nulls(pa.bool_(), is_beyond, np.isnan(values), len(values))
 
 
 def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:
@@ -49,7 +59,7 @@ def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
         return pa.chunked_array(
             [chunk for half in halves for chunk in getattr(half, "chunks", [half])]
         )
-    ends = np.cumsum(np.repeat([len(label) for label in encoded], each))
+    ends = np.cumsum(np.repeat([len(label) for label in encoded], each), dtype=np.int64)
     offsets = empty(len(ends) * times + 1, dtype=np.int32)
     text = empty(len(cycle) * times, dtype=np.uint8)
     offsets[0] = 0
@@ -65,6 +75,16 @@ def repeats(count: int, each: int) -> pa.Array:
     rows = empty(count * each, dtype=np.int64)
     _tiled(np.zeros(each, np.int64), count, 1, rows)
     return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+
+
+def row_table(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Table:
+    """Make a table that has a row for each input row."""
+    if len(set(names)) < len(names):
+        raise ColumnError(
+            f"Two columns of the result would be named {Counter(names).most_common(1)[0][0]!r}. "
+            "Rename one in the data."
+        )
+    return pa.Table.from_arrays(columns, names=names)
 
 
 def table(leading: Sequence[tuple[str, pa.Array]], results: Mapping[str, pa.Array]) -> pa.Table:

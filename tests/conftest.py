@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from fastols import estimation, robust
+from fastols.data import sources, windows
+from fastols.formula import learning
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,3 +21,14 @@ def reference_data():
             "the reference data is not at ../shared/data"
         )
     return folder
+
+
+@pytest.fixture
+def _tiny_windows(monkeypatch):
+    """Make small data cross every boundary that large data does."""
+    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**15)
+    monkeypatch.setattr(windows, "_SORT_CELLS", 2**15)
+    monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
+    monkeypatch.setattr(learning, "_TASK_ROWS", 2**6)
+    monkeypatch.setattr(robust, "_UNMERGED_CELLS", 2**4)
+    monkeypatch.setattr(estimation, "_UNMERGED_BYTES", 2**12)

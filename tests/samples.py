@@ -1,7 +1,10 @@
 """Data and comparisons that many tests share."""
 
+import formulaic
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 B_X, B_Y = [1, 2, 3, 4], [1, 3, 2, 4]
@@ -52,3 +55,32 @@ def assert_same_fit(fit, expected, rtol=1e-9):
     assert_allclose(fit.bse, expected.bse, rtol=rtol)
     for name in ("n", "n_dropped", "rss", "tss", "log_lik"):
         assert_allclose(fit.statistics()[name], expected.statistics()[name], rtol=rtol)
+
+
+def mixed(n_rows=240, seed=0):
+    """Give a data frame with numbers, factors, groups, clusters, an order and weights."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "x": rng.normal(10, 2, n_rows),
+            "z": rng.uniform(1, 4, n_rows),
+            "k": rng.integers(1, 5, n_rows),
+            "a": rng.choice(["p", "q", "r"], n_rows),
+            "b": rng.choice(["v", "u"], n_rows),
+            "size": pd.Categorical(rng.choice(["lo", "mid", "hi"], n_rows), ["lo", "mid", "hi"]),
+            "odd name": rng.uniform(1, 2, n_rows),
+            "g": rng.integers(0, 3, n_rows),
+            "firm": rng.integers(0, 15, n_rows),
+            "time": rng.permutation(n_rows),
+            "w": rng.uniform(0.3, 3, n_rows),
+        }
+    )
+    noise = rng.normal(size=n_rows) * frame["z"]
+    return frame.assign(y=40 + frame["x"] + frame["z"] ** 2 + 2 * (frame["a"] == "q") + noise)
+
+
+def oracle(frame, formula, weights=None, **options):
+    """Fit statsmodels to formulaic's columns."""
+    y, x = formulaic.model_matrix(formula, frame)
+    model = sm.WLS(y, x, frame[weights]) if weights else sm.OLS(y, x)
+    return model.fit(use_t=True, **options)

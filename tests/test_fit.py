@@ -98,13 +98,16 @@ def test_repr_and_summary_count_the_statuses(batch):
 
 
 def test_the_summary_of_one_model_shows_its_numbers():
-    summary = fastols.ols(x=B_X, y=B_Y).summary()
+    summary = fastols.ols(x=B_X, y=B_Y).summary(checks=False)
     assert summary.splitlines()[-6].split()[:5] == ["x0", "0.8", "0.424264", "1.88562", "0.2"]
     assert "R-squared 0.64, adjusted 0.46" in summary
 
 
 def test_the_summary_of_a_large_batch_is_short():
-    assert len(fastols.ols(grouped([6] * 50_000), "y ~ x0", by="g").summary().splitlines()) < 30
+    assert (
+        len(fastols.ols(grouped([6] * 50_000), "y ~ x0", by="g").summary(checks=False).splitlines())
+        < 30
+    )
 
 
 def test_names_stay_text_in_a_summary():

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastols
-from fastols import estimation
-from fastols.data import sources, windows
 from tests.naive.exact import least_squares
 from tests.samples import assert_same_fit, grouped, in_batches, predictors, shuffled, with_columns
 
@@ -77,15 +75,6 @@ def messy(seed, n_predictors):
         for name in ("x0", "y", "w")
     }
     return with_columns(table, **holes, xd=rng.random(len(table)) < 0.02)
-
-
-@pytest.fixture
-def _tiny_windows(monkeypatch):
-    """Make small data cross every boundary that large data does."""
-    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**15)
-    monkeypatch.setattr(windows, "_SORT_CELLS", 2**15)
-    monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
-    monkeypatch.setattr(estimation, "_UNMERGED_BYTES", 2**12)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

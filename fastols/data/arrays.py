@@ -1,5 +1,6 @@
 """Bare arrays, passed as `x=` and `y=`, as a source with named columns."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,31 +11,27 @@ from fastols.data.sources import MemorySource, Source, as_column, common_length,
 from fastols.errors import ArgumentError, ColumnError
 
 STACK_KEY = "model"
+GROUP_KEY = "group"
 
 
 class Arrays(NamedTuple):
     """A source, and the roles of its columns. A matrix is one column with several labels."""
 
     source: Source
-    predictors: dict[str, list[str]]
-    targets: dict[str, list[str]]
+    predictors: dict[str, tuple[str, ...] | None]
+    targets: dict[str, tuple[str, ...] | None]
     keys: list[str]
-    weights: str | None
-    n_stacks: int | None
+    n_stacks: int | None = None
 
 
-def _as_array(name: str, values: Any) -> Column:
-    if isinstance(values, str) or (
-        isinstance(values, list | tuple)
-        and values
-        and isinstance(values[0], str)
-        and name != "group"
-    ):
+def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
+    """Give an argument as one column, or as a NumPy array of more dimensions."""
+    is_list = isinstance(values, list | tuple) and len(values) > 0
+    if isinstance(values, str) or (is_list and isinstance(values[0], str) and not may_be_text):
         raise ArgumentError(
             f"{name}= names columns, so pass the table that has them as the first argument."
         )
-    is_nested = isinstance(values, list | tuple) and values and np.ndim(values[0]) > 0
-    if not is_nested and getattr(values, "ndim", 1) == 1:
+    if not (is_list and np.ndim(values[0]) > 0) and getattr(values, "ndim", 1) == 1:
         return as_column(name, values)
     try:
         if np.ma.is_masked(values):
@@ -52,35 +49,45 @@ def _as_array(name: str, values: Any) -> Column:
     return as_column(name, array)
 
 
-def _labelled(name: str, values: Any, columns: dict[str, Column]) -> dict[str, list[str]]:
-    """Add an argument's columns, and give their labels."""
+def _add(columns: dict[str, Column], name: str, column: Column) -> None:
+    if columns.setdefault(name, column) is not column:
+        raise ColumnError(
+            f"Two of the arrays are named {name!r}. Pass one table and the names of its columns."
+        )
+
+
+def _labelled(
+    name: str, values: Any, columns: dict[str, Column]
+) -> dict[str, tuple[str, ...] | None]:
+    """Add an argument's columns, and give their labels where those are not their names."""
     if hasattr(values, "columns"):
         frame = open_source(values)
         names = [str(label) for label in getattr(values, "column_names", values.columns)]
         frame.check_names(names)
-        own = next(frame.read(names, 1)).columns
-        columns.update({f"{name}[{label}]": own[label] for label in names})
-        return {f"{name}[{label}]": [label] for label in names}
-    array = columns[name] = _as_array(name, values)
-    if getattr(array, "ndim", 1) > 2:
+        for label, column in next(frame.read(names, 1)).columns.items():
+            _add(columns, label, column)
+        return dict.fromkeys(names)
+    array = as_array(name, values)
+    n_dimensions = getattr(array, "ndim", 1)
+    if n_dimensions > 2:
         raise ColumnError(
             f"{name} has shape {array.shape}, which does not suit x of one or two dimensions."
         )
-    if getattr(array, "ndim", 1) == 2:
-        return {name: [f"{name}{index}" for index in range(array.shape[1])]}
-    return {name: ["x0" if name == "x" else name]}
+    own_name = "x0" if name == "x" and n_dimensions == 1 else name
+    _add(columns, own_name, array)
+    return {
+        own_name: tuple(f"{name}{index}" for index in range(array.shape[1]))
+        if n_dimensions == 2
+        else None
+    }
 
 
-def _from_stacks(x: Column, y: Any, weights: Any) -> Arrays:
+def _from_stacks(x: Column, others: Mapping[str, Any]) -> Arrays:
     n_models, n_rows, n_predictors = x.shape
     columns = {"x": x.reshape(n_models * n_rows, n_predictors)}
-    for name, values in (("y", y), ("weights", weights)):
-        if values is None:
-            continue
-        array = np.asarray(_as_array(name, values))
-        if array.shape != (n_models, n_rows) and not (
-            name == "weights" and array.shape == (n_rows,)
-        ):
+    for name, values in others.items():
+        array = np.asarray(as_array(name, values))
+        if array.shape != (n_models, n_rows) and (name == "y" or array.shape != (n_rows,)):
             raise ColumnError(
                 f"x has shape {x.shape}, so {name} must have shape {(n_models, n_rows)}, not "
                 f"{array.shape}."
@@ -88,45 +95,28 @@ def _from_stacks(x: Column, y: Any, weights: Any) -> Arrays:
         columns[name] = as_column(name, np.broadcast_to(array, (n_models, n_rows)).reshape(-1))
     columns[STACK_KEY] = pa.chunked_array([], pa.int64())  # the stacks stand in for its rows
     source = MemorySource(list(columns), columns.__getitem__, n_models * n_rows)
-    predictors = {"x": [f"x{index}" for index in range(n_predictors)]}
-    return Arrays(
-        source,
-        predictors,
-        {"y": ["y"]},
-        [STACK_KEY],
-        None if weights is None else "weights",
-        n_models,
-    )
+    labels = tuple(f"x{index}" for index in range(n_predictors))
+    return Arrays(source, {"x": labels}, {"y": None}, [STACK_KEY], n_models)
 
 
-def from_arrays(x: Any, y: Any, by: Any, weights: Any) -> Arrays:
-    """Name the arrays of a call that has no `data`."""
-    if x is None or y is None:
-        raise ArgumentError(
-            "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
-        )
+def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any]) -> Arrays:
+    """Name the arrays of a call that has no `data`. Those in `others` keep their names."""
+    others = {name: values for name, values in others.items() if values is not None}
     if isinstance(x, list | tuple):
-        x = _as_array("x", x)
+        x = as_array("x", x)
     if getattr(x, "ndim", 0) == 3:
         if by is not None:
             raise ArgumentError(
                 "A three-dimensional x is already one model per stack, so leave out by=."
             )
-        return _from_stacks(_as_array("x", x), y, weights)
+        return _from_stacks(as_array("x", x), others if y is None else {"y": y, **others})
     columns: dict[str, Column] = {}
-    predictors, targets = _labelled("x", x, columns), _labelled("y", y, columns)
-    if isinstance(by, str):
-        raise ArgumentError(
-            "by= names a column, so pass the table that has it as the first argument."
-        )
-    for name, values in (("group", by), ("weights", weights)):
-        if values is not None:
-            columns[name] = _as_array(name, values)
-            if getattr(columns[name], "ndim", 1) != 1:
-                raise ColumnError(
-                    f"The {name} array has shape {columns[name].shape}, but must have one "
-                    "dimension."
-                )
+    predictors = _labelled("x", x, columns)
+    targets = {} if y is None else _labelled("y", y, columns)
+    for name, values in (others if by is None else {"by": by, **others}).items():
+        column = as_array(name, values, may_be_text=True)
+        if getattr(column, "ndim", 1) != 1:
+            raise ColumnError(f"{name} has shape {column.shape}, but must have one dimension.")
+        _add(columns, GROUP_KEY if name == "by" else name, column)
     source = MemorySource(list(columns), columns.__getitem__, common_length(columns))
-    keys = [] if by is None else ["group"]
-    return Arrays(source, predictors, targets, keys, None if weights is None else "weights", None)
+    return Arrays(source, predictors, targets, [] if by is None else [GROUP_KEY])

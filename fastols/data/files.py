@@ -137,6 +137,7 @@ class FileSource(Source):
     def __init__(self, patterns: Iterable[str | os.PathLike[str]]) -> None:
         paths = find_files(patterns)
         self._files = [_File(*pair) for pair in zip(paths, partition_columns(paths), strict=True)]
+        self.files = [file.path for file in self._files]
         later = dict.fromkeys(name for file in self._files[1:] for name in file.names)
         first = self._files[0]
         self.names = first.names + [name for name in later if name not in first.types]

@@ -4,6 +4,7 @@ Keys are equal by value: encodings do not count, -0.0 is 0.0, and NaN is NaN. Th
 ascending, with NaN after the numbers and null last.
 """
 
+import bisect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from fastols.data.rows import decoded
 from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
+from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags, Ints
 from fastols_kernels.regroup import Codes
 
@@ -197,15 +199,87 @@ def concatenate(pieces: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
     ]
 
 
-def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
-    """Give each key's row among the distinct `known` keys, or -1."""
+def _place(scalar: pa.Scalar) -> tuple[Any, ...]:
+    # Python's own dates and times would lose nanoseconds.
+    is_time = pa.types.is_temporal(scalar.type) and not pa.types.is_interval(scalar.type)
+    return sortable(scalar.value if is_time else scalar.as_py())
+
+
+def first_at_or_after(known: Sequence[pa.Array], key: Sequence[pa.Scalar]) -> tuple[int, bool]:
+    """Search sorted keys, and tell whether the one that was found is equal."""
+
+    def place_of(row: int) -> list[tuple[Any, ...]]:
+        return [_place(column[row]) for column in known]
+
+    wanted, n_known = list(map(_place, key)), len(known[0])
+    row = bisect.bisect_left(range(n_known), wanted, key=place_of)
+    return row, row < n_known and place_of(row) == wanted
+
+
+def _positions(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
     n_known = len(known[0])
-    if all(key.equals(other) for key, other in zip(keys, known, strict=True)):
-        return np.arange(n_known)
-    places, distinct = rank(concatenate([known, keys]))
-    rows = np.full(len(distinct[0]), -1)
-    rows[places[:n_known]] = np.arange(n_known)
-    return rows[places[n_known:]]
+    parts = [part for column in concatenate([known, keys]) for part in _comparable(column)]
+    codes, n_codes = _codes(parts)
+    rows = np.full(n_codes, -1)
+    rows[codes[:n_known]] = np.arange(n_known)
+    return rows[codes[n_known:]]
+
+
+def positions(values: pa.Array, known: pa.Array) -> Ints:
+    """Give each value's row among the distinct `known` values of its type, or -1."""
+    if values.type not in (pa.string(), pa.large_string()):
+        return _positions([values], [known])
+    return np.asarray(pc.index_in(values, known).fill_null(-1)).astype(np.int64)
+
+
+def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
+    """Give each key's row among the `known` keys, or -1. Both are distinct and in order."""
+    if not len(keys[0]):
+        return np.arange(0)
+    # Looking only at the keys' own range keeps a pass over many windows linear.
+    first, _ = first_at_or_after(known, [key[0] for key in keys])
+    last, is_found = first_at_or_after(known, [key[-1] for key in keys])
+    near = [column[first : last + is_found] for column in known]
+    if all(key.equals(other) for key, other in zip(keys, near, strict=True)):
+        return np.arange(first, last + is_found)
+    rows = _positions(keys, near)
+    return np.where(rows < 0, -1, rows + first)
+
+
+def _family(kind: pa.DataType) -> object:
+    types = pa.types
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+        return "number"
+    if types.is_date(kind) or types.is_timestamp(kind):
+        return "moment"
+    return (
+        "text"
+        if kind in (pa.string(), pa.large_string())
+        else str(kind).removeprefix("large_").partition("[")[0]
+    )
+
+
+def conformed(name: str, array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Flags]:
+    """Give new data's values in the type of a fit's, and mark those that the type cannot hold."""
+    array = decoded(array)
+    is_foreign = np.zeros(len(array), bool)
+    if array.type == kind or array.null_count == len(array):
+        return array if array.type == kind else pa.nulls(len(array), kind), is_foreign
+    if pa.types.is_null(kind):
+        return pa.nulls(len(array)), np.asarray(array.is_valid())
+    try:
+        if _family(array.type) == _family(kind):
+            if pa.types.is_floating(array.type):  # pandas keeps whole numbers with gaps as floats
+                array = pc.if_else(pc.is_nan(array), None, array)
+            cast = array.cast(kind, safe=False)
+            return cast, np.asarray(
+                pc.not_equal(cast.cast(array.type, safe=False), array).fill_null(False)
+            )
+    except pa.ArrowException:
+        pass
+    raise ColumnError(
+        f"{name} has type {array.type} here, but had type {kind} in the fit. Convert it."
+    )
 
 
 def encoded_as(array: pa.Array, kind: pa.DataType, declared: pa.Array | None = None) -> pa.Array:

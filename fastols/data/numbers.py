@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fastols.data.rows import Column, decoded, one_array, plain_type
 from fastols.errors import ColumnError
-from fastols_kernels.layout import ADDRESS, ADJACENT, N_FIELDS, POSITION, Columns, Ints
+from fastols_kernels.layout import ADDRESS, ADJACENT, N_FIELDS, POSITION, Columns, Floats, Ints
 from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -79,6 +79,18 @@ def readable(column: Column) -> Column:
     if _reading(array.type):
         return array
     return array.cast(pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
+
+
+def as_floats(column: Column) -> Floats:
+    """Give a column's numbers as float64, with NaN for null."""
+    array = readable(column)
+    if isinstance(array, np.ndarray):
+        return array.astype(np.float64, copy=False)
+    size, _, divisor = _reading(array.type) or (8, FLOAT, 1)
+    if pa.types.is_temporal(array.type):
+        array = array.view(pa.int64() if size == 8 else pa.int32())
+    values: Floats = np.asarray(array.cast(pa.float64(), safe=False))
+    return values if divisor == 1 else values / divisor
 
 
 def _arrow_fields(array: pa.Array) -> tuple[int, ...]:

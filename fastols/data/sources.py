@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,21 @@ class Source(ABC):
 
     names: Sequence[str]
     n_rows: int | None = None  # if it is known before reading
-    can_reread = True
+    files: Sequence[Path] = ()
+    obstacle: str | None = None  # why the rows cannot be read again
+
+    @property
+    def free_names(self) -> Sequence[str]:
+        """The columns that a dot in a formula may stand for."""
+        return self.names
+
+    def check_rereadable(self, purpose: str) -> None:
+        """Refuse a second pass over rows that cannot be read again."""
+        if self.obstacle:
+            raise DataError(
+                f"{purpose} takes a second pass over the rows, but {self.obstacle}. Fit from a "
+                "table or a file."
+            )
 
     def check_names(self, wanted: Iterable[str]) -> None:
         """Refuse a name that is missing, or that two columns share."""
@@ -41,6 +56,19 @@ class Source(ABC):
     @abstractmethod
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         """Give these columns in order, in at least one stretch."""
+
+
+class AbsentSource(Source):
+    """Stands for rows that are gone."""
+
+    def __init__(self, reason: str) -> None:
+        self.names, self.obstacle = [], reason
+
+    def types(self, name: str) -> Sequence[pa.DataType]:
+        raise DataError(f"Column {name!r} cannot be read: {self.obstacle}.")
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        raise DataError(f"The rows cannot be read: {self.obstacle}.")
 
 
 def as_column(name: str, values: Any) -> Column:
@@ -67,10 +95,21 @@ def as_column(name: str, values: Any) -> Column:
 class MemorySource(Source):
     """Columns in memory. Only those that are used are looked at."""
 
-    def __init__(self, names: Sequence[str], column: Callable[[str], Column], n_rows: int) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        column: Callable[[str], Column],
+        n_rows: int,
+        n_index_names: int = 0,
+    ) -> None:
         self.names, self.n_rows = names, n_rows
+        self._n_free = len(names) - n_index_names
         self._fetch = column
         self._columns: dict[str, Column] = {}
+
+    @property
+    def free_names(self) -> Sequence[str]:
+        return self.names[: self._n_free]
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
@@ -107,7 +146,8 @@ class StreamSource(Source):
         batches: Callable[[list[str]], Iterable[pa.RecordBatch]],
         can_reread: bool,
     ) -> None:
-        self.names, self.can_reread = schema.names, can_reread
+        self.names = schema.names
+        self.obstacle = None if can_reread else "they come from a stream that can be read only once"
         self._schema, self._batches = schema, batches
 
     def types(self, name: str) -> Sequence[pa.DataType]:
@@ -116,11 +156,19 @@ class StreamSource(Source):
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
         try:
-            yield from stretches(
+            for rows in stretches(
                 (batch.select(names) for batch in self._batches(list(names))), schema
-            )
+            ):
+                yield rows
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"The data could not be read to its end: {error}") from error
+        n_rows = rows.first + rows.n_rows
+        if self.n_rows not in (None, n_rows):
+            raise DataError(
+                f"The data has changed, or can be read only once: it gave {self.n_rows:,} rows, "
+                f"then {n_rows:,}. Collect it in a table."
+            )
+        self.n_rows = n_rows
 
 
 def common_length(columns: Mapping[str, Any]) -> int:
@@ -169,26 +217,26 @@ def _from_pandas(frame: Any) -> Source:
         )
         return as_column(name, values)
 
-    return MemorySource([*map(str, frame.columns), *levels], column, len(frame))
+    return MemorySource([*map(str, frame.columns), *levels], column, len(frame), len(levels))
 
 
 def _from_stream(data: Any) -> Source:
-    try:
-        unread = [
-            pa.RecordBatchReader.from_stream(data)
-            if not isinstance(data, pa.RecordBatchReader)
-            else data
-        ]
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(
-            f"The {type(data).__name__} does not give a table of columns: {error}"
-        ) from error
-    schema = unread[0].schema
+    def new_reader() -> pa.RecordBatchReader:
+        try:
+            return (
+                data
+                if isinstance(data, pa.RecordBatchReader)
+                else pa.RecordBatchReader.from_stream(data)
+            )
+        except Exception as error:  # another library's, of any kind
+            raise DataError(
+                f"The {type(data).__name__} does not give a table of columns: {error}"
+            ) from error
+
+    unread = [new_reader()]
     is_one_shot = isinstance(data, pa.RecordBatchReader) or hasattr(data, "__next__")
     return StreamSource(
-        schema,
-        lambda _: unread.pop() if unread else pa.RecordBatchReader.from_stream(data),
-        not is_one_shot,
+        unread[0].schema, lambda _: unread.pop() if unread else new_reader(), not is_one_shot
     )
 
 
@@ -213,11 +261,14 @@ def open_source(data: Any) -> Source:
     # Other libraries are known by name, so that fastols never imports them.
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
     if ("pandas", "DataFrame") in kinds:
-        return _from_pandas(data)
+        return _from_pandas(data.copy(deep=False))
     if ("polars", "DataFrame") in kinds:
-        return MemorySource(data.columns, lambda name: as_column(name, data[name]), data.height)
+        frame = data.clone()
+        return MemorySource(frame.columns, lambda name: as_column(name, frame[name]), frame.height)
     if ("pyarrow", "Dataset") in kinds:
-        return StreamSource(data.schema, lambda names: data.to_batches(columns=names), True)
+        source = StreamSource(data.schema, lambda names: data.to_batches(columns=names), True)
+        source.files = [Path(file) for file in getattr(data, "files", ())]
+        return source
     if ("pyarrow", "Scanner") in kinds:
         return _from_stream(data.to_reader())
     if hasattr(type(data), "__arrow_c_stream__"):

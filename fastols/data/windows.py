@@ -7,17 +7,18 @@ number of threads.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
 from fastols.data.numbers import Numbers
-from fastols.data.rows import Rows, join_rows, one_array
+from fastols.data.rows import Rows, decoded, join_rows, one_array
 from fastols.engine import sorting, workers
-from fastols_kernels.layout import Ints, round_up, state_size
+from fastols.engine.buffers import empty
+from fastols_kernels.layout import Floats, Ints, round_up, state_size
 from fastols_kernels.regroup import Codes
 
 _TASK_CELLS = 2**22
@@ -34,6 +35,17 @@ class Grouping(NamedTuple):
     names: tuple[str, ...] = ()
     n_stacks: int | None = None
 
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """The key columns that are read from the data."""
+        return () if self.n_stacks else self.names
+
+    def keys_of(self, rows: Rows) -> list[pa.Array]:
+        """Give the key columns of some rows. Stacks must be given whole."""
+        if self.n_stacks:
+            return [pa.array(np.repeat(np.arange(self.n_stacks), rows.n_rows // self.n_stacks))]
+        return [one_array(rows.columns[name]) for name in self.names]
+
 
 class Part(NamedTuple):
     """The rows of one task. Segment `i` is rows `bounds[i]` to `bounds[i + 1]`."""
@@ -41,6 +53,12 @@ class Part(NamedTuple):
     numbers: Callable[[], Numbers]
     bounds: Ints
     first_segment: int  # among the window's
+    first_row: int  # among the window's, once they are sorted
+
+    @property
+    def span(self) -> slice:
+        """This part's place among the window's sorted rows."""
+        return slice(self.first_row, self.first_row + int(self.bounds[-1]))
 
     @property
     def segments(self) -> slice:
@@ -55,7 +73,38 @@ class Window(NamedTuple):
     groups: Ints  # for each segment, its row in `keys`
     keys: list[pa.Array]  # distinct and in order; no columns if there is one group
     n_groups: int
-    n_rows: int
+    rows: Rows  # in input order
+    places: Sequence[Codes] = ()  # in pieces, where sorting put each row; empty if it moved none
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.rows.n_rows
+
+    def to_sorted_order(self, values: Any) -> Any:
+        """Put a value for each input row in the order of the parts' rows."""
+        if not self.places:
+            return values
+        moved = np.empty_like(values)
+        moved[np.concatenate(self.places)] = values
+        return moved
+
+    def to_input_order(self, values: Floats, threads: int) -> Floats:
+        """Put values whose last axis follows the parts' rows in input order."""
+        if not self.places:
+            return values
+        moved: Floats = empty(*values.shape)
+        ends = np.cumsum([len(piece) for piece in self.places])
+
+        def move(item: tuple[tuple[int, ...], int]) -> None:
+            row, piece = item
+            places = self.places[piece]
+            values[row].take(
+                places, out=moved[row][ends[piece] - len(places) : ends[piece]], mode="clip"
+            )
+
+        workers.run(move, list(product(np.ndindex(values.shape[:-1]), range(len(ends)))), threads)
+        return moved
 
 
 class Walk(NamedTuple):
@@ -65,13 +114,15 @@ class Walk(NamedTuple):
     numbers: Callable[[Rows], Numbers]
     n_columns: int  # of one model
     n_targets: int
+    is_built: bool  # each task computes its columns, which should stay in cache
     threads: int
 
     def task_rows(self, n_rows: int) -> int:
         """Give the most rows in a task: enough to repay factoring and merging its state."""
         width = self.n_columns
-        longest = max(min(128 * width, int(_LONGEST_TASK) // width**2), 4 * width)
-        most = max(_TASK_CELLS // width, longest)
+        cells, per_column = (_TASK_CELLS // 4, 32) if self.is_built else (_TASK_CELLS, 128)
+        longest = max(min(per_column * width, int(_LONGEST_TASK) // width**2), 2 * width)
+        most = max(cells // width, longest)
         return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
 
     @property
@@ -83,21 +134,22 @@ class Walk(NamedTuple):
         """Give the model's columns for a span of some rows."""
         return self.numbers(rows.take(span))
 
-    def keys_of(self, rows: Rows) -> list[pa.Array]:
-        """Give the key columns of some rows."""
-        return [one_array(rows.columns[name]) for name in self.grouping.names]
-
 
 def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> list[Part]:
-    parts, first = [], 0
+    parts, first, first_row = [], 0, 0
     for loader, own_bounds in zip(loaders, bounds, strict=True):
-        parts.append(Part(loader, own_bounds, first))
+        parts.append(Part(loader, own_bounds, first, first_row))
+        first_row += int(own_bounds[-1])
         first += len(own_bounds) - 1
     return parts
 
 
 def _with_known_bounds(
-    edges: Ints, keys: list[pa.Array], spans: Sequence[slice], load: Callable[[slice], Numbers]
+    rows: Rows,
+    edges: Ints,
+    keys: list[pa.Array],
+    spans: Sequence[slice],
+    load: Callable[[slice], Numbers],
 ) -> Window:
     """Make a window of groups that lie in order, group `g` from `edges[g]` to `edges[g + 1]`."""
     groups, bounds = [], []
@@ -109,7 +161,7 @@ def _with_known_bounds(
         groups.append(np.arange(first, stop))
         bounds.append(own_bounds)
     parts = _parts((partial(load, span) for span in spans), bounds)
-    return Window(parts, np.concatenate(groups), keys, len(edges) - 1, int(edges[-1]))
+    return Window(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
 
 
 def _in_stacks(rows: Rows, walk: Walk) -> Window:
@@ -118,7 +170,7 @@ def _in_stacks(rows: Rows, walk: Walk) -> Window:
         keys = [pa.array(np.arange(walk.grouping.n_stacks))]
         edges = np.arange(walk.grouping.n_stacks + 1) * (rows.n_rows // walk.grouping.n_stacks)
     spans = rows.cut(walk.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_known_bounds(edges, keys, spans, partial(walk.numbers_of, rows))
+    return _with_known_bounds(rows, edges, keys, spans, partial(walk.numbers_of, rows))
 
 
 def _looks_scattered(rows: Rows, walk: Walk) -> bool:
@@ -128,7 +180,7 @@ def _looks_scattered(rows: Rows, walk: Walk) -> bool:
     keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
     for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
         starts, heads = keying.find_runs(
-            walk.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
+            walk.grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
         )
         if len(starts) * walk.shortest_run > _SAMPLE_ROWS and not keying.is_sorted(heads):
             return True
@@ -142,7 +194,7 @@ def _in_runs(rows: Rows, walk: Walk) -> Window | None:
     spans = rows.cut(walk.task_rows(rows.n_rows))
     keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
     runs = workers.run(
-        lambda span: keying.find_runs(walk.keys_of(keyed.take(span))), spans, walk.threads
+        lambda span: keying.find_runs(walk.grouping.keys_of(keyed.take(span))), spans, walk.threads
     )
     groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
     if (len(groups) - len(keys[0]) - len(spans)) * walk.shortest_run > rows.n_rows / 2:
@@ -154,7 +206,7 @@ def _in_runs(rows: Rows, walk: Walk) -> Window | None:
             for span, (starts, _) in zip(spans, runs, strict=True)
         ),
     )
-    return Window(parts, groups, keys, len(keys[0]), rows.n_rows)
+    return Window(parts, groups, keys, len(keys[0]), rows)
 
 
 class _Share(NamedTuple):
@@ -169,7 +221,7 @@ class _Share(NamedTuple):
 
 
 def _code_share(rows: Rows, walk: Walk) -> _Share:
-    keys = walk.keys_of(rows)
+    keys = walk.grouping.keys_of(rows)
     codes, n_codes = keying.quick_codes(keys)
     present, counts, examples = sorting.tally(codes, n_codes)
     distinct = keying.take(keys, examples)
@@ -205,17 +257,19 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         share = shares[index]
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
-        for span in share.rows.cut(max(_TASK_CELLS // scratch.shape[1], 1)):
+        for span in share.rows.cut(max(_TASK_CELLS // 4 // scratch.shape[1], 1)):
             numbers = walk.numbers_of(share.rows, span)
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 
     workers.run(scatter, range(n_shares), walk.threads)
-    return _with_known_bounds(
+    window = _with_known_bounds(
+        rows,
         edges,
         keys,
         workers.spans(rows.n_rows, walk.task_rows(rows.n_rows)),
         lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
     )
+    return window._replace(places=[share.codes for share in shares])
 
 
 def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
@@ -233,6 +287,10 @@ def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
     for rows in stretches:
         if not walk.grouping.names or walk.grouping.n_stacks:
             yield _in_stacks(rows, walk)
+        elif not rows.n_rows and not rows.first:  # the data is empty
+            yield Window(
+                [], np.arange(0), [decoded(key) for key in walk.grouping.keys_of(rows)], 0, rows
+            )
         elif rows.n_rows:
             window = _in_runs(rows, walk)
             if window or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:

@@ -1,10 +1,13 @@
 """Memory for large results and scratch."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from fastols.errors import ArgumentError
 
 
 def empty(*shape: int, dtype: Any = np.float64) -> Any:
@@ -13,3 +16,21 @@ def empty(*shape: int, dtype: Any = np.float64) -> Any:
     Arrow's pool reuses its pages, where NumPy would have the system clear new ones each time.
     """
     return np.ndarray(shape, dtype, pa.allocate_buffer(np.dtype(dtype).itemsize * math.prod(shape)))
+
+
+def check_fits(n_bytes: int, what: str, mend: str = "Ask for less at a time.") -> None:
+    """Refuse, before trying, what would take more than half of the machine's memory."""
+    if n_bytes > 2**30 and hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if 2 * n_bytes > total:
+            raise ArgumentError(
+                f"{what} would take {n_bytes / 2**30:,.0f} GiB, and this machine has "
+                f"{total / 2**30:,.0f}. {mend}"
+            )
+
+
+def as_slice(rows: Any) -> Any:
+    """Give row numbers as a slice if they are consecutive, so that indexing copies nothing."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return slice(int(rows[0]), int(rows[-1]) + 1)
+    return rows

@@ -36,6 +36,13 @@ def f_p_values(f: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
     return _tails(np.sqrt(f)[:, None], df_num, df_den, threads)[:, 0]
 
 
+def chi_square_p_values(statistics: Floats, df: Floats) -> Floats:
+    """Give the p-value of each chi-square statistic."""
+    from scipy.special import chdtrc
+
+    return chdtrc(df, statistics)
+
+
 def t_critical(level: float, df: Floats) -> Floats:
     """Give the half-width, in standard errors, of an interval at this level."""
     from scipy.special import stdtrit

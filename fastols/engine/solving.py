@@ -7,7 +7,14 @@ from fastols.engine.buffers import empty
 from fastols_kernels.layout import Floats
 from fastols_kernels.packs import WIDE_PACK_COLUMNS
 from fastols_kernels.primitives import LANES
-from fastols_kernels.solve import N_SUMMARY, Settings, Solution, new_workspace, solve_states
+from fastols_kernels.solve import (
+    N_SUMMARY,
+    Settings,
+    Solution,
+    basis_size,
+    new_workspace,
+    solve_states,
+)
 from fastols_kernels.triangles import new_triangles
 
 _TASK_COST = 2**23
@@ -28,7 +35,7 @@ def solve(
         empty(n_models, n_terms),
         empty(n_models, n_terms),
         empty(n_models, N_SUMMARY),
-        empty(n_models if with_basis else 0, (n_columns + 2) * n_columns),
+        empty(n_models if with_basis else 0, basis_size(n_columns)),
     )
     width = LANES if n_columns <= WIDE_PACK_COLUMNS else 1
 

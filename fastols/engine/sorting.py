@@ -42,7 +42,7 @@ def new_scratch(columns: Columns, n_rows: int) -> Floats:
 
 
 def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None:
-    """Copy each row to where its code's cursor points in `out`, and advance the cursor."""
+    """Copy each row to where its code's cursor points in `out`. The codes become places."""
     layout = _copied(columns)
     by_column, by_row = aligned(LANES * BLOCK_ROWS, out.shape[1] * BLOCK_ROWS)
     regroup.scatter(
@@ -52,7 +52,6 @@ def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None
         cursors,
         by_column,
         by_row,
-        np.empty(BLOCK_ROWS, np.int64),
         out,
     )
 

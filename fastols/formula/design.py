@@ -1,60 +1,258 @@
-"""The columns of a model, and how to get them from the data's."""
+"""The columns of a model, and how to build them from a chunk of the data's."""
 
+import functools
+import itertools
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from fastols.data.numbers import check_numeric, precision
-from fastols.data.rows import Column, Rows
+import numpy as np
+
+from fastols.data.numbers import precision
+from fastols.data.rows import Column, Rows, one_array, type_of
 from fastols.data.sources import Source
-from fastols.errors import ArgumentError
+from fastols.data.text import is_text
+from fastols.errors import ArgumentError, FormulaError
+from fastols.formula.coding import Piece, Use, code_terms
+from fastols.formula.evaluate import Evaluator, Learnt, keeping_infinities
+from fastols.formula.parse import Atom, Parsed
+from fastols.formula.syntax import TESTS, Node
+from fastols_kernels.layout import Flags
 
 INTERCEPT = "Intercept"
 MOST_TERMS = 10_000
+_MOST_FACTORS = 8  # in one interaction
+_ROUNDING = 2.0**-51
 
 
-class Design(NamedTuple):
+class Effect(NamedTuple):
+    """A term of the formula, which may be several of the model's columns."""
+
+    name: str
+    atoms: frozenset[Node]
+    places: range  # among the model's terms
+    has_factor: bool
+
+
+def _product(first: Any, second: Any) -> Any:
+    """Multiply every row of one block by every row of another, the first varying fastest."""
+    product = keeping_infinities(np.multiply, first[None, :, :], second[:, None, :])
+    return product.reshape(len(first) * len(second), first.shape[1])
+
+
+@dataclass
+class Design:
     """The terms and targets of a model."""
 
     terms: list[str]
+    effects: list[Effect]
     targets: list[str]
     intercept: bool
-    inputs: list[str]  # the data's columns: the predictors', then the targets'
     precision: list[float]  # of each predictor
+    pieces: list[Piece]
+    target_atoms: Sequence[Atom]
+    offsets: list[Atom]
+    factors: list[Atom]
+    learnt: Learnt
 
     @property
     def n_columns(self) -> int:
         """The columns in a state: ones, the predictors and a target."""
         return len(self.precision) + 2
 
-    def columns(self, rows: Rows) -> list[Column]:
-        """Give the predictors, then the targets."""
-        return [rows.columns[name] for name in self.inputs]
+    @functools.cached_property
+    def predictor_inputs(self) -> list[str]:
+        """The data's columns that a prediction needs."""
+        atoms = [
+            *(use.atom for piece in self.pieces for use in piece),
+            *self.factors,
+            *self.offsets,
+        ]
+        return list(dict.fromkeys(name for atom in atoms for name in atom.node.columns()))
 
+    @property
+    def inputs(self) -> list[str]:
+        """The data's columns that a fit needs."""
+        return self.predictor_inputs + [
+            name for atom in self.target_atoms for name in atom.node.columns()
+        ]
 
-def plain_design(
-    source: Source,
-    predictors: Mapping[str, Sequence[str]],
-    targets: Mapping[str, Sequence[str]],
-    intercept: bool,
-) -> Design:
-    """Make a design of the data's own columns, each given with its labels."""
-    source.check_names([*targets, *predictors])
-    terms = [INTERCEPT] * intercept + [label for labels in predictors.values() for label in labels]
-    names = [label for labels in targets.values() for label in labels]
-    if not terms or not names:
-        raise ArgumentError("The model needs a target, and a predictor or an intercept.")
-    if len(terms) > MOST_TERMS:
-        raise ArgumentError(f"The model has {len(terms):,} terms, and the limit is {MOST_TERMS:,}.")
-    if Counter(terms)[INTERCEPT] > 1:
-        raise ArgumentError(
-            f"A predictor is named {INTERCEPT!r}. Leave it out, or fit without an intercept."
+    @property
+    def is_built(self) -> bool:
+        """Whether some predictors are computed, and not read in place."""
+        return bool(self.factors) or any(
+            len(piece) > 1 or piece[0].atom.node.operation != "column" for piece in self.pieces
         )
-    for role, columns in (("a target", targets), ("a predictor", predictors)):
-        for name in columns:
-            check_numeric(name, source.types(name)[0], role)
-    precisions = [max(map(precision, source.types(name))) for name in predictors]
-    per_term = [
-        value for value, labels in zip(precisions, predictors.values(), strict=True) for _ in labels
+
+    @property
+    def factor_columns(self) -> Flags:
+        """For each column before the target, whether it comes from a factor."""
+        is_factor = np.zeros(self.n_columns - 1, bool)
+        for effect in self.effects if self.factors else ():
+            is_factor[1 - self.intercept :][effect.places] = effect.has_factor
+        return is_factor
+
+    def for_targets(self, names: Sequence[str]) -> "Design":
+        """Give the design with one of its targets, or with all."""
+        if len(names) == len(self.targets):
+            return self
+        places = [
+            (atom, place) for atom in self.target_atoms for place in range(len(atom.labels or [0]))
+        ]
+        atom, place = places[self.targets.index(names[0])]
+        node = Node("pick", place, (atom.node,)) if atom.labels else atom.node
+        return replace(self, targets=list(names), target_atoms=[Atom(node, names[0])])
+
+    def offset(self, rows: Rows) -> Any:
+        """Give the sum of the offsets for each row."""
+        evaluator = Evaluator(rows, self.learnt)
+        add = functools.partial(keeping_infinities, np.add)
+        return functools.reduce(add, (evaluator.numbers(atom.node) for atom in self.offsets))
+
+    def columns(
+        self, rows: Rows, required: Sequence[str] = (), *, predicting: bool = False
+    ) -> list[Column]:
+        """Give the predictors, then the targets less any offset; zeros if `predicting`.
+
+        The targets are null in each row that has a null in a factor or in a `required` column.
+        """
+        evaluator, levels = Evaluator(rows, self.learnt), self.learnt.levels
+        codes = {
+            atom.node: levels[atom.node].codes(
+                atom.name, evaluator.categories(atom.node), not predicting
+            )
+            for atom in self.factors
+        }
+
+        def block(use: Use) -> Any:
+            node = use.atom.node
+            if node in codes:
+                return levels[node].columns(codes[node], use.is_reduced)
+            return np.atleast_2d(evaluator.numbers(node))
+
+        def plain(node: Node) -> Column:
+            column = rows.columns[node.value] if node.operation == "column" else None
+            return evaluator.numbers(node) if column is None or is_text(type_of(column)) else column
+
+        predictors = []
+        for piece in self.pieces:
+            node = piece[0].atom.node
+            is_plain = len(piece) == 1 and node.operation == "column" and node not in codes
+            predictors.append(
+                plain(node) if is_plain else functools.reduce(_product, map(block, piece)).T
+            )
+        holes = [own < 0 for own in codes.values()]
+        holes += [
+            np.asarray(one_array(rows.columns[name]).is_null(nan_is_null=True)) for name in required
+        ]
+        taken = np.where(functools.reduce(np.logical_or, holes), np.nan, 0.0) if holes else None
+        if predicting:
+            return predictors + [
+                np.broadcast_to(0.0, rows.n_rows) if taken is None else taken
+            ] * len(self.targets)
+        if self.offsets:
+            taken = self.offset(rows) + (0 if taken is None else taken)
+        if taken is None:
+            return predictors + [plain(atom.node) for atom in self.target_atoms]
+        targets = (evaluator.numbers(atom.node).T for atom in self.target_atoms)
+        return predictors + [keeping_infinities(np.subtract, target, taken).T for target in targets]
+
+
+def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
+    node, name, labels = use.atom
+    if node in learnt.levels:
+        return [name + label for label in learnt.levels[node].labels(use.is_reduced)]
+    if node.operation in ("poly", "powers"):  # formulaic counts raw powers from 0
+        return [f"{name}[{index + (node.operation == 'poly')}]" for index in range(node.value)]
+    return [name] if labels is None else labels
+
+
+def _precision(node: Node, source: Source, learnt: Learnt) -> float:
+    """Estimate the relative rounding error in a node's values."""
+    if node in learnt.levels or node.operation in ("constant", "is", *TESTS):
+        return 0.0
+    if node.operation == "column":
+        return max(
+            _ROUNDING if is_text(kind) else precision(kind) for kind in source.types(node.value)
+        )
+    inherited = max(_precision(operand, source, learnt) for operand in node.operands)
+    moments = learnt.moments.get(node.operands[0])
+    if node.operation in ("center", "scale", "poly") and moments and moments.spreads:
+        inherited *= math.hypot(
+            1, moments.centres[0] / moments.spreads[0]
+        )  # centring hides the size
+    return max(inherited, _ROUNDING)
+
+
+def _too_wide(name: str, width: int) -> ArgumentError:
+    return ArgumentError(
+        f"With {name} the model has {width:,} terms, and the limit is {MOST_TERMS:,}. Use fewer "
+        "columns or levels, or fit groups with by=."
+    )
+
+
+def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
+    """Lay out a model's columns, once its levels are known."""
+    offsets = [
+        term[0] for term in parsed.terms if len(term) == 1 and term[0].node.operation == "offset"
     ]
-    return Design(terms, names, intercept, [*predictors, *targets], per_term)
+    formula_terms = [
+        term for term in parsed.terms if len(term) > 1 or term[0].node.operation != "offset"
+    ]
+    for term in formula_terms:
+        if any(atom.node.operation == "offset" for atom in term):
+            raise FormulaError("An offset cannot be part of an interaction.")
+        if (
+            len(term) > _MOST_FACTORS
+            and sum(atom.node in learnt.levels for atom in term) > _MOST_FACTORS
+        ):
+            raise FormulaError(f"An interaction can join at most {_MOST_FACTORS} factors.")
+    terms = [INTERCEPT] * parsed.intercept
+    effects, pieces, precisions = [], [], []
+    for term, own_pieces in zip(
+        formula_terms, code_terms(formula_terms, learnt.levels, parsed.intercept), strict=True
+    ):
+        name, first = ":".join(atom.name for atom in term), len(terms)
+        for piece in own_pieces:
+            labels = [_labels(use, learnt) for use in piece]
+            width = math.prod(map(len, labels))
+            if len(terms) + width > MOST_TERMS:
+                raise _too_wide(name, len(terms) + width)
+            terms += [":".join(reversed(names)) for names in itertools.product(*reversed(labels))]
+            precisions += [sum(_precision(use.atom.node, source, learnt) for use in piece)] * width
+            pieces.append(piece)
+        nodes = frozenset(atom.node for atom in term)
+        if term[0].labels is None:
+            effects.append(
+                Effect(name, nodes, range(first, len(terms)), not nodes.isdisjoint(learnt.levels))
+            )
+        else:
+            effects += [
+                Effect(terms[place], nodes, range(place, place + 1), False)
+                for place in range(first, len(terms))
+            ]
+    targets = [label for atom in parsed.targets for label in _labels(Use(atom, False), learnt)]
+    if not terms or not targets:
+        raise ArgumentError("The model needs a target, and a predictor or an intercept.")
+    if len(set(terms)) < len(terms):
+        raise ArgumentError(
+            f"Two terms are named {Counter(terms).most_common(1)[0][0]!r}. Rename a column, or "
+            "leave it out."
+        )
+    factors = list(
+        dict.fromkeys(atom for term in formula_terms for atom in term if atom.node in learnt.levels)
+    )
+    return Design(
+        terms,
+        effects,
+        targets,
+        parsed.intercept,
+        precisions,
+        pieces,
+        parsed.targets,
+        offsets,
+        factors,
+        learnt,
+    )

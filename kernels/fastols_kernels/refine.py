@@ -51,6 +51,7 @@ from fastols_kernels.simd import (
     where,
 )
 from fastols_kernels.solve import (
+    BASIS_SQUARE,
     CONDITION,
     ERROR,
     EXPLAINED_NORM,
@@ -60,6 +61,7 @@ from fastols_kernels.solve import (
     ROUNDOFF,
     N,
     Solution,
+    basis_size,
 )
 from fastols_kernels.tiles import Tile, load_tile, open_pack
 
@@ -83,7 +85,7 @@ def sums_size(n_columns: int) -> int:
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
     per_column = sums_size(n_columns) * LANES
-    return Workspace(*aligned(round_up((n_columns + 2) * n_columns) * width, *[per_column] * 5))
+    return Workspace(*aligned(round_up(basis_size(n_columns)) * width, *[per_column] * 5))
 
 
 @inline
@@ -102,7 +104,9 @@ def _prepare(
     constant, constant_low = splat(0.0), splat(0.0)
     for column in range(tile.n_columns):
         scale = fetch(work.basis, tile.n_columns + column, width)
-        multiple = splat(1.0) if column else fetch(work.basis, 2 * tile.n_columns + last, width)
+        multiple = (
+            splat(1.0) if column else fetch(work.basis, BASIS_SQUARE * tile.n_columns + last, width)
+        )
         if 0 < column < last:
             estimate = fetch(work.estimates, column - first_term, width)
             multiple = where(is_number(estimate), -estimate * (target_scale / scale), 0.0)
@@ -243,12 +247,14 @@ def _correct(
     for row in range(last - 1, first_term - 1, -1):
         correction = 0.0
         for column in range(row, last):
-            correction += basis[(row + 2) * n_columns + column] * step[column]
+            correction += basis[(BASIS_SQUARE + row) * n_columns + column] * step[column]
         units = basis[n_columns + row] / target_scale
         if row == 0:
-            high, low = _add_product(high, low, splat(-units), splat(basis[2 * n_columns + last]))
+            high, low = _add_product(
+                high, low, splat(-units), splat(basis[BASIS_SQUARE * n_columns + last])
+            )
             estimates[0] = lane_of(high + (low + correction * units), 0)
-            basis[2 * n_columns + last] -= correction
+            basis[BASIS_SQUARE * n_columns + last] -= correction
         elif not math.isnan(estimates[row - first_term]):
             low -= correction * units * basis[row]
             high, low = _add_product(
@@ -274,7 +280,7 @@ def _renew_errors(
     for row in range(last - 1, first_term - 1, -1):
         scale, length = basis[n_columns + row], 0.0
         for column in range(row, last):
-            entry = basis[(row + 2) * n_columns + column]
+            entry = basis[(BASIS_SQUARE + row) * n_columns + column]
             first_row[column] -= entry * (basis[row] * scale / basis[n_columns])
             length += (entry if row else entry + first_row[column]) ** 2
         if not math.isnan(estimates[row - first_term]):
@@ -296,7 +302,9 @@ def apply_corrections(
         for column in range(last):
             whitened = 0.0
             for row in range(column + 1):
-                whitened += basis[(row + 2) * n_columns + column] * (sums[row] + sums[half + row])
+                whitened += basis[(BASIS_SQUARE + row) * n_columns + column] * (
+                    sums[row] + sums[half + row]
+                )
             step[column] = whitened
             gain += whitened * whitened
             if column and not math.isnan(estimates[column - first_term]):

@@ -76,16 +76,18 @@ def scatter(
     cursors: Codes,
     by_column: Floats,
     by_row: Floats,
-    places: Ints,
     out: Floats,
 ) -> None:
-    """Copy each row to row `cursors[code]` of `out`, and advance that cursor."""
+    """Copy each row to row `cursors[code]` of `out`, and advance that cursor.
+
+    Each code is replaced by its row's new place.
+    """
     row_size, base = out.shape[1], address_of_table(out)
     for first in range(0, columns.n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, columns.n_rows - first)
         for row in range(count):
             code = np.uint32(codes[first + row])
-            places[row] = cursors[code]
+            codes[first + row] = cursors[code]
             cursors[code] += 1
         for left in range(0, len(integers), LANES):
             for index in range(min(LANES, len(integers) - left)):
@@ -106,6 +108,7 @@ def scatter(
             for part in range(row_size // LANES):
                 at = part * LANES
                 stream_to(
-                    base + (places[row] * row_size + at) * 8, load(by_row, row * row_size + at)
+                    base + (codes[first + row] * row_size + at) * 8,
+                    load(by_row, row * row_size + at),
                 )
     fence()

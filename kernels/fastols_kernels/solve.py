@@ -42,10 +42,19 @@ ERROR = 5  # the relative error that refinement could remove; 0 if it is not wor
 CONDITION, N = 6, 7
 N_SUMMARY = 8
 
+# Rows of a model's basis, each with an entry per column.
+BASIS_SHIFT, BASIS_SCALE = 0, 1
+BASIS_TOLERANCE = 2  # for an aliased column, how far rounding may take it from its relation; else 0
+# From here, a square. Its upper triangle is the inverse of the scaled, shifted factor. Below the
+# diagonal, an aliased column's row holds its relation: the multiples of the earlier columns
+# that cancel it. The last row holds the effects, which are the factor's last column.
+BASIS_SQUARE = 3
+
 ROUNDOFF = 2.0**-53
 _FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with room to spare
 _NOISE_FLOOR, _PIVOT_FLOOR = 1e-25, 1e-40
 _ILL_CONDITIONED = 100.0
+_MARGIN = 16.0
 
 
 class Settings(NamedTuple):
@@ -63,7 +72,7 @@ class Solution(NamedTuple):
     estimates: Floats
     errors: Floats
     summary: Floats
-    basis: Floats  # per model: the shift, the scale, then the rows of the scaled inverse
+    basis: Floats
 
 
 class Workspace(NamedTuple):
@@ -80,9 +89,14 @@ class Workspace(NamedTuple):
     output: Floats
 
 
+def basis_size(n_columns: int) -> int:
+    """Count the numbers in one model's basis."""
+    return (BASIS_SQUARE + n_columns) * n_columns
+
+
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
-    packed = round_up((n_columns + 2) * n_columns + N_SUMMARY) * width
+    packed = round_up(basis_size(n_columns) + N_SUMMARY) * width
     return Workspace(*aligned(packed, *[n_columns * LANES] * 7, packed))
 
 
@@ -193,16 +207,36 @@ def _measure_rows(triangles: Triangles, work: Workspace) -> Vector:
 
 @inner
 def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None:
-    n_columns, width = triangles.n_columns, triangles.width
+    n_columns, width, stride = triangles.n_columns, triangles.width, triangles.stride
+    output, last = work.output, n_columns - 1
     for row in range(n_columns):
         shift = fetch(work.state, SHIFT + row, width) if row and intercept else splat(0.0)
-        put(work.output, row, width, shift)
-        put(work.output, n_columns + row, width, load(work.scale, row * LANES))
-        for column in range(n_columns):
-            entry = splat(0.0)
-            if column >= row:
-                entry = fetch(triangles.inverse, row * triangles.stride + column, width)
-            put(work.output, (row + 2) * n_columns + column, width, entry)
+        put(output, BASIS_SHIFT * n_columns + row, width, shift)
+        put(output, BASIS_SCALE * n_columns + row, width, load(work.scale, row * LANES))
+        aliased = load(work.kept, row * LANES) == (0.0 if row else -1.0)
+        has_aliased, tolerance = any_lane(aliased), load(work.noise, row * LANES)
+        at = (BASIS_SQUARE + row) * n_columns
+        for column in range(row):
+            entry = (
+                fetch(triangles.factor, column * stride + last, width)
+                if row == last
+                else splat(0.0)
+            )
+            if has_aliased:
+                for between in range(column, row):
+                    part = fetch(triangles.factor, between * stride + row, width)
+                    entry -= part * fetch(triangles.inverse, column * stride + between, width)
+                entry = where(aliased, entry, 0.0)
+                tolerance = multiply_add(abs(entry), load(work.noise, column * LANES), tolerance)
+            put(output, at + column, width, entry)
+        for column in range(row, n_columns):
+            put(output, at + column, width, fetch(triangles.inverse, row * stride + column, width))
+        put(
+            output,
+            BASIS_TOLERANCE * n_columns + row,
+            width,
+            where(aliased, _MARGIN * tolerance, 0.0),
+        )
 
 
 @inner

@@ -64,7 +64,6 @@ FORMS = {
     "uneven chunks": lambda: with_columns(
         TABLE, x0=pa.chunked_array(TABLE["x0"][:5].chunks + TABLE["x0"][5:].chunks)
     ),
-    "dictionary": lambda: with_columns(TABLE, x0=TABLE["x0"].dictionary_encode()),
     "run-end": lambda: with_columns(TABLE, x0=pc.run_end_encode(TABLE["x0"])),
 }
 

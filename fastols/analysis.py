@@ -1,0 +1,34 @@
+"""What a `Fit` is made of."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from fastols.job import Job
+from fastols.labels import Labels
+from fastols.models import Models
+
+
+class Analysis(NamedTuple):
+    """Fitted models, their names, and the job that can read their rows again."""
+
+    job: Job
+    models: Models
+    labels: Labels
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients."""
+        return self.job.design.terms
+
+    def keys_for(self, job: Job) -> Sequence[pa.Array]:
+        """Give the keys by which a job's rows find their models. One group's job needs none."""
+        return self.labels.keys if job.grouping.names else []
+
+    def select(self, key: Any) -> "Analysis":
+        """Give the models of a key, as if their rows were all the data."""
+        rows, labels = self.labels.select(key)
+        return Analysis(
+            self.job.for_group(labels.keys, labels.targets), self.models.select(rows), labels
+        )

@@ -1,0 +1,110 @@
+"""Sources that show another source's rows: those of one group, or all of them in some order."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data import keys as keying
+from fastols.data.rows import Column, Rows, decoded, join_rows, one_array, type_of
+from fastols.data.sources import Source
+from fastols.data.windows import Grouping
+from fastols_kernels.layout import Ints
+
+
+def _taken(column: Column, rows: Ints) -> Column:
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    span = column[int(rows.min()) : int(rows.max()) + 1] if len(rows) else column[:0]
+    array = one_array(span)
+    array = array if pa.types.is_dictionary(array.type) else decoded(array)
+    return pa.chunked_array([array.take(rows - (rows.min() if len(rows) else 0))])
+
+
+def order_key(column: Column) -> pa.Array:
+    """Give what sorts rows by a column. An ordered category has its own order."""
+    if getattr(type_of(column), "ordered", False):
+        return column.unify_dictionaries().combine_chunks().indices
+    return decoded(one_array(column))
+
+
+class _View(Source):
+    def __init__(self, source: Source, grouping: Grouping) -> None:
+        self._source, self._grouping = source, grouping
+        self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
+
+    def types(self, name: str) -> Sequence[pa.DataType]:
+        return self._source.types(name)
+
+    def _with_keys(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        return self._source.read(
+            list(dict.fromkeys([*names, *self._grouping.stored_names])), threads
+        )
+
+
+class GroupView(_View):
+    """The rows of one group."""
+
+    def __init__(self, source: Source, grouping: Grouping, key: Sequence[pa.Array]) -> None:
+        super().__init__(source, grouping)
+        self._key = key
+
+    def _matches(self, rows: Rows) -> Ints:
+        if self._grouping.n_stacks:
+            size = rows.n_rows // self._grouping.n_stacks
+            return np.arange(size) + size * self._key[0][0].as_py()
+        if not rows.n_rows:
+            return np.arange(0)
+        starts, heads = keying.find_runs(self._grouping.keys_of(rows))
+        places, distinct = keying.rank(heads)
+        is_own = keying.locate(distinct, self._key)[places] == 0
+        return np.flatnonzero(np.repeat(is_own, np.diff(starts, append=rows.n_rows)))
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        first = 0
+        for rows in self._with_keys(names, threads):
+            own = self._matches(rows)
+            if len(own) or not rows.first:
+                yield Rows(
+                    {name: _taken(rows.columns[name], own) for name in names}, first, len(own)
+                )
+            first += len(own)
+
+
+class OrderedView(_View):
+    """The rows of each group in the order of a column, with ties in input order.
+
+    Data that is in order already is streamed. Other data is sorted in memory.
+    """
+
+    def __init__(self, source: Source, grouping: Grouping, order_by: str) -> None:
+        super().__init__(source, grouping)
+        self._order_by, self.n_rows = order_by, source.n_rows
+
+    def _sort_keys(self, rows: Rows) -> list[pa.Array]:
+        return [
+            *map(decoded, self._grouping.keys_of(rows)),
+            order_key(rows.columns[self._order_by]),
+        ]
+
+    def _is_in_order(self, threads: int) -> bool:
+        within_runs = overall = True
+        last: list[list[pa.Array]] = []
+        for rows in self._with_keys([self._order_by], threads):
+            keys = keying.concatenate([*last, self._sort_keys(rows)])
+            last = [[key[-1:] for key in keys]]
+            within_runs, overall = (
+                within_runs and keying.is_sorted(keys),
+                overall and keying.is_sorted(keys[-1:]),
+            )
+            if not within_runs and not overall:
+                return False
+        return True
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        if self._is_in_order(threads):
+            yield from self._source.read(names, threads)
+            return
+        rows = join_rows(list(self._with_keys([*names, self._order_by], threads)))
+        order = np.argsort(keying.rank(self._sort_keys(rows))[0], kind="stable")
+        yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)

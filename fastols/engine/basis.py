@@ -1,0 +1,69 @@
+"""Models' bases as NumPy arrays, for the statistics that are a few lines of linear algebra.
+
+Arrays have a row per model and a place for each column before the target, the ones included.
+Unless a name says otherwise they are in scaled units, where no square overflows.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastols_kernels.layout import SHIFT, Flags, Floats
+from fastols_kernels.solve import BASIS_SCALE, BASIS_SHIFT, BASIS_SQUARE, BASIS_TOLERANCE
+
+
+def lengths(vectors: Floats) -> Floats:
+    """Give the length of each vector along the last axis."""
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+class Basis:
+    """The bases of some models, with their states."""
+
+    def __init__(self, packed: Floats, states: Floats, n_columns: int, intercept: bool) -> None:
+        rows = packed.reshape(len(packed), BASIS_SQUARE + n_columns, n_columns)
+        self._states, self._n_columns, self.first_term = states, n_columns, 1 - intercept
+        self.packed = packed
+        self._square = rows[:, BASIS_SQUARE:-1, :-1]
+        self._shift = rows[:, BASIS_SHIFT, :-1]
+        self.scale, self.target_scale = rows[:, BASIS_SCALE, :-1], rows[:, BASIS_SCALE, -1]
+        self.tolerance = rows[:, BASIS_TOLERANCE, :-1]
+        self.is_aliased: Flags = self.tolerance > 0
+        # The target's coordinates. Their squares are the sequential sums of squares.
+        self.effects = rows[:, -1, :-1]
+
+    def _unshifted(self, vectors: Floats) -> Floats:
+        """Give the intercept's entry its usual meaning, in vectors that run down axis 1."""
+        shift = self._shift * self.scale / self.scale[:, :1]
+        vectors[:, 0] -= np.einsum("mi,mij->mj", shift, vectors)
+        return vectors
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """The map from coordinates to estimates, with a row for each column."""
+        return self._unshifted(np.triu(self._square))
+
+    @cached_property
+    def relations(self) -> Floats:
+        """A combination of columns that is zero, down each aliased column's place."""
+        vectors = np.tril(self._square, -1).transpose(0, 2, 1)
+        return self._unshifted(vectors + np.eye(self._n_columns - 1) * self.is_aliased[:, None, :])
+
+    @cached_property
+    def involved(self) -> Flags:
+        """Whether each column, down axis 1, takes part in each aliased column's relation."""
+        return abs(self.relations) > lengths(self.inverse)[:, :, None] * self.tolerance[:, None, :]
+
+    def breaks(self, combinations: Floats) -> Flags:
+        """Tell which aliased columns confound each combination of estimates."""
+        uncertainty = lengths(combinations @ self.inverse)[:, :, None] * self.tolerance[:, None, :]
+        rounding = 1e-9 * (abs(combinations) @ abs(self.relations))
+        return abs(combinations @ self.relations) > uncertainty + rounding
+
+    def factor(self, centred: bool) -> Floats:
+        """Give the factor of every column, the target last, in the data's units."""
+        size = self._n_columns
+        square = np.zeros((len(self._states), size, size))
+        square[:, *np.triu_indices(size)] = self._states[:, SHIFT + size :]
+        square[:, 0, 1:] += square[:, 0, :1] * self._states[:, SHIFT + 1 : SHIFT + size]
+        return square[:, centred:]

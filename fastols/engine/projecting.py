@@ -1,0 +1,107 @@
+"""Runs the kernels of a second pass on one part's rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastols.engine.buffers import empty
+from fastols_kernels import crossproducts, rowwise, sandwich
+from fastols_kernels.layout import Columns, Floats, Segments, aligned, round_up
+from fastols_kernels.packs import WIDE_PACK_COLUMNS, new_plan, split_by_width
+from fastols_kernels.primitives import LANES
+from fastols_kernels.projection import N_TALLIES, new_basis
+from fastols_kernels.tiles import new_tile
+from fastols_kernels.triangles import new_triangles
+
+_TILE_CAPACITY = 32
+
+
+class Fitted(NamedTuple):
+    """Some rows, and for each of their segments, its model's basis and constants."""
+
+    columns: Columns
+    segments: Segments
+    bases: Floats
+    constants: Floats
+    frequency: bool
+    owners: object  # keeps the columns' memory alive
+
+    @property
+    def n_columns(self) -> int:
+        """The columns of one model."""
+        return len(self.columns.layout) - self.segments.n_targets + 1
+
+
+def row_results(
+    fitted: Fitted,
+    results: Sequence[int],
+    out: Floats,
+    first_row: int = 0,
+    *,
+    matrices: Floats | None = None,
+    predicting: bool = False,
+    with_noise: bool = False,
+) -> Floats:
+    """Write a row of `out` for each result; only the last may take several. Give the tallies."""
+    n_segments, n_columns = len(fitted.bases), fitted.n_columns
+    rows_of_out = np.full(rowwise.N_RESULTS, rowwise.UNWANTED)
+    rows_of_out[list(results)] = np.arange(len(results))
+    tallies = np.empty((n_segments, N_TALLIES))
+    rowwise.row_results(
+        fitted.columns,
+        fitted.segments,
+        fitted.bases,
+        fitted.constants,
+        np.empty((n_segments, 0)) if matrices is None else matrices.reshape(n_segments, -1).copy(),
+        rowwise.Request(rows_of_out, first_row, fitted.frequency, predicting, with_noise),
+        new_tile(n_columns, _TILE_CAPACITY),
+        new_basis(n_columns, 1),
+        aligned(_TILE_CAPACITY * LANES)[0],
+        np.empty(1, np.int64),
+        tallies,
+        out,
+    )
+    return tallies
+
+
+def _workspace(n_columns: int, width: int) -> sandwich.Workspace:
+    size = round_up(max(crossproducts.products_size(n_columns), n_columns**2)) * width
+    products, packed = aligned(size, size)
+    return sandwich.Workspace(new_basis(n_columns, width), products, packed)
+
+
+def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
+    """Give each segment's heteroscedasticity-consistent meat, and the tallies."""
+    n_segments, n_columns = len(fitted.bases), fitted.n_columns
+    meats, tallies = empty(n_segments, (n_columns - 1) ** 2), np.zeros((n_segments, N_TALLIES))
+    lengths = fitted.segments.stops - fitted.segments.starts
+    meats[lengths == 0] = 0
+    for width, wanted in split_by_width(lengths, lengths > 0, n_columns):
+        sandwich.sum_row_meats(
+            fitted.columns,
+            fitted.segments,
+            wanted,
+            fitted.bases,
+            fitted.constants,
+            power,
+            fitted.frequency,
+            new_plan(n_segments, width),
+            new_tile(n_columns, _TILE_CAPACITY),
+            new_triangles(n_columns, width),
+            _workspace(n_columns, width),
+            tallies,
+            meats,
+        )
+    return meats, tallies
+
+
+def robust_unit_errors(bases: Floats, meats: Floats, n_columns: int, n_terms: int) -> Floats:
+    """Give the standard errors that these meats imply, for a residual standard error of 1."""
+    errors = empty(len(bases), n_terms)
+    width = LANES if n_columns <= WIDE_PACK_COLUMNS else 1
+    rows = np.empty(LANES, np.int64)
+    sandwich.robust_unit_errors(
+        bases, meats, n_columns, width, rows, _workspace(n_columns, width), errors
+    )
+    return errors

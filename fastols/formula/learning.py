@@ -1,0 +1,211 @@
+"""The first pass, which finds factors' levels and transforms' parameters, if there are any."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.numbers import check_numeric
+from fastols.data.rows import Rows, plain_type
+from fastols.data.sources import Source
+from fastols.data.text import TextOptions, are_labels, is_text, looks_numeric, numbers_as_text
+from fastols.engine import workers
+from fastols.errors import ColumnError, FormulaError
+from fastols.formula.evaluate import Evaluator, Learnt
+from fastols.formula.levels import MOST_LEVELS, Seen, choose_levels, merge_seen, see
+from fastols.formula.moments import Moments, merge_moments, moments_of
+from fastols.formula.parse import Atom, Parsed
+from fastols.formula.syntax import Coding, Node
+from fastols.progress import Progress
+from fastols_kernels.layout import Flags
+
+_TASK_ROWS = 2**16
+_TRANSFORMS = ("center", "scale", "poly")
+
+
+class Survey(NamedTuple):
+    """Where to look, and how."""
+
+    source: Source
+    threads: int
+    progress: bool | None
+    # If given: more columns to read, and which rows count toward the levels.
+    usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
+
+
+def _numeric_columns(node: Node) -> list[str]:
+    """List the columns that a node does arithmetic on."""
+    if node.operation == "is" or (node.operation == "C" and node.operands[0].operation == "column"):
+        return []
+    if node.operation == "column":
+        return [node.value]
+    return [name for operand in node.operands for name in _numeric_columns(operand)]
+
+
+def _may_be_factor(node: Node, source: Source) -> bool:
+    if node.operation != "column":
+        return node.operation == "C"
+    kind = source.types(node.value)[0]
+    return is_text(kind) or pa.types.is_dictionary(kind)
+
+
+def _check_types(atoms: Sequence[Atom], role: str, source: Source, text: TextOptions) -> None:
+    for atom in atoms:
+        for name in _numeric_columns(atom.node):
+            kind = source.types(name)[0]
+            if not is_text(kind):
+                check_numeric(name, kind, role)
+            elif not text.were_given:
+                sample = Evaluator(next(source.read([name], 1)), Learnt(text)).categories(
+                    Node("column", name)
+                )
+                raise numbers_as_text(name, see(sample).values[:MOST_LEVELS].to_pylist(), text)
+        for node in atom.node.walk():
+            if node.operation == "is" and not is_text(source.types(node.columns()[0])[0]):
+                raise ColumnError(
+                    f"In {atom.name}: column {node.columns()[0]!r} is not text, so it cannot equal "
+                    f"{node.value!r}."
+                )
+
+
+def check_new_types(parsed: Parsed, learnt: Learnt, source: Source) -> None:
+    """Refuse rows to predict whose columns cannot play the parts that they had in the fit."""
+    atoms = [atom for term in parsed.terms for atom in term]
+    _check_types(
+        [atom for atom in atoms if atom.node not in learnt.levels or atom.node.operation == "C"],
+        "a predictor",
+        source,
+        learnt.text,
+    )
+
+
+def _one_pass(
+    factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
+) -> tuple[dict[Node, Seen], dict[Node, Moments]]:
+    seen: dict[Node, Seen] = {}
+    moments = {node: Moments(0, (), ()) for node in degrees}
+    more, usable = survey.usable or ((), None)
+    names = list(
+        dict.fromkeys([*(name for node in [*factors, *degrees] for name in node.columns()), *more])
+    )
+
+    def look(rows: Rows, open_factors: list[Node], span: slice) -> tuple[list[Seen], list[Moments]]:
+        evaluator = Evaluator(rows.take(span), learnt)
+        categories = [evaluator.categories(node) for node in open_factors]
+        if usable and categories:
+            is_usable = usable(rows.take(span))
+            categories = [array.filter(is_usable) for array in categories]
+        numbers = [evaluator.numbers(node) for node in degrees]
+        return list(map(see, categories)), [
+            moments_of(values[np.isfinite(values)], degree)
+            for values, degree in zip(numbers, degrees.values(), strict=True)
+        ]
+
+    with Progress("Surveying", survey.source.n_rows, survey.progress and None) as progress:
+        for rows in survey.source.read(names, survey.threads):
+            spans = rows.cut(_TASK_ROWS) or ([] if seen else [slice(0, 0)])
+            # Short rounds let a factor with too many levels stop the pass early.
+            for first in range(0, len(spans), 16):
+                wanted = [
+                    node
+                    for node in factors
+                    if node not in seen or len(seen[node].values) <= MOST_LEVELS
+                ]
+                if not wanted and not degrees:
+                    return seen, moments
+                found = workers.run(
+                    functools.partial(look, rows, wanted), spans[first : first + 16], survey.threads
+                )
+                for index, node in enumerate(wanted):
+                    earlier = [seen[node]] if node in seen else []
+                    seen[node] = merge_seen(earlier + [own[index] for own, _ in found])
+                for index, (node, degree) in enumerate(degrees.items()):
+                    moments[node] = merge_moments(
+                        [moments[node], *(own[index] for _, own in found)], degree
+                    )
+            progress.advance(rows.n_rows)
+    return seen, moments
+
+
+def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt) -> None:
+    """Record a factor's levels, unless it turns out to be numbers that are stored as text."""
+    if atom.node.operation == "column" and is_text(seen.values.type):
+        values = seen.values[:: len(seen.values) // MOST_LEVELS + 1].to_pylist()
+        if looks_numeric(values) and not (
+            seen.declared is not None and (seen.is_ordered or are_labels(values))
+        ):
+            if learnt.text.were_given:
+                return
+            raise numbers_as_text(atom.node.value, values, learnt.text)
+    coding = atom.node.value if atom.node.operation == "C" else Coding()
+    learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
+
+
+def learn(
+    parsed: Parsed, text: TextOptions, survey: Survey, before: Learnt | None = None
+) -> Learnt:
+    """Check the columns' types, and learn what the formula needs from all the rows.
+
+    Given what was learnt `before`, it finds only the factors' levels again.
+    """
+    source, learnt = survey.source, Learnt(text, dict(before.moments) if before else {})
+    predictors = list(dict.fromkeys(atom for term in parsed.terms for atom in term))
+    atoms = [*parsed.targets, *predictors]
+    source.check_names(name for atom in atoms for name in atom.node.columns())
+    is_factor = {atom: _may_be_factor(atom.node, source) for atom in predictors}
+    _check_types(parsed.targets, "a target", source, text)
+    _check_types(
+        [atom for atom in predictors if not is_factor[atom] or atom.node.operation == "C"],
+        "a predictor",
+        source,
+        text,
+    )
+    factors = []
+    for atom in filter(is_factor.get, predictors):
+        kind = source.types(atom.node.columns()[0])[0]
+        if pa.types.is_nested(plain_type(kind)):
+            raise ColumnError(f"{atom.name} has type {kind}, which cannot be a factor.")
+        if atom.node.operation == "C" and atom.node.value.levels is not None:
+            learnt.levels[atom.node] = choose_levels(atom.name, atom.node.value, None)
+        elif before is None or atom.node in before.levels:
+            factors.append(atom)
+    transforms = {
+        node: atom for atom in atoms for node in atom.node.walk() if node.operation in _TRANSFORMS
+    }
+    degrees: dict[Node, int] = {}
+    for node in () if before else transforms:
+        degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)
+    if factors or transforms:
+        source.check_rereadable(
+            f"Finding the levels of {factors[0].name}, unless they are listed as in C(x, "
+            "levels=['a', 'b']),"
+            if factors
+            else f"Learning {next(iter(transforms.values())).name}"
+        )
+
+    def is_ready(node: Node) -> bool:
+        return all(
+            inner.operands[0] in learnt.moments
+            for inner in node.walk()
+            if inner.operation in _TRANSFORMS
+        )
+
+    while factors or degrees:  # a transform of a transform needs a pass of its own
+        ready = [atom for atom in factors if is_ready(atom.node)]
+        ready_degrees = {node: degree for node, degree in degrees.items() if is_ready(node)}
+        seen, moments = _one_pass([atom.node for atom in ready], ready_degrees, learnt, survey)
+        learnt.moments.update(moments)
+        for node, atom in transforms.items():
+            own = moments.get(node.operands[0])
+            if node.operation == "poly" and own and own.n_values and len(own.spreads) < node.value:
+                raise FormulaError(
+                    f"In {atom.name}: the degree must be below the number of distinct values, "
+                    f"{len(own.centres)}."
+                )
+        for atom in ready:
+            _settle_factor(atom, seen[atom.node], learnt)
+        factors = [atom for atom in factors if atom not in ready]
+        degrees = {node: degree for node, degree in degrees.items() if node not in moments}
+    return learnt

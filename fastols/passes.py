@@ -1,0 +1,185 @@
+"""Second passes: going over rows again, each with its fitted model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data import keys as keying
+from fastols.data.windows import Part, Window
+from fastols.engine import workers
+from fastols.engine.buffers import as_slice, empty
+from fastols.engine.projecting import Fitted, row_results
+from fastols.engine.solving import solve
+from fastols.errors import DataError
+from fastols.job import Job
+from fastols.models import Models
+from fastols.progress import Progress
+from fastols_kernels import rowwise
+from fastols_kernels.layout import N_ROWS, Floats, Ints, Segments
+from fastols_kernels.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
+
+
+class Visit(NamedTuple):
+    """One task: a part, a target, and each segment's model or -1."""
+
+    part: Part
+    target: int
+    models: Ints
+
+    def segments(self, n_targets: int) -> Segments:
+        """Describe the task to a kernel."""
+        bounds = self.part.bounds
+        return Segments(
+            bounds[:-1], bounds[1:], self.models, self.target, self.target + 1, n_targets
+        )
+
+
+def _groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
+    """Find the window's keys among the fit's. New data may hold them in other types."""
+    if not known:
+        return np.zeros(1, np.int64)
+    if all(key.type == other.type for key, other in zip(window.keys, known, strict=True)):
+        return keying.locate(window.keys, known)
+    pairs = [
+        keying.conformed(f"Key column {name!r}", key, other.type)
+        for name, key, other in zip(names, window.keys, known, strict=True)
+    ]
+    places, distinct = keying.rank([key for key, _ in pairs])
+    is_foreign = np.any([own for _, own in pairs], axis=0)
+    return np.where(is_foreign, -1, keying.locate(distinct, known)[places])
+
+
+def visits_to(
+    window: Window, names: Sequence[str], keys: Sequence[pa.Array], models: Ints
+) -> list[Visit]:
+    """List the tasks that have a model. `models` has a row for each key and a column per target."""
+    groups = _groups_of(window, names, keys)
+    visits = []
+    for part in window.parts if len(models) else ():
+        own_groups = groups[window.groups[part.segments]]
+        own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
+        visits += [
+            Visit(part, int(target), own[:, target].copy())
+            for target in np.flatnonzero((own >= 0).any(axis=0))
+        ]
+    return visits
+
+
+class Pass:
+    """A pass over a job's rows. If they are the rows of the fit, it checks that they still are."""
+
+    def __init__(self, job: Job, models: Models, keys: Sequence[pa.Array], purpose: str) -> None:
+        if not job.predicting:
+            job.source.check_rereadable(purpose)
+        self.job, self.models = job, models
+        self._keys, self._purpose = keys, purpose
+        numbers = np.where(np.isnan(models.rank), -1, np.arange(len(models.rank)))
+        self._numbers = numbers.reshape(-1, len(job.design.targets))
+        self.constants = np.zeros((len(numbers), rowwise.N_CONSTANTS))
+        for field, values in (
+            (rowwise.RSE, models.rse),
+            (rowwise.DF_RESID, models.df_resid),
+            (rowwise.RANK, models.rank),
+        ):
+            self.constants[:, field] = values
+        self._noted: list[tuple[Ints, Floats]] = []
+
+    def windows(self, more: Sequence[str] = ()) -> Iterator[tuple[Window, list[Visit]]]:
+        """Give each window with its tasks."""
+        job, n_models = self.job, len(self.constants)
+        seen = np.zeros((N_TALLIES, n_models + 1))  # the last place takes segments with no model
+        with Progress(self._purpose, job.source.n_rows, job.progress and None) as progress:
+            for window in job.windows(more):
+                yield window, visits_to(window, job.grouping.names, self._keys, self._numbers)
+                while self._noted:
+                    models, tallies = self._noted.pop()
+                    for field in range(N_TALLIES):
+                        np.add.at(seen[field], models, tallies[:, field])
+                progress.advance(window.n_rows)
+        if not job.predicting:
+            self._check_unchanged(seen[:, :-1])
+
+    def _check_unchanged(self, seen: Floats) -> None:
+        models = self.models
+        is_changed = (seen[ROWS_SEEN] != models.states[:, N_ROWS]) & ~np.isnan(models.rank)
+        is_changed |= models.has_sure_residuals & ~(
+            abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
+        )
+        if is_changed.any():
+            raise DataError(
+                f"{self._purpose} takes a second pass over the rows, but the data has changed "
+                "since the fit. Fit again."
+            )
+
+    def fitted(self, visit: Visit) -> Fitted:
+        """Give a task's rows and models."""
+        rows = as_slice(np.maximum(visit.models, 0))
+        constants = self.constants[rows].copy()
+        constants[visit.models < 0, rowwise.RANK] = np.nan
+        bases = solve(self.models.states[rows], self.models.settings, 1, with_basis=True).basis
+        numbers = visit.part.numbers()
+        return Fitted(
+            numbers.columns,
+            visit.segments(len(self.job.design.targets)),
+            bases,
+            constants,
+            self.job.frequency,
+            numbers.owners,
+        )
+
+    def note(self, visit: Visit, tallies: Floats) -> None:
+        """Record what a task saw."""
+        self._noted.append((visit.models, tallies))
+
+    def run(
+        self, task: Callable[[Visit], workers.Result], visits: Sequence[Visit]
+    ) -> list[workers.Result]:
+        """Run a task for each visit, on the job's threads."""
+        cost = sum(int(visit.part.bounds[-1]) for visit in visits) * self.job.design.n_columns**2
+        return workers.run(task, visits, self.job.threads, cost)
+
+    def values(self, visit: Visit, results: Sequence[int]) -> Floats:
+        """Give a row for each result, and then the coordinates, for one task's rows."""
+        out: Floats = empty(
+            len(results) + self.job.design.n_columns - 1, int(visit.part.bounds[-1])
+        )
+        self.note(visit, row_results(self.fitted(visit), [*results, rowwise.COORDINATES], out))
+        return out
+
+    def in_row_order(
+        self, results: Sequence[int], consume: Callable[[Floats, Ints, Ints], None]
+    ) -> None:
+        """Give `values`, with their segments' bounds and models, in each model's row order.
+
+        Threads share the models, not the rows. A thread sees -1 for the models of the others.
+        """
+        threads = self.job.threads
+        for _, visits in self.windows():
+            for first in range(0, len(visits), threads):
+                wave = visits[first : first + threads]
+                self._consume_wave(
+                    wave, self.run(lambda visit: self.values(visit, results), wave), consume
+                )
+
+    def _consume_wave(
+        self,
+        wave: Sequence[Visit],
+        values: Sequence[Floats],
+        consume: Callable[[Floats, Ints, Ints], None],
+    ) -> None:
+        numbers = np.concatenate([visit.models[visit.models >= 0] for visit in wave])
+        lowest, n_models = numbers.min(), int(np.ptp(numbers)) + 1
+
+        def consume_share(share: slice) -> None:
+            for visit, own_values in zip(wave, values, strict=True):
+                is_own = (visit.models >= lowest + share.start) & (
+                    visit.models < lowest + share.stop
+                )
+                consume(own_values, visit.part.bounds, np.where(is_own, visit.models, -1))
+
+        shares = workers.spans(n_models, -(-n_models // len(wave)))
+        workers.run(
+            consume_share, shares, self.job.threads, sum(own.size * len(own) for own in values)
+        )

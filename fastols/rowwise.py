@@ -1,0 +1,156 @@
+"""The tables that have a row for each input row: predictions and diagnostics."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastols import tables
+from fastols.analysis import Analysis
+from fastols.data.rows import one_array
+from fastols.data.windows import Window
+from fastols.engine import workers
+from fastols.engine.basis import lengths
+from fastols.engine.buffers import empty
+from fastols.engine.distributions import t_critical
+from fastols.engine.projecting import Fitted, row_results
+from fastols.errors import ColumnError, suggestion
+from fastols.job import Job
+from fastols.passes import Pass, Visit
+from fastols_kernels import rowwise as kinds
+from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
+from fastols_kernels.layout import Floats
+
+_DIAGNOSTICS = {
+    "fitted": kinds.FITTED,
+    "residual": kinds.RESIDUAL,
+    "leverage": kinds.LEVERAGE,
+    "std_residual": kinds.STD_RESIDUAL,
+    "student_residual": kinds.STUDENT_RESIDUAL,
+    "cooks_distance": kinds.COOKS_DISTANCE,
+    "dffits": kinds.DFFITS,
+    "loo_residual": kinds.LOO_RESIDUAL,
+    "outlier": kinds.STUDENT_RESIDUAL,
+    "high_leverage": kinds.RELATIVE_LEVERAGE,
+}
+_LIMITS = {"outlier": OUTLIER, "high_leverage": HIGH_LEVERAGE}
+_DFBETAS = "dfbetas"
+_MOVED_BY_OFFSETS = (kinds.FITTED, kinds.LOWER, kinds.UPPER)
+
+
+def _windows_of_results(
+    second: Pass,
+    results: Sequence[int],
+    n_values: int,
+    matrices: Callable[[Visit, Fitted], Floats | None],
+    more: Sequence[str] = (),
+    with_noise: bool = False,
+) -> Iterator[tuple[Window, Floats]]:
+    """Give each window's results in input order, shaped (targets, values, rows)."""
+    job = second.job
+
+    def fill(out: Floats, visit: Visit) -> None:
+        fitted = second.fitted(visit)
+        tallies = row_results(
+            fitted,
+            results,
+            out[visit.target],
+            visit.part.first_row,
+            matrices=matrices(visit, fitted),
+            predicting=job.predicting,
+            with_noise=with_noise,
+        )
+        second.note(visit, tallies)
+
+    for window, visits in second.windows(more):
+        out = empty(len(job.design.targets), n_values, window.n_rows)
+        visited = {(visit.part.first_row, visit.target) for visit in visits}
+        for part, target in itertools.product(window.parts, range(len(out))):
+            if (part.first_row, target) not in visited:
+                out[target, :, part.span] = np.nan
+        second.run(functools.partial(fill, out), visits)
+        out = window.to_input_order(out, job.threads)
+        if job.design.offsets:
+            offset = job.design.offset(window.rows)
+            for index in (
+                index for index, result in enumerate(results) if result in _MOVED_BY_OFFSETS
+            ):
+                out[:, index] += np.where(np.isfinite(offset), offset, np.nan)
+        yield window, out
+
+
+def _prefixes(job: Job) -> list[str]:
+    targets = job.design.targets
+    return [f"{target}_" for target in targets] if len(targets) > 1 else [""]
+
+
+def _threads_for(window: Window, job: Job) -> int:
+    return job.threads if window.n_rows > tables.WORTH_THREADS else 1
+
+
+def predictions(
+    analysis: Analysis, job: Job, interval: str | None, level: float
+) -> Iterator[pa.Table]:
+    """Give the predictions for a job's rows, a window at a time."""
+    models = analysis.models
+    second = Pass(job, models, analysis.keys_for(job), "Predicting")
+    columns = {"prediction": kinds.FITTED}
+    if interval:
+        columns |= {"std_error": kinds.STD_ERROR, "lower": kinds.LOWER, "upper": kinds.UPPER}
+        second.constants[:, kinds.CRITICAL] = t_critical(level, models.df_inference)
+
+    def meats(visit: Visit, _: Fitted) -> Floats | None:
+        return models.robust.meats[visit.models] if models.robust and interval else None
+
+    names = [prefix + name for prefix in _prefixes(job) for name in columns]
+    for window, out in _windows_of_results(
+        second, list(columns.values()), len(columns), meats, with_noise=interval == "prediction"
+    ):
+        arrays = workers.run(
+            tables.floats, list(out.reshape(len(names), window.n_rows)), _threads_for(window, job)
+        )
+        yield tables.row_table(names, arrays)
+
+
+def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.Table]:
+    """Give the wanted diagnostics, and any of the data's own columns, a window at a time."""
+    job, models = analysis.job, analysis.models
+    second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
+    names = list(_DIAGNOSTICS) if names is None else names
+    copied = [name for name in names if name not in _DIAGNOSTICS and name != _DFBETAS]
+    for name in set(copied) - set(job.source.names):
+        choices = [*_DIAGNOSTICS, _DFBETAS, *job.source.names]
+        raise ColumnError(f"There is no diagnostic or column {name!r}. {suggestion(name, choices)}")
+    results = list(dict.fromkeys(_DIAGNOSTICS[name] for name in names if name in _DIAGNOSTICS))
+    places = {name: results.index(_DIAGNOSTICS[name]) for name in names if name in _DIAGNOSTICS}
+    n_values = len(results)
+    if _DFBETAS in names:
+        places |= {
+            f"{_DFBETAS}_{term}": n_values + index for index, term in enumerate(job.design.terms)
+        }
+        results, n_values = [*results, kinds.DFBETAS], n_values + len(job.design.terms)
+
+    def to_dfbetas(visit: Visit, fitted: Fitted) -> Floats | None:
+        if _DFBETAS not in names:
+            return None
+        basis = models.basis(fitted.bases, visit.models)
+        rows = basis.inverse[:, basis.first_term :]
+        with np.errstate(all="ignore"):
+            return (
+                rows
+                / np.where(np.isnan(models.params[visit.models]), np.nan, lengths(rows))[:, :, None]
+            )
+
+    def column(item: tuple[str, Floats]) -> pa.Array:
+        name, values = item
+        return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
+
+    own_names = [prefix + name for prefix in _prefixes(job) for name in places]
+    for window, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
+        items = [(name, own[place]) for own in out for name, place in places.items()]
+        arrays = [one_array(window.rows.columns[name]) for name in copied]
+        yield tables.row_table(
+            [*copied, *own_names], arrays + workers.run(column, items, _threads_for(window, job))
+        )

@@ -1,0 +1,163 @@
+"""Robust covariances.
+
+The covariance is A M A', where A maps coordinates to estimates and A A' is the classical
+covariance. The *meat* M is a square, stored row by row, that sums the outer products of
+*scores*: a row's coordinates times its normalised residual. It is near the identity, whatever
+the design's condition.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastols_kernels.crossproducts import add_products, unblock
+from fastols_kernels.jit import inner, kernel
+from fastols_kernels.layout import N_ROWS, Columns, Flags, Floats, Ints, Segments
+from fastols_kernels.packs import (
+    EMPTY,
+    Plan,
+    across,
+    fetch,
+    gather_rows,
+    plan_packs,
+    put,
+    scatter_rows,
+)
+from fastols_kernels.primitives import LANES
+from fastols_kernels.projection import (
+    LEAST_SLACK,
+    ROWS_SEEN,
+    SQUARES_SEEN,
+    clear_aliased,
+    open_basis,
+    project,
+    split_weight,
+)
+from fastols_kernels.rowwise import RSE
+from fastols_kernels.simd import Vector, load, maximum, multiply_add, splat, sqrt, store, where
+from fastols_kernels.solve import BASIS_SCALE, BASIS_SQUARE
+from fastols_kernels.tiles import Tile, load_tile, open_pack
+from fastols_kernels.triangles import Triangles
+
+
+class Workspace(NamedTuple):
+    """Scratch for one pack."""
+
+    basis: Floats
+    products: Floats
+    packed: Floats
+
+
+@inner
+def _to_scores(
+    tile: Tile, n_vectors: int, width: int, power: int, frequency: bool, unit: Vector, basis: Floats
+) -> Vector:
+    """Turn projections into scores, and give the sum of the squared normalised residuals."""
+    last, squares = tile.n_columns - 1, splat(0.0)
+    for vector in range(n_vectors):
+        at = vector * LANES
+        length, _ = clear_aliased(tile, at, width, basis)
+        weight = load(tile.staging, at)
+        count, precision = split_weight(weight, frequency)
+        residual = load(tile.values, last * tile.pitch + at) * unit
+        squares = multiply_add(weight * residual, residual, squares)
+        multiple = residual * precision * (sqrt(count) if frequency else count)
+        if power:
+            slack = 1.0 - length * precision
+            multiple /= where(slack > LEAST_SLACK, slack if power == 2 else sqrt(slack), math.nan)
+        for column in range(last):
+            store(
+                tile.values,
+                column * tile.pitch + at,
+                load(tile.values, column * tile.pitch + at) * multiple,
+            )
+    return squares
+
+
+@kernel
+def sum_row_meats(
+    columns: Columns,
+    segments: Segments,
+    wanted: Flags,
+    bases: Floats,
+    constants: Floats,
+    power: int,
+    frequency: bool,
+    plan: Plan,
+    tile: Tile,
+    triangles: Triangles,
+    work: Workspace,
+    tallies: Floats,
+    meats: Floats,
+) -> None:
+    """Sum each segment's meat, with squared residuals divided by (1 - leverage) to a power."""
+    size, width = tile.n_columns - 1, plan.width
+    for index in range(plan_packs(segments, wanted, plan)):
+        members = plan.members[index]
+        pack = open_pack(segments, members, width, tile)
+        open_basis(bases, members, width, tile, work.basis)
+        gather_rows(constants, members, width, work.packed)
+        unit = 1.0 / fetch(work.packed, RSE, width)
+        store(tile.counts, N_ROWS * LANES, 0.0)
+        squares = splat(0.0)
+        for offset in range(0, pack.longest, pack.tile_rows):
+            n_vectors = load_tile(columns, segments.first_target, pack, offset, False, False, tile)
+            project(tile, n_vectors, width, work.basis)
+            squares += _to_scores(tile, n_vectors, width, power, frequency, unit, work.basis)
+            add_products(tile, n_vectors, width, offset == 0, work.products)
+        unblock(work.products, triangles)
+        for row in range(size):
+            for column in range(size):
+                at = min(row, column) * triangles.stride + max(row, column)
+                put(work.packed, row * size + column, width, fetch(triangles.factor, at, width))
+        scatter_rows(work.packed, width, members, meats)
+        put(work.packed, ROWS_SEEN, width, across(load(tile.counts, N_ROWS * LANES), width))
+        put(work.packed, SQUARES_SEEN, width, across(squares, width))
+        scatter_rows(work.packed, width, members, tallies)
+
+
+@kernel
+def robust_unit_errors(
+    bases: Floats,
+    meats: Floats,
+    n_columns: int,
+    width: int,
+    rows: Ints,
+    work: Workspace,
+    errors: Floats,
+) -> None:
+    """Write the roots of the diagonal of A M A', for a residual standard error of 1."""
+    size = n_columns - 1
+    first_term = size - errors.shape[1]
+    basis, meat, square = work.basis, work.products, BASIS_SQUARE * n_columns
+    for first in range(0, len(bases), width):
+        for lane in range(width):
+            rows[lane] = first + lane if first + lane < len(bases) else EMPTY
+        gather_rows(bases, rows, width, basis)
+        gather_rows(meats, rows, width, meat)
+        ones_size = 1.0 / fetch(basis, BASIS_SCALE * n_columns, width)
+        for term in range(size - 1, first_term - 1, -1):
+            scale, at = (
+                fetch(basis, BASIS_SCALE * n_columns + term, width),
+                square + term * n_columns,
+            )
+            shift = fetch(basis, term, width) * scale * ones_size
+            variance = splat(0.0)
+            for row in range(term, size):
+                entry = fetch(basis, at + row, width)
+                product = splat(0.0)
+                for column in range(term, size):
+                    product = multiply_add(
+                        fetch(meat, row * size + column, width),
+                        fetch(basis, at + column, width),
+                        product,
+                    )
+                variance = multiply_add(entry, product, variance)
+                if term:  # the intercept's row, which comes last, undoes the shift
+                    put(
+                        basis,
+                        square + row,
+                        width,
+                        fetch(basis, square + row, width) - shift * entry,
+                    )
+            put(work.packed, term - first_term, width, sqrt(maximum(0.0, variance)) * scale)
+        scatter_rows(work.packed, width, rows, errors)
