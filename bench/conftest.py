@@ -11,7 +11,13 @@ _SECONDS = {}
 
 
 @pytest.fixture
-def timed(benchmark):
+def record():
+    """Note a contender's seconds for a case."""
+    return lambda case, contender, seconds: _SECONDS.update({(case, contender): seconds})
+
+
+@pytest.fixture
+def timed(benchmark, record):
     """Time a call after one run to warm up, whose result goes to `check` first."""
 
     def run(case, contender, call, check, scale=1):
@@ -21,7 +27,7 @@ def timed(benchmark):
         time.sleep(0.3)  # lets the last contender's threads stop spinning
         benchmark.group = case
         benchmark.pedantic(call, rounds=rounds)
-        _SECONDS[case, contender] = benchmark.stats.stats.median * scale
+        record(case, contender, benchmark.stats.stats.median * scale)
 
     return run
 
@@ -47,9 +53,10 @@ def pytest_terminal_summary(terminalreporter):
             )
         else:
             ratio, target, is_met = ours / theirs, f"within {most}x", ours / theirs <= most
-        name = rival[1] if most is None else "the plain case"
+        name = "the plain case" if rival[1] == "fastols" else rival[1]
         verdict = "" if is_met else "MISSED"
         write(
-            f"| {case} | {ours * 1e3:,.1f} | {name} | {theirs * 1e3:,.1f} | {ratio:,.1f} | "
+            f"| {case} | {ours * 1e3:,.1f} | {name} | {theirs * 1e3:,.1f} | "
+            f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 100 else 0}f} | "
             f"{target} | {verdict} |"
         )

@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 import polars_ds as pds
 import statsmodels.api as sm
+from scipy import linalg
 
+SAMPLE = 2000  # models that a loop over statsmodels fits; its time is scaled to the whole
 SOLVERS = ["qr", "choleskey"]  # spelt so, or polars-ds falls back to QR
 
 
@@ -62,3 +64,23 @@ def statsmodels_loop(x, y):
     return np.array(
         [[fit.params, fit.bse, fit.tvalues, fit.pvalues, *fit.conf_int().T] for fit in fits]
     )
+
+
+def _influence(leverage, residual, n_terms):
+    df = len(residual) - n_terms
+    standard = residual / np.sqrt(residual @ residual / df * (1 - leverage))
+    student = standard * np.sqrt((df - 1) / (df - standard**2))
+    return leverage, student, standard**2 * leverage / ((1 - leverage) * n_terms)
+
+
+def numpy_influence(x, y):
+    """Give leverage, studentized residuals and Cook's distance, by Cholesky and one product."""
+    inverse = linalg.inv(linalg.cholesky(x.T @ x))
+    q = x @ inverse
+    return _influence(np.einsum("ij,ij->i", q, q), y - q @ (y @ q), x.shape[1])
+
+
+def statsmodels_influence(x, y):
+    """Its own externally studentized residuals refit once a row, so the closed form stands in."""
+    influence = sm.OLS(y, x).fit().get_influence()
+    return _influence(influence.hat_matrix_diag, influence.resid, x.shape[1])

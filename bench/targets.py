@@ -26,6 +26,7 @@ VARIANTS = {
     "data that forces QR": 5,
 }
 INTERFACES = ["formula", "pandas", "Polars", "stacked arrays", "Parquet"]
+METHODS = ["HC3", "clustered errors", "Newey-West errors", "predict", "test", "vif", "checks"]
 
 
 class Target(NamedTuple):
@@ -50,5 +51,12 @@ TARGETS = [
     Target("shuffled rows", peers(), 12),
     Target("shuffled rows, text keys", peers(), 0),
     *(Target(f"from {interface}", peers(), 0) for interface in INTERFACES),
+    Target("diagnostics", peers("statsmodels"), 25),
+    Target("diagnostics", peers("NumPy"), 2),
+    Target("diagnostics, an untuned shape", peers(), 0),
+    *(Target(method, peers("statsmodels"), 100) for method in METHODS),
+    Target("HC3", peers("polars-ds"), 50),
+    Target("a formula of plain columns", peers(), 0, 1.1),
+    Target("a factor and an interaction", peers(), 10),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

@@ -1,7 +1,5 @@
 """Fitting, from the user's input to the user's output. Answers are checked before timing."""
 
-import functools
-
 import numpy as np
 import polars as pl
 import pyarrow.compute as pc
@@ -12,11 +10,9 @@ from numpy.testing import assert_allclose
 
 import fastols
 from bench import peers, workloads
+from bench.peers import SAMPLE
 from bench.targets import INTERFACES, SHAPES, VARIANTS
-from bench.workloads import MAIN, Shape
-
-SAMPLE = 2000  # models that a loop over statsmodels fits; its time is scaled to the whole
-table_of = functools.lru_cache(maxsize=1)(workloads.make_table)
+from bench.workloads import MAIN, Shape, table_of
 
 
 def arrays(fit):

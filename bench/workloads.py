@@ -1,5 +1,6 @@
 """Seeded tables to fit. The predictors' means are far from zero, as in real data."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,9 @@ def make_table(shape, sizes=None):
         columns[name] = noise + rng.uniform(50, 500)
         y += slope * columns[name]
     return pa.table({**columns, "y": y})
+
+
+table_of = functools.lru_cache(maxsize=1)(make_table)
 
 
 def replaced(table, **columns):

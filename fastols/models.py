@@ -226,9 +226,9 @@ class Models:
     def params(self) -> Floats:
         """The estimates, less those that a factor's aliased column has given another meaning."""
         estimates = self.solution.estimates
-        deficient = (
-            np.flatnonzero(self.rank < estimates.shape[1]) if self.factor_columns.any() else ()
-        )
+        if not self.factor_columns.any():
+            return estimates
+        deficient = np.flatnonzero(self.rank < estimates.shape[1])
         if not len(deficient):
             return estimates
 

@@ -118,10 +118,10 @@ def test_known_weighted_errors():
 def test_frequency_weights_stand_for_repeated_rows(name):
     frame = FRAME[:90].assign(w=np.random.default_rng(0).integers(0, 9, 90))
     counted = fastols.ols(
-        frame, "y ~ x + b", by="g", weights="w", weight_kind="frequency", **COVARIANCES[name]
+        frame, "y ~ x + z", by="g", weights="w", weight_kind="frequency", **COVARIANCES[name]
     )
     repeated = fastols.ols(
-        frame.loc[frame.index.repeat(frame["w"])], "y ~ x + b", by="g", **COVARIANCES[name]
+        frame.loc[frame.index.repeat(frame["w"])], "y ~ x + z", by="g", **COVARIANCES[name]
     )
     assert_allclose(counted.bse, repeated.bse, rtol=1e-10)
     assert_allclose(

@@ -14,7 +14,10 @@ from tests.naive.influence import influence
 from tests.samples import B_X, B_Y, grouped, in_batches, matrix, mixed, oracle, predictors, shuffled
 
 FRAME = mixed(240)
-DIAGNOSTICS = "fitted residual leverage std_residual student_residual cooks_distance dffits loo_residual outlier high_leverage"
+DIAGNOSTICS = (
+    "fitted residual leverage std_residual student_residual cooks_distance dffits "
+    "loo_residual outlier high_leverage"
+)
 
 
 def is_known(table):

@@ -1,5 +1,6 @@
 """Plots of fitted models. Matplotlib is imported only when one is drawn."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,7 @@ def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figur
                 side, side, figsize=size, layout="constrained", squeeze=False
             )
             axes = list(grid.flat)
-            figure.suptitle(headline(analysis), fontsize="medium", wrap=True)
+            figure.suptitle(textwrap.fill(headline(analysis), 80), fontsize="medium")
         try:
             for own_kind, own_axes in zip(kinds, axes, strict=True):
                 if rows is None:

@@ -144,7 +144,10 @@ def _along(axes: Any, inputs: _Inputs, label: str, residuals: Floats) -> None:
     heights = inputs.predict(label, x, None)["prediction"] + residuals
     kind = inputs.types.get(label, pa.float64())
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        from matplotlib import dates
+
         axes.xaxis_date()
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
     to_axis = 1 / 86_400 if pa.types.is_timestamp(kind) else 1  # Matplotlib counts days
     marks.cloud(axes, x * to_axis, heights)
     for interval, alpha in (("prediction", 0.1), ("confidence", 0.3)):
@@ -153,9 +156,9 @@ def _along(axes: Any, inputs: _Inputs, label: str, residuals: Floats) -> None:
             grid * to_axis,
             band["lower"],
             band["upper"],
-            color=marks.LINE,
-            alpha=alpha,
-            linewidth=0,
+            facecolor=(marks.LINE, alpha),
+            edgecolor=(marks.LINE, 0.5),
+            linewidth=0.6,
             label=f"95% {interval}",
             zorder=2.5,
         )

@@ -52,14 +52,15 @@ def cloud(axes: Any, x: Floats, y: Floats) -> None:
 
 
 def smoother(axes: Any, x: Floats, y: Floats) -> None:
-    """Draw a local linear fit with tricube weights, to the means of bins that hold like numbers."""
+    """Draw a local linear fit with tricube weights, to the means of bins of quantiles."""
     x, y = finite(x, y)
     if len(x) < 8 or x.min() == x.max():
         return
     sample = x[:: len(x) // 50_000 + 1]
-    bins = np.searchsorted(
-        np.unique(np.quantile(sample, np.linspace(0, 1, _MOST_BINS + 1)[1:-1])), x
-    )
+    shares = np.linspace(0, 1, _MOST_BINS + 1)[1:-1]
+    if len(x) > _MOST_POINTS:  # the tails have rows enough for bins of their own
+        shares = (1 - np.cos(np.pi * shares)) / 2
+    bins = np.searchsorted(np.unique(np.quantile(sample, shares)), x)
     counts = np.bincount(bins)
     centres, means = (
         np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (x, y)
@@ -81,13 +82,22 @@ def label_extremes(axes: Any, x: Floats, y: Floats, sizes: Floats, rows: Any) ->
     """Write the input row numbers of the points that are largest in `sizes`."""
     sizes = np.where(np.isfinite(x) & np.isfinite(y) & (sizes > 0), sizes, -1)
     largest = np.argpartition(sizes, -min(_N_LABELLED, len(sizes)))[-_N_LABELLED:]
-    for point in largest[sizes[largest] > 0]:
-        is_right = x[point] > np.mean(axes.get_xlim())
+    points = largest[sizes[largest] > 0]
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    above, drop = None, 0
+    for point in points[np.argsort(-y[points])]:
+        is_near = (
+            above is not None
+            and abs(x[above] - x[point]) < (right - left) / 6
+            and y[above] - y[point] < (top - bottom) / 30
+        )
+        above, drop = point, drop + 8 if is_near else 0  # points down, to clear the label above
+        is_right = x[point] > (left + right) / 2
         axes.plot(x[point], y[point], "o", markersize=6, markerfacecolor="none", color="black")
         axes.annotate(
             f"row {rows[point]}",
             (x[point], y[point]),
-            (-6 if is_right else 6, 0),
+            (-6 if is_right else 6, -drop),
             textcoords="offset points",
             ha="right" if is_right else "left",
             va="center",

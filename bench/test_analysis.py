@@ -1,0 +1,185 @@
+"""Inference, diagnostics and formulas. Every timing includes the fit."""
+
+import timeit
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from statsmodels.stats import diagnostic, outliers_influence, stattools
+
+import fastols
+from bench import peers
+from bench.peers import SAMPLE
+from bench.targets import METHODS
+from bench.workloads import MAIN, Shape, replaced, table_of
+
+CHECKED = 20  # models whose answers are compared
+CLUSTERS = np.arange(MAIN.rows) % 10
+INFLUENCE = ["leverage", "student_residual", "cooks_distance"]
+
+
+@pytest.mark.parametrize("contender", ["fastols", "NumPy", "statsmodels"])
+@pytest.mark.parametrize(
+    ("case", "shape"),
+    [
+        ("diagnostics", Shape(1, 1_000_000, 20)),
+        ("diagnostics, an untuned shape", Shape(1, 130_000, 70)),
+    ],
+)
+def test_diagnostics(timed, case, shape, contender):
+    table = table_of(shape)
+    x, y = (values[0] for values in peers.packed(table, shape))
+    expected = peers.numpy_influence(x - np.r_[0, x[:, 1:].mean(axis=0)], y[:, 0] - y.mean())
+    call = {
+        "fastols": lambda: fastols.ols(table, y="y", x=shape.names).diagnostics(INFLUENCE).columns,
+        "NumPy": lambda: peers.numpy_influence(x, y[:, 0]),
+        "statsmodels": lambda: peers.statsmodels_influence(x, y[:, 0]),
+    }[contender]
+    tolerance = 1e-9 if contender == "fastols" else 1e-3
+    timed(
+        case,
+        contender,
+        call,
+        lambda result: assert_allclose(result, expected, rtol=tolerance, atol=tolerance),
+    )
+
+
+def statsmodels_checks(model):
+    fit = model.fit()
+    influence = fit.get_influence()
+    return [
+        stattools.durbin_watson(fit.resid),
+        tuple(diagnostic.acorr_breusch_godfrey(fit, 1, result_object=False))[0],
+        tuple(diagnostic.het_breuschpagan(fit.resid, model.exog))[0],
+        stattools.jarque_bera(fit.resid)[0],
+        influence.cooks_distance[0].max(),
+        max(statsmodels_vif(model)),
+        fit.condition_number,
+        diagnostic.linear_reset(fit, 3, use_f=True).fvalue,
+    ][
+        :-1
+    ]  # its RESET loses its digits on fitted values far from zero, so is timed but not compared
+
+
+def statsmodels_vif(model):
+    return [
+        outliers_influence.variance_inflation_factor(model.exog, place) for place in range(1, 6)
+    ]
+
+
+STATSMODELS = {
+    "HC3": lambda model: model.fit(cov_type="HC3").bse,
+    "clustered errors": lambda model: (
+        model.fit(cov_type="cluster", cov_kwds={"groups": CLUSTERS}).bse
+    ),
+    "Newey-West errors": lambda model: model.fit(cov_type="HAC", cov_kwds={"maxlags": 3}).bse,
+    "predict": lambda model: model.fit().get_prediction(model.exog).conf_int(obs=True),
+    "test": lambda model: model.fit().f_test(np.eye(6)[1:3]).fvalue,
+    "vif": statsmodels_vif,
+    "checks": statsmodels_checks,
+}
+CHECKS = [
+    "durbin_watson",
+    "breusch_godfrey",
+    "breusch_pagan",
+    "jarque_bera",
+    "max_cooks_distance",
+    "max_vif",
+    "condition_number",
+]
+
+
+@pytest.mark.parametrize("contender", ["fastols", "statsmodels"])
+@pytest.mark.parametrize("method", METHODS)
+def test_methods(timed, method, contender):
+    table = replaced(table_of(MAIN), firm=np.tile(CLUSTERS, MAIN.groups))
+    x, y = peers.packed(table, MAIN)
+
+    def loop(n_models):
+        return [STATSMODELS[method](sm.OLS(y[model, :, 0], x[model])) for model in range(n_models)]
+
+    def fit(**options):
+        return fastols.ols(table, y="y", x=MAIN.names, by="key", **options)
+
+    call, columns = {
+        "HC3": (lambda: fit(cov="HC3").coefficients(), ["std_error"]),
+        "clustered errors": (
+            lambda: fit(cov="cluster", cluster="firm").coefficients(),
+            ["std_error"],
+        ),
+        "Newey-West errors": (lambda: fit(cov="HAC", lags=3).coefficients(), ["std_error"]),
+        "predict": (lambda: fit().predict(table, "prediction"), ["lower", "upper"]),
+        "test": (lambda: fit().test(["x0", "x1"]), ["f"]),
+        "vif": (lambda: fit().vif(), ["vif"]),
+        "checks": (lambda: fit().checks(), CHECKS),
+    }[method]
+    expected = np.ravel(loop(CHECKED))
+
+    def check(result):
+        values = (
+            np.ravel(result)
+            if contender != "fastols"
+            else np.column_stack(result.select(columns).columns).ravel()
+        )
+        assert_allclose(values[: len(expected)], expected, rtol=1e-5)
+
+    if contender == "fastols":
+        timed(method, contender, call, check)
+    else:
+        timed(method, "statsmodels loop", lambda: loop(SAMPLE), check, MAIN.groups / SAMPLE)
+
+
+def test_hc3_in_polars(timed):
+    frame = peers.polars_frame(table_of(MAIN))
+    expected = fastols.ols(frame, y="y", x=MAIN.names, by="key", cov="HC3").bse
+
+    def check(result):
+        assert_allclose(peers.polars_values(result, "hc3_se"), expected, rtol=1e-3)
+
+    timed("HC3", "polars-ds report", lambda: peers.polars_report(frame, MAIN, std_err="hc3"), check)
+
+
+def test_a_formula_of_plain_columns(benchmark, record):
+    """The two calls take turns, since the difference is smaller than the machine's drift."""
+    table, formula = table_of(MAIN), f"y ~ {' + '.join(MAIN.names)}"
+    calls = {
+        "fastols": lambda: fastols.ols(table, formula, by="key"),
+        "x=": lambda: fastols.ols(table, y="y", x=MAIN.names, by="key"),
+    }
+    assert calls["fastols"]().coefficients().equals(calls["x="]().coefficients())
+    seconds = {name: [] for name in calls}
+
+    def take_turns():
+        for name, call in calls.items():
+            seconds[name].append(timeit.timeit(call, number=1))
+
+    benchmark.pedantic(take_turns, rounds=40)
+    for name, own in seconds.items():
+        record("a formula of plain columns", name, np.median(own))
+
+
+@pytest.mark.parametrize("contender", ["fastols", "statsmodels"])
+def test_a_factor_and_an_interaction(timed, contender):
+    frame = table_of(Shape(1, 1_000_000, 2)).to_pandas()
+    levels = np.random.default_rng(0).integers(0, 20, len(frame))
+    frame["region"] = pd.Series([f"region {level:02}" for level in range(20)]).take(levels).array
+    formula = "y ~ x0 * region"
+    slope = np.polyfit(frame["x0"][levels == 0], frame["y"][levels == 0], 1)[0]
+
+    def ours():
+        fit = fastols.ols(frame, formula)
+        return dict(zip(fit.terms, fit.params, strict=True)), fit.bse
+
+    def theirs():
+        fit = smf.ols(formula, frame).fit()
+        return fit.params, fit.bse
+
+    timed(
+        "a factor and an interaction",
+        contender,
+        ours if contender == "fastols" else theirs,
+        lambda result: assert_allclose(result[0]["x0"], slope, rtol=1e-7),
+    )
