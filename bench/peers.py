@@ -44,9 +44,15 @@ def polars_coefficients(frame, shape, solver):
     return _per_group(frame, shape, fit.alias("fit"))
 
 
-def polars_report(frame, shape, **options):
-    report = pds.lin_reg_report(*shape.names, target="y", add_bias=True, **options)
+def polars_report(frame, shape):
+    report = pds.lin_reg_report(*shape.names, target="y", add_bias=True)
     return _per_group(frame, shape, report.alias("fit"))
+
+
+def polars_hc3(frame, shape):
+    report = pds.lin_reg_report(*shape.names, target="y", add_bias=True, std_err="hc3").alias("fit")
+    groups = [group.lazy().select(report) for group in frame.partition_by("key")]
+    return [result["fit"].struct.field("hc3_se").to_numpy() for result in pl.collect_all(groups)]
 
 
 def polars_values(result, field=None):

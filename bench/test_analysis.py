@@ -52,8 +52,8 @@ def statsmodels_checks(model):
     influence = fit.get_influence()
     return [
         stattools.durbin_watson(fit.resid),
-        tuple(diagnostic.acorr_breusch_godfrey(fit, 1, result_object=False))[0],
-        tuple(diagnostic.het_breuschpagan(fit.resid, model.exog))[0],
+        diagnostic.acorr_breusch_godfrey(fit, 1, result_object=False)[0],
+        diagnostic.het_breuschpagan(fit.resid, model.exog)[0],
         stattools.jarque_bera(fit.resid)[0],
         influence.cooks_distance[0].max(),
         max(statsmodels_vif(model)),
@@ -132,14 +132,36 @@ def test_methods(timed, method, contender):
         timed(method, "statsmodels loop", lambda: loop(SAMPLE), check, MAIN.groups / SAMPLE)
 
 
-def test_hc3_in_polars(timed):
+@pytest.mark.parametrize("errors", ["hc3", "se"])
+def test_hc3_in_polars(timed, errors):
+    """Its HC3 report fails inside a group_by, so it runs on one group at a time.
+
+    Its classical report, which does less, shows what it could at best reach.
+    """
     frame = peers.polars_frame(table_of(MAIN))
-    expected = fastols.ols(frame, y="y", x=MAIN.names, by="key", cov="HC3").bse
+    sample = frame[: SAMPLE * MAIN.rows]
+    expected = fastols.ols(
+        sample, y="y", x=MAIN.names, by="key", cov="HC3" if errors == "hc3" else "classical"
+    ).bse
 
     def check(result):
-        assert_allclose(peers.polars_values(result, "hc3_se"), expected, rtol=1e-3)
+        assert_allclose(result[:SAMPLE], expected, rtol=1e-3)
 
-    timed("HC3", "polars-ds report", lambda: peers.polars_report(frame, MAIN, std_err="hc3"), check)
+    if errors == "hc3":
+        timed(
+            "HC3",
+            "polars-ds HC3 report",
+            lambda: peers.polars_hc3(sample, MAIN),
+            lambda result: check(np.roll(result, 1, axis=1)),
+            MAIN.groups / SAMPLE,
+        )
+    else:
+        timed(
+            "HC3",
+            "polars-ds classical report",
+            lambda: peers.polars_report(frame, MAIN),
+            lambda result: check(peers.polars_values(result, "std_err")),
+        )
 
 
 def test_a_formula_of_plain_columns(benchmark, record):

@@ -8,7 +8,9 @@ import pyarrow as pa
 from fastols import tables
 from fastols.analysis import Analysis
 from fastols.collinearity import condition_numbers, inflation_factors
+from fastols.engine.buffers import empty
 from fastols.engine.distributions import chi_square_p_values, f_p_values
+from fastols.engine.projecting import Fitted, row_results
 from fastols.engine.scoring import AssumptionSums
 from fastols.models import Models, positive
 from fastols.passes import Pass
@@ -25,8 +27,14 @@ _ROW_RESULTS = (
     rowwise.STUDENT_RESIDUAL,
     rowwise.RELATIVE_LEVERAGE,
     rowwise.COOKS_DISTANCE,
+    rowwise.COORDINATES,
 )
 _NOTHING_LEFT = 1e-9  # of a column's sum of squares
+
+
+def _row_values(fitted: Fitted) -> tuple[Floats, Floats]:
+    values = empty(fields.COORDINATE_ROWS + fitted.n_columns - 1, fitted.columns.n_rows)
+    return values, row_results(fitted, _ROW_RESULTS, values)
 
 
 def _gather(analysis: Analysis, order_by: str | None, lags: int) -> AssumptionSums:
@@ -38,7 +46,7 @@ def _gather(analysis: Analysis, order_by: str | None, lags: int) -> AssumptionSu
         sums.records[:, fields.SPREAD] = models.fitted_spread
         sums.records[:, fields.ROOT_SCALE] = np.sqrt(models.n / models.weight_sum)
     sums.records[:, [fields.MOST_STUDENT, fields.MOST_COOKS]] = -1
-    second.in_row_order(_ROW_RESULTS, sums.add)
+    second.in_row_order(_row_values, sums.add)
     return sums
 
 

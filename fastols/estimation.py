@@ -150,7 +150,7 @@ def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: 
         refinement.end_pass()
 
 
-def _fit(job: Job) -> Estimates:
+def _fit(job: Job) -> tuple[Estimates, Window | None]:
     design = job.design
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
@@ -175,12 +175,12 @@ def _fit(job: Job) -> Estimates:
         _refine(estimates, lambda: [only_window], job)
     elif not job.source.obstacle:
         _refine(estimates, job.windows, job)
-    return estimates
+    return estimates, only_window
 
 
-def estimate(job: Job) -> Analysis:
-    """Fit every model of a job, with the classical covariance."""
-    keys, states, settings, solution = _fit(job)
+def estimate(job: Job) -> tuple[Analysis, Window | None]:
+    """Fit every model with the classical covariance. Give its window too, if there was only one."""
+    (keys, states, settings, solution), only_window = _fit(job)
     models = Models(states, settings, solution, job.threads, job.design.factor_columns)
     # A level that only dropped rows have would leave every model short of full rank.
     is_suspect = (
@@ -191,4 +191,6 @@ def estimate(job: Job) -> Analysis:
     if is_suspect and (narrower := job.without_unused_levels()):
         return estimate(narrower)
     fields = [pa.field(name, job.source.types(name)[0]) for name in job.grouping.names]
-    return Analysis(job, models, Labels(fields, keys, job.declared, job.design.targets))
+    return Analysis(
+        job, models, Labels(fields, keys, job.declared, job.design.targets)
+    ), only_window

@@ -101,8 +101,8 @@ def ols(
         roles={"cluster": cluster, "order_by": order_by},
         second_pass=covariance.purpose,
     )
-    analysis = estimate(job)
+    analysis, at_hand = estimate(job)
     if covariance.purpose:
-        robust = robust_covariance(analysis, covariance)
+        robust = robust_covariance(analysis, covariance, at_hand)
         analysis = analysis._replace(models=replace(analysis.models, robust=robust))
     return Fit(analysis)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from fastols.data import keys as keying
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
-from fastols.engine.buffers import as_slice, empty
-from fastols.engine.projecting import Fitted, row_results
+from fastols.engine.buffers import as_slice, zeros
+from fastols.engine.projecting import Fitted
 from fastols.engine.solving import solve
 from fastols.errors import DataError
 from fastols.job import Job
@@ -19,6 +19,8 @@ from fastols.progress import Progress
 from fastols_kernels import rowwise
 from fastols_kernels.layout import N_ROWS, Floats, Ints, Segments
 from fastols_kernels.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
+
+Consumer = Callable[[Floats, Ints, Ints], None]
 
 
 class Visit(NamedTuple):
@@ -70,14 +72,21 @@ def visits_to(
 class Pass:
     """A pass over a job's rows. If they are the rows of the fit, it checks that they still are."""
 
-    def __init__(self, job: Job, models: Models, keys: Sequence[pa.Array], purpose: str) -> None:
+    def __init__(
+        self,
+        job: Job,
+        models: Models,
+        keys: Sequence[pa.Array],
+        purpose: str,
+        at_hand: Window | None = None,
+    ) -> None:
         if not job.predicting:
             job.source.check_rereadable(purpose)
         self.job, self.models = job, models
-        self._keys, self._purpose = keys, purpose
+        self._keys, self._purpose, self._at_hand = keys, purpose, at_hand
         numbers = np.where(np.isnan(models.rank), -1, np.arange(len(models.rank)))
         self._numbers = numbers.reshape(-1, len(job.design.targets))
-        self.constants = np.zeros((len(numbers), rowwise.N_CONSTANTS))
+        self.constants = zeros(len(numbers), rowwise.N_CONSTANTS)
         for field, values in (
             (rowwise.RSE, models.rse),
             (rowwise.DF_RESID, models.df_resid),
@@ -91,7 +100,7 @@ class Pass:
         job, n_models = self.job, len(self.constants)
         seen = np.zeros((N_TALLIES, n_models + 1))  # the last place takes segments with no model
         with Progress(self._purpose, job.source.n_rows, job.progress and None) as progress:
-            for window in job.windows(more):
+            for window in [self._at_hand] if self._at_hand else job.windows(more):
                 yield window, visits_to(window, job.grouping.names, self._keys, self._numbers)
                 while self._noted:
                     models, tallies = self._noted.pop()
@@ -140,34 +149,30 @@ class Pass:
         cost = sum(int(visit.part.bounds[-1]) for visit in visits) * self.job.design.n_columns**2
         return workers.run(task, visits, self.job.threads, cost)
 
-    def values(self, visit: Visit, results: Sequence[int]) -> Floats:
-        """Give a row for each result, and then the coordinates, for one task's rows."""
-        out: Floats = empty(
-            len(results) + self.job.design.n_columns - 1, int(visit.part.bounds[-1])
-        )
-        self.note(visit, row_results(self.fitted(visit), [*results, rowwise.COORDINATES], out))
-        return out
-
     def in_row_order(
-        self, results: Sequence[int], consume: Callable[[Floats, Ints, Ints], None]
+        self, produce: Callable[[Fitted], tuple[Floats, Floats]], consume: Consumer
     ) -> None:
-        """Give `values`, with their segments' bounds and models, in each model's row order.
+        """Turn each task's rows into values and tallies, and pass the values on in row order.
 
-        Threads share the models, not the rows. A thread sees -1 for the models of the others.
+        The consumer also gets the segments' bounds and models. Threads share the models, not
+        the rows, and each sees -1 for the models of the others.
         """
-        threads = self.job.threads
+
+        def values_of(visit: Visit) -> Floats:
+            values, tallies = produce(self.fitted(visit))
+            self.note(visit, tallies)
+            return values
+
         for _, visits in self.windows():
-            for first in range(0, len(visits), threads):
-                wave = visits[first : first + threads]
-                self._consume_wave(
-                    wave, self.run(lambda visit: self.values(visit, results), wave), consume
-                )
+            for first in range(0, len(visits), self.job.threads):
+                wave = visits[first : first + self.job.threads]
+                self._consume_wave(wave, self.run(values_of, wave), consume)
 
     def _consume_wave(
         self,
         wave: Sequence[Visit],
         values: Sequence[Floats],
-        consume: Callable[[Floats, Ints, Ints], None],
+        consume: Consumer,
     ) -> None:
         numbers = np.concatenate([visit.models[visit.models >= 0] for visit in wave])
         lowest, n_models = numbers.min(), int(np.ptp(numbers)) + 1
@@ -181,5 +186,8 @@ class Pass:
 
         shares = workers.spans(n_models, -(-n_models // len(wave)))
         workers.run(
-            consume_share, shares, self.job.threads, sum(own.size * len(own) for own in values)
+            consume_share,
+            shares,
+            self.job.threads,
+            sum(own.size for own in values) * self.job.design.n_columns,
         )

@@ -1,7 +1,7 @@
 """Robust covariances: heteroscedasticity-consistent, clustered, and Newey and West's."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.analysis import Analysis
 from fastols.arguments import whole_number
 from fastols.data import keys as keying
-from fastols.data.rows import one_array
+from fastols.data.windows import Part, Window
 from fastols.engine import projecting, scoring
 from fastols.engine.buffers import as_slice, empty
 from fastols.errors import ArgumentError, check_choice
@@ -18,7 +18,6 @@ from fastols.models import Robust, positive
 from fastols.passes import Pass, Visit
 from fastols_kernels.layout import N_ROWS, Flags, Floats, Ints
 from fastols_kernels.projection import ROWS_SEEN
-from fastols_kernels.rowwise import COUNT, NORMALISED
 
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _UNMERGED_CELLS = 2**20
@@ -45,138 +44,140 @@ def check_covariance(cov: Any, cluster: Any, lags: Any) -> Covariance:
     return Covariance(cov, None if lags is None else whole_number("lags", lags, 0))
 
 
-def _row_meats(second: Pass, power: int) -> tuple[Floats, Floats, Flags]:
-    """Give the meats, and the unit errors of the marked models, whose rows lay in one segment."""
-    models, n_columns = second.models, second.job.design.n_columns
-    meats, errors = (
-        empty(len(models.states), (n_columns - 1) ** 2),
-        empty(*models.solution.errors.shape),
-    )
-    is_whole, is_begun = np.zeros((2, len(meats)), bool)
+class _Sandwiches:
+    """Each model's meat and unit errors. One that lies in one segment is finished in its task."""
 
+    def __init__(self, second: Pass) -> None:
+        self._models, self._n_columns = second.models, second.job.design.n_columns
+        self.meats = empty(len(self._models.states), (self._n_columns - 1) ** 2)
+        self.errors = empty(*self._models.solution.errors.shape)
+        self._has_meat, self._has_errors = np.zeros((2, len(self.meats)), bool)
+
+    def split(self, visit: Visit, tallies: Floats) -> tuple[Flags, Flags]:
+        """Mark the segments that have rows of a model, and those that have all of its rows."""
+        is_used = (visit.models >= 0) & (tallies[:, ROWS_SEEN] > 0)
+        return is_used, is_used & (
+            tallies[:, ROWS_SEEN] == self._models.states[visit.models, N_ROWS]
+        )
+
+    def _errors(self, bases: Floats, meats: Floats) -> Floats:
+        return projecting.robust_unit_errors(bases, meats, self._n_columns, self.errors.shape[1])
+
+    def set_whole(self, visit: Visit, is_whole: Flags, bases: Floats, meats: Floats) -> None:
+        """Finish the models of the marked segments. Safe on any thread."""
+        segments, models = as_slice(np.flatnonzero(is_whole)), as_slice(visit.models[is_whole])
+        self.meats[models], self.errors[models] = (
+            meats[segments],
+            self._errors(bases[segments], meats[segments]),
+        )
+        self._has_meat[models] = self._has_errors[models] = True
+
+    def add(self, models: Ints, meats: Floats) -> None:
+        """Add to some models' meats."""
+        self.meats[models[~self._has_meat[models]]] = 0
+        self._has_meat[models] = True
+        np.add.at(self.meats, models, meats)
+
+    def set_all(self, meats: Floats) -> None:
+        """Take every model's meat."""
+        self.meats, self._has_meat[:] = meats, True
+
+    def finish(self) -> None:
+        """Compute the errors that are left."""
+        self.meats[~self._has_meat] = np.nan
+        is_perfect = self._models.rse == 0  # its residuals are rounding
+        self.meats[is_perfect] = np.eye(self._n_columns - 1).ravel()
+        rest = np.flatnonzero(~self._has_errors | is_perfect)
+        self.errors[rest] = self._models.for_bases(
+            lambda basis, rows: self._errors(basis.packed, self.meats[rows]), rest
+        )
+
+
+def _sum_rows(second: Pass, power: int, sandwiches: _Sandwiches) -> None:
     def visit_part(visit: Visit) -> tuple[Ints, Floats]:
         fitted = second.fitted(visit)
-        own_meats, tallies = projecting.row_meats(fitted, power)
+        meats, tallies = projecting.row_meats(fitted, power)
         second.note(visit, tallies)
-        whole = (tallies[:, ROWS_SEEN] == models.states[visit.models, N_ROWS]) & (visit.models >= 0)
-        segments, numbers = as_slice(np.flatnonzero(whole)), as_slice(visit.models[whole])
-        meats[numbers], is_whole[numbers] = own_meats[segments], True
-        errors[numbers] = projecting.robust_unit_errors(
-            fitted.bases[segments], own_meats[segments], n_columns, errors.shape[1]
-        )
-        split = ~whole & (visit.models >= 0) & (tallies[:, ROWS_SEEN] > 0)
-        return visit.models[split], own_meats[split]
+        is_used, is_whole = sandwiches.split(visit, tallies)
+        sandwiches.set_whole(visit, is_whole, fitted.bases, meats)
+        return visit.models[is_used & ~is_whole], meats[is_used & ~is_whole]
 
     for _, visits in second.windows():
-        for numbers, parts in second.run(visit_part, visits):
-            meats[numbers[~is_begun[numbers]]] = 0
-            is_begun[numbers] = True
-            np.add.at(meats, numbers, parts)
-    meats[~(is_whole | is_begun)] = np.nan
-    return meats, errors, is_whole
+        for models, meats in second.run(visit_part, visits):
+            sandwiches.add(models, meats)
 
 
-class _Cells(NamedTuple):
-    """Sums of scores, each for one model and cluster."""
+class _OpenClusters(NamedTuple):
+    """Sums of scores for clusters that may go on in other segments."""
 
-    keys: list[pa.Array]
+    keys: list[pa.Array]  # the model and the cluster
     sums: Floats
 
 
-def _merged(pieces: Sequence[_Cells]) -> _Cells:
+def _merged(pieces: Sequence[_OpenClusters]) -> _OpenClusters:
     places, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
-    columns = np.concatenate([piece.sums for piece in pieces]).T
-    return _Cells(
-        keys,
-        np.column_stack([np.bincount(places, column, len(keys[0])) for column in columns]).astype(
-            float
-        ),
-    )
+    sums = np.zeros((len(keys[0]), pieces[0].sums.shape[1]))
+    for index, column in enumerate(np.concatenate([piece.sums for piece in pieces]).T):
+        sums[:, index] = np.bincount(places, column, len(sums))
+    return _OpenClusters(keys, sums)
 
 
-def _cluster_meats(second: Pass) -> tuple[Floats, Floats]:
-    """Give the meats and the numbers of clusters."""
-    models, size = second.models, second.job.design.n_columns - 1
-    meats, n_clusters = np.zeros((len(models.states), size**2)), np.zeros(len(models.states))
-    pieces: list[_Cells] = []
+def _sum_clusters(second: Pass, sandwiches: _Sandwiches) -> Floats:
+    """Give each model's number of clusters."""
+    size, n_clusters = second.job.design.n_columns - 1, np.zeros(len(sandwiches.meats))
+    pieces: list[_OpenClusters] = []
 
-    def finish(sums: Floats, owners: Ints) -> None:
-        scoring.add_cells(sums, owners, meats)
-        np.add.at(n_clusters, owners, 1.0)
-
-    def visit_part(codes: Ints, clusters: pa.Array, visit: Visit) -> _Cells:
-        values = second.values(visit, (COUNT, NORMALISED))
-        segments, examples, sums = scoring.sum_clusters(
-            values, visit.part.bounds, codes[visit.part.span], len(clusters)
+    def visit_part(clusters_of: Callable[[Part], pa.Array], visit: Visit) -> _OpenClusters:
+        fitted, clusters = second.fitted(visit), [clusters_of(visit.part)]
+        scores, tallies = projecting.row_scores(fitted)
+        second.note(visit, tallies)
+        is_used, is_whole = sandwiches.split(visit, tallies)
+        codes, n_codes = keying.exact_codes(clusters)
+        meats, counts, cells = scoring.sum_clusters(
+            scores, size, visit.part.bounds, is_used, is_whole, codes, n_codes
         )
-        # A model that lies in one segment is finished here. The others' clusters may go on.
-        used = np.add.reduceat(values[0] > 0, visit.part.bounds[:-1], dtype=np.int64)
-        whole, owners = (
-            (used == models.states[visit.models, N_ROWS])[segments],
-            visit.models[segments],
+        sandwiches.set_whole(visit, is_whole, fitted.bases, meats)
+        n_clusters[visit.models[is_whole]] = counts[is_whole]
+        return _OpenClusters(
+            [pa.array(visit.models[cells.segments]), *keying.take(clusters, cells.rows)], cells.sums
         )
-        finish(sums[as_slice(np.flatnonzero(whole))], owners[whole])
-        return _Cells([pa.array(owners[~whole]), clusters.take(examples[~whole])], sums[~whole])
 
     for window, visits in second.windows():
-        codes, (clusters,) = keying.rank(
-            [one_array(window.rows.columns[second.job.roles["cluster"]])]
-        )
         pieces += second.run(
-            functools.partial(visit_part, window.to_sorted_order(codes), clusters), visits
+            functools.partial(visit_part, window.by_part(second.job.roles["cluster"])), visits
         )
-        if pieces and sum(len(piece.sums) for piece in pieces[1:]) > max(
-            len(pieces[0].sums), _UNMERGED_CELLS
-        ):
+        n_unmerged = sum(len(piece.sums) for piece in pieces[1:])
+        if pieces and n_unmerged > max(len(pieces[0].sums), _UNMERGED_CELLS):
             pieces = [_merged(pieces)]
     if pieces:
-        cells = _merged(pieces)
-        finish(cells.sums, np.array(cells.keys[0]))
-    return scoring.symmetric(meats, size), n_clusters
+        keys, sums = _merged(pieces)
+        models, owners, n_own = np.unique(keys[0], return_inverse=True, return_counts=True)
+        sandwiches.add(models, scoring.meats_of_cells(sums, size, owners, len(models)))
+        n_clusters[models] = n_own
+    return n_clusters
 
 
-def _moving_meats(second: Pass, lags: int) -> Floats:
-    sums = scoring.MovingSums(second.models.n, lags, second.job.design.n_columns - 1)
-    second.in_row_order((COUNT, NORMALISED), sums.add)
-    return sums.meats()
-
-
-def robust_covariance(analysis: Analysis, covariance: Covariance) -> Robust:
-    """Make the pass that a robust covariance needs."""
-    job, models, labels = analysis
-    kind, df, name = covariance.kind, models.df_resid, covariance.kind
-    second = Pass(
-        job.in_order(job.roles.get("order_by")) if kind == "HAC" else job,
-        models,
-        labels.keys,
-        f"cov={kind!r}",
-    )
-    errors, is_done, correction = (
-        empty(*models.solution.errors.shape),
-        np.zeros(len(df), bool),
-        None,
-    )
-    if covariance.lags is not None:
-        meats, name = (
-            _moving_meats(second, covariance.lags),
-            f"Newey-West, with {covariance.lags} lags",
-        )
+def robust_covariance(analysis: Analysis, covariance: Covariance, at_hand: Window | None) -> Robust:
+    """Make the pass that a robust covariance needs. A window at hand holds all the rows."""
+    (job, models, labels), (kind, lags) = analysis, covariance
+    if kind == "HAC" and "order_by" in job.roles:
+        job, at_hand = job.in_order(job.roles["order_by"]), None
+    second = Pass(job, models, labels.keys, f"cov={kind!r}", at_hand)
+    sandwiches, df, name, correction = _Sandwiches(second), models.df_resid, kind, None
+    if lags is not None:
+        sums = scoring.MovingSums(models.n, lags, job.design.n_columns - 1)
+        second.in_row_order(projecting.row_scores, sums.add)
+        sandwiches.set_all(sums.meats())
+        name = f"Newey-West, with {lags} lags"
     elif kind == "cluster":
-        meats, n_clusters = _cluster_meats(second)
+        n_clusters = _sum_clusters(second, sandwiches)
         df, name = positive(n_clusters - 1), f"clustered by {job.roles['cluster']}"
         correction = n_clusters / df * (models.n - 1) / positive(models.df_resid)
     else:
-        meats, errors, is_done = _row_meats(second, _LEVERAGE_POWERS[kind])
+        _sum_rows(second, _LEVERAGE_POWERS[kind], sandwiches)
         correction = models.n / positive(df) if kind == "HC1" else None
-    is_perfect = models.rse == 0  # its residuals are rounding
-    meats[is_perfect] = np.eye(job.design.n_columns - 1).ravel()
-    rest = np.flatnonzero(~is_done | is_perfect)
-    errors[rest] = models.for_bases(
-        lambda basis, rows: projecting.robust_unit_errors(
-            basis.packed, meats[rows], job.design.n_columns, errors.shape[1]
-        ),
-        rest,
-    )
+    sandwiches.finish()
+    meats, errors = sandwiches.meats, sandwiches.errors
     with np.errstate(all="ignore"):
         if correction is not None:
             meats *= correction[:, None]

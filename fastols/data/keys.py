@@ -165,6 +165,11 @@ def quick_codes(keys: Sequence[pa.Array]) -> tuple[Codes, int]:
     return _codes(_distinguishing(keys))
 
 
+def exact_codes(keys: Sequence[pa.Array]) -> tuple[Codes, int]:
+    """Code the rows in no order, with one code for each key. Some codes may go unused."""
+    return _codes([part for key in keys for part in _comparable(key)])
+
+
 def rank(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
     """Give each row's place among the distinct keys, and those keys in order."""
     parts = [part for key in keys for part in _comparable(key)]
@@ -218,8 +223,7 @@ def first_at_or_after(known: Sequence[pa.Array], key: Sequence[pa.Scalar]) -> tu
 
 def _positions(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
     n_known = len(known[0])
-    parts = [part for column in concatenate([known, keys]) for part in _comparable(column)]
-    codes, n_codes = _codes(parts)
+    codes, n_codes = exact_codes(concatenate([known, keys]))
     rows = np.full(n_codes, -1)
     rows[codes[:n_known]] = np.arange(n_known)
     return rows[codes[n_known:]]

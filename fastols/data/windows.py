@@ -8,7 +8,7 @@ number of threads.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -81,13 +81,14 @@ class Window(NamedTuple):
         """The number of rows."""
         return self.rows.n_rows
 
-    def to_sorted_order(self, values: Any) -> Any:
-        """Put a value for each input row in the order of the parts' rows."""
+    def by_part(self, name: str) -> Callable[[Part], pa.Array]:
+        """Give a function from a part to its rows of one of the data's columns."""
+        column = self.rows.columns[name]
         if not self.places:
-            return values
-        moved = np.empty_like(values)
-        moved[np.concatenate(self.places)] = values
-        return moved
+            return lambda part: one_array(column[part.span])
+        array, order = decoded(one_array(column)), empty(self.n_rows, dtype=np.int32)
+        order[np.concatenate(self.places)] = np.arange(self.n_rows, dtype=np.int32)
+        return lambda part: array.take(order[part.span])
 
     def to_input_order(self, values: Floats, threads: int) -> Floats:
         """Put values whose last axis follows the parts' rows in input order."""

@@ -18,6 +18,13 @@ def empty(*shape: int, dtype: Any = np.float64) -> Any:
     return np.ndarray(shape, dtype, pa.allocate_buffer(np.dtype(dtype).itemsize * math.prod(shape)))
 
 
+def zeros(*shape: int) -> Any:
+    """Allocate a cleared array of float64 that starts on a cache line."""
+    array = empty(*shape)
+    array.fill(0)
+    return array
+
+
 def check_fits(n_bytes: int, what: str, mend: str = "Ask for less at a time.") -> None:
     """Refuse, before trying, what would take more than half of the machine's memory."""
     if n_bytes > 2**30 and hasattr(os, "sysconf"):

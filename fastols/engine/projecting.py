@@ -71,14 +71,12 @@ def _workspace(n_columns: int, width: int) -> sandwich.Workspace:
     return sandwich.Workspace(new_basis(n_columns, width), products, packed)
 
 
-def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
-    """Give each segment's heteroscedasticity-consistent meat, and the tallies."""
+def _score(fitted: Fitted, power: int, out: Floats) -> Floats:
     n_segments, n_columns = len(fitted.bases), fitted.n_columns
-    meats, tallies = empty(n_segments, (n_columns - 1) ** 2), np.zeros((n_segments, N_TALLIES))
+    tallies = np.zeros((n_segments, N_TALLIES))
     lengths = fitted.segments.stops - fitted.segments.starts
-    meats[lengths == 0] = 0
-    for width, wanted in split_by_width(lengths, lengths > 0, n_columns):
-        sandwich.sum_row_meats(
+    for width, wanted in split_by_width(lengths, fitted.segments.slots >= 0, n_columns):
+        sandwich.score_rows(
             fitted.columns,
             fitted.segments,
             wanted,
@@ -91,9 +89,21 @@ def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
             new_triangles(n_columns, width),
             _workspace(n_columns, width),
             tallies,
-            meats,
+            out,
         )
-    return meats, tallies
+    return tallies
+
+
+def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
+    """Give the heteroscedasticity-consistent meat of each segment with a model, and the tallies."""
+    meats = empty(len(fitted.bases), (fitted.n_columns - 1) ** 2)
+    return meats, _score(fitted, power, meats)
+
+
+def row_scores(fitted: Fitted) -> tuple[Floats, Floats]:
+    """Give the scores and the count of each row that has a model, and the tallies."""
+    scores = empty(fitted.columns.n_rows, round_up(fitted.n_columns))
+    return scores, _score(fitted, sandwich.AS_ROWS, scores)
 
 
 def robust_unit_errors(bases: Floats, meats: Floats, n_columns: int, n_terms: int) -> Floats:

@@ -2,32 +2,44 @@
 
 import numpy as np
 
-from fastols.engine.buffers import check_fits, empty
+from fastols.engine.buffers import check_fits, empty, zeros
 from fastols_kernels import assumptions, scores
-from fastols_kernels.layout import Floats, Ints, aligned, round_up
-from fastols_kernels.scores import COORDINATE_ROWS, add_cells
+from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
+from fastols_kernels.regroup import Codes
+from fastols_kernels.scores import Cells, Windows
 
-__all__ = ["AssumptionSums", "MovingSums", "add_cells", "sum_clusters", "symmetric"]
 
-
-def symmetric(meats: Floats, size: int) -> Floats:
-    """Fill the upper triangles from the lower, in place."""
-    squares = meats.reshape(-1, size, size)
-    for row in range(size):
-        squares[:, row, row + 1 :] = squares[:, row + 1 :, row]
-    return meats
+def _unpadded(meats: Floats, size: int) -> Floats:
+    return np.array(meats.reshape(len(meats), size, round_up(size + 1))[:, :, :size]).reshape(
+        len(meats), size**2
+    )
 
 
 def sum_clusters(
-    values: Floats, bounds: Ints, codes: Ints, n_codes: int
-) -> tuple[Ints, Ints, Floats]:
-    """Give a cell for each cluster in each segment: its segment, its code, and its scores' sum."""
-    segments, examples = empty(2, len(codes), dtype=np.int64)
-    sums = empty(len(codes), len(values) - COORDINATE_ROWS)
+    rows: Floats,
+    size: int,
+    bounds: Ints,
+    is_wanted: Flags,
+    is_whole: Flags,
+    codes: Codes,
+    n_codes: int,
+) -> tuple[Floats, Floats, Cells]:
+    """Give whole segments' meats and cluster counts, and the other wanted segments' cells."""
+    segments, examples = empty(2, len(rows), dtype=np.int64)
+    cells = Cells(empty(*rows.shape), segments, examples)
+    meats, counts = empty(len(is_whole), size**2), np.empty(len(is_whole))
+    latest, meat = np.zeros(n_codes, np.int64), aligned(size * rows.shape[1])[0]
     n_cells = scores.sum_clusters(
-        values, bounds, codes, np.zeros(n_codes, np.int64), segments, examples, sums
+        rows, size, bounds, is_wanted, is_whole, codes, latest, cells, meat, counts, meats
     )
-    return segments[:n_cells], examples[:n_cells], sums[:n_cells]
+    return meats, counts, Cells(cells.sums[:n_cells].copy(), segments[:n_cells], examples[:n_cells])
+
+
+def meats_of_cells(sums: Floats, size: int, owners: Ints, n_owners: int) -> Floats:
+    """Give each owner's meat from the sums of its clusters."""
+    meats = np.zeros((n_owners, size * sums.shape[1]))
+    scores.add_cells(sums, size, owners, meats)
+    return _unpadded(meats, size)
 
 
 class MovingSums:
@@ -36,23 +48,26 @@ class MovingSums:
     def __init__(self, n_rows: Floats, lags: int, size: int) -> None:
         self._span, self._size = float(lags + 1), size
         lengths = np.minimum(np.nan_to_num(n_rows, posinf=0), self._span).astype(np.int64)
-        check_fits(8 * size * int(lengths.sum()), f"The scores at {lags:,} lags")
-        self._arrays = (
+        n_models, n_kept, row_size = len(lengths), int(lengths.sum()), round_up(size + 1)
+        check_fits(8 * n_kept * row_size, f"The scores at {lags:,} lags")
+        self._windows = Windows(
             np.concatenate([[0], np.cumsum(lengths)]),
-            np.zeros((lengths.sum(), size)),
-            np.zeros((len(lengths), size)),
-            np.zeros(len(lengths), np.int64),
-            np.zeros((len(lengths), size**2)),
+            zeros(n_kept, row_size),
+            zeros(n_models, row_size),
+            np.zeros(n_models, np.int64),
+            zeros(n_models, size * row_size),
         )
 
-    def add(self, values: Floats, bounds: Ints, models: Ints) -> None:
-        """Add the next rows of some models."""
-        scores.add_moving_sums(values, bounds, models, *self._arrays)
+    def add(self, rows: Floats, bounds: Ints, models: Ints) -> None:
+        """Add the scores of the next rows of some models."""
+        scores.add_moving_sums(rows, self._size, bounds, models, self._windows)
 
     def meats(self) -> Floats:
         """Finish, and give the meats."""
-        scores.drain_moving_sums(self._span, *self._arrays)
-        return symmetric(self._arrays[-1], self._size) / self._span
+        scores.drain_moving_sums(self._size, self._span, self._windows)
+        meats = _unpadded(self._windows.meats, self._size)
+        meats /= self._span
+        return meats
 
 
 class AssumptionSums:
@@ -63,7 +78,7 @@ class AssumptionSums:
         self._row_size = round_up(self._n_extras + size)
         check_fits(8 * n_models * self._n_extras * self._row_size, f"The checks at {lags:,} lags")
         self.records = np.zeros((n_models, assumptions.LATEST + lags))
-        self._products = np.zeros((n_models, self._n_extras * self._row_size))
+        self._products = zeros(n_models, self._n_extras * self._row_size)
 
     def add(self, values: Floats, bounds: Ints, models: Ints) -> None:
         """Add the next rows of some models."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastols.data.numbers import precision
 from fastols.data.rows import Column, Rows, one_array, type_of
@@ -143,10 +144,10 @@ class Design:
             predictors.append(
                 plain(node) if is_plain else functools.reduce(_product, map(block, piece)).T
             )
-        holes = [own < 0 for own in codes.values()]
-        holes += [
-            np.asarray(one_array(rows.columns[name]).is_null(nan_is_null=True)) for name in required
-        ]
+        holes = [own < 0 for own in codes.values() if len(own) and own.min() < 0]
+        for array in (one_array(rows.columns[name]) for name in required):
+            if array.null_count or not pa.types.is_integer(array.type):
+                holes.append(np.asarray(array.is_null(nan_is_null=True)))
         taken = np.where(functools.reduce(np.logical_or, holes), np.nan, 0.0) if holes else None
         if predicting:
             return predictors + [
@@ -154,10 +155,13 @@ class Design:
             ] * len(self.targets)
         if self.offsets:
             taken = self.offset(rows) + (0 if taken is None else taken)
-        if taken is None:
+        # A target has one type in every chunk, so it is converted if any chunk may need that.
+        if taken is None and not codes and not required:
             return predictors + [plain(atom.node) for atom in self.target_atoms]
-        targets = (evaluator.numbers(atom.node).T for atom in self.target_atoms)
-        return predictors + [keeping_infinities(np.subtract, target, taken).T for target in targets]
+        targets = [evaluator.numbers(atom.node) for atom in self.target_atoms]
+        if taken is not None:
+            targets = [keeping_infinities(np.subtract, target.T, taken).T for target in targets]
+        return predictors + targets
 
 
 def _labels(use: Use, learnt: Learnt) -> Sequence[str]:

@@ -147,7 +147,8 @@ def _along(axes: Any, inputs: _Inputs, label: str, residuals: Floats) -> None:
         from matplotlib import dates
 
         axes.xaxis_date()
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        formatter = dates.ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(formatter)
     to_axis = 1 / 86_400 if pa.types.is_timestamp(kind) else 1  # Matplotlib counts days
     marks.cloud(axes, x * to_axis, heights)
     for interval, alpha in (("prediction", 0.1), ("confidence", 0.3)):

@@ -4,7 +4,7 @@ With U the inverse of the factor, a shifted row z becomes t = zU. Its squared le
 row's leverage per unit of weight, and its last entry is the residual. The product is formed in
 place, in register blocks of `_COLUMNS` columns by `_VECTORS` vectors, from the last block back.
 
-An aliased column's place gets its relation instead, so t shows whether a row obeys it.
+An aliased column's entry is zero or, for new rows, how far the row is from obeying its relation.
 """
 
 from fastols_kernels.jit import inline, inner
@@ -14,7 +14,6 @@ from fastols_kernels.packs import fetch, gather_rows, put
 from fastols_kernels.primitives import LANES, REGISTERS
 from fastols_kernels.simd import (
     Vector,
-    any_lane,
     load,
     maximum,
     multiply_add,
@@ -42,7 +41,9 @@ def new_basis(n_columns: int, width: int) -> Floats:
 
 
 @inner
-def open_basis(bases: Floats, rows: Ints, width: int, tile: Tile, basis: Floats) -> None:
+def open_basis(
+    bases: Floats, rows: Ints, width: int, with_relations: bool, tile: Tile, basis: Floats
+) -> None:
     """Load a pack's bases, set the tile's shift, and make the square act on unscaled rows."""
     gather_rows(bases, rows, width, basis)
     n_columns, last = tile.n_columns, tile.n_columns - 1
@@ -52,11 +53,12 @@ def open_basis(bases: Floats, rows: Ints, width: int, tile: Tile, basis: Floats)
         store(tile.shift, row * LANES, fetch(basis, row, width))
         scale = fetch(basis, BASIS_SCALE * n_columns + row, width)
         at = square + row * n_columns
-        is_aliased = fetch(basis, BASIS_TOLERANCE * n_columns + row, width) > 0.0
-        put(basis, at + row, width, where(is_aliased, 1.0, fetch(basis, at + row, width)))
+        if with_relations:
+            is_aliased = fetch(basis, BASIS_TOLERANCE * n_columns + row, width) > 0.0
+            put(basis, at + row, width, where(is_aliased, 1.0, fetch(basis, at + row, width)))
         for column in range(row, last):
             entry = fetch(basis, at + column, width)
-            if column > row:
+            if with_relations and column > row:
                 entry += fetch(basis, square + column * n_columns + row, width)
             put(basis, at + column, width, entry * scale)
         put(basis, at + last, width, fetch(basis, at + last, width) * unscale * scale)
@@ -92,22 +94,27 @@ def project(tile: Tile, n_vectors: int, width: int, basis: Floats) -> None:
 
 
 @inline
-def clear_aliased(tile: Tile, at: int, width: int, basis: Floats) -> tuple[Vector, Vector]:
-    """Zero one vector of the aliased columns.
-
-    Give the rows' squared lengths, and their largest departure from a relation in tolerances.
-    """
-    length, departure = splat(0.0), splat(0.0)
+def squared_length(tile: Tile, at: int) -> Vector:
+    """Give the leverage per unit of weight of one vector of projected rows."""
+    length = splat(0.0)
     for column in range(tile.n_columns - 1):
         value = load(tile.values, column * tile.pitch + at)
-        tolerance = fetch(basis, BASIS_TOLERANCE * tile.n_columns + column, width)
-        is_aliased = tolerance > 0.0
-        if any_lane(is_aliased):
-            departure = maximum(departure, where(is_aliased, abs(value) / tolerance, 0.0))
-            value = where(is_aliased, 0.0, value)
-            store(tile.values, column * tile.pitch + at, value)
         length = multiply_add(value, value, length)
-    return length, departure
+    return length
+
+
+@inline
+def clear_relations(tile: Tile, at: int, basis: Floats) -> Vector:
+    """Zero one vector of a narrow pack's aliased columns, and give their size in tolerances."""
+    departure = splat(0.0)
+    for column in range(tile.n_columns - 1):
+        tolerance = basis[BASIS_TOLERANCE * tile.n_columns + column]
+        if tolerance > 0.0:
+            departure = maximum(
+                departure, abs(load(tile.values, column * tile.pitch + at)) / tolerance
+            )
+            store(tile.values, column * tile.pitch + at, 0.0)
+    return departure
 
 
 @inline

@@ -17,10 +17,11 @@ from fastols_kernels.projection import (
     LEAST_SLACK,
     ROWS_SEEN,
     SQUARES_SEEN,
-    clear_aliased,
+    clear_relations,
     open_basis,
     project,
     split_weight,
+    squared_length,
 )
 from fastols_kernels.simd import (
     Mask,
@@ -200,7 +201,7 @@ def row_results(
     for segment in range(len(segments.starts)):
         member[0] = segment
         pack = open_pack(segments, member, 1, tile)
-        open_basis(bases, member, 1, tile, basis)
+        open_basis(bases, member, 1, request.predicting, tile, basis)
         constants, matrix = all_constants[segment], matrices[segment]
         has_model = first_lanes(0 if math.isnan(constants[RANK]) else LANES)
         has_noise = first_lanes(LANES if constants[RSE] > 0.0 or request.predicting else 0)
@@ -215,12 +216,12 @@ def row_results(
             project(tile, n_vectors, 1, basis)
             for vector in range(n_vectors):
                 at = vector * LANES
-                length, departure = clear_aliased(tile, at, 1, basis)
+                departure = clear_relations(tile, at, basis) if request.predicting else splat(0.0)
+                length = squared_length(tile, at)
                 count, precision = split_weight(load(tile.staging, at), request.frequency)
                 residual = load(tile.values, last * tile.pitch + at)
                 known = has_model & (count > 0.0) & is_finite(residual)
-                if request.predicting:
-                    known &= departure * departure <= length
+                known &= departure * departure <= length
                 row = request.first_row + segments.starts[segment] + offset + at
                 present = first_lanes(pack.longest - offset - at)
                 place = _Place(address_of_table(out) + row * 8, out.shape[1] * 8, present, known)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fastols_kernels.crossproducts import add_products, unblock
 from fastols_kernels.jit import inner, kernel
 from fastols_kernels.layout import N_ROWS, Columns, Flags, Floats, Ints, Segments
+from fastols_kernels.memory import address_of_table, fence, stream_to
 from fastols_kernels.packs import (
     EMPTY,
     Plan,
@@ -27,16 +28,29 @@ from fastols_kernels.projection import (
     LEAST_SLACK,
     ROWS_SEEN,
     SQUARES_SEEN,
-    clear_aliased,
     open_basis,
     project,
     split_weight,
+    squared_length,
 )
 from fastols_kernels.rowwise import RSE
-from fastols_kernels.simd import Vector, load, maximum, multiply_add, splat, sqrt, store, where
+from fastols_kernels.simd import (
+    Vector,
+    load,
+    maximum,
+    multiply_add,
+    registers,
+    splat,
+    sqrt,
+    store,
+    transpose,
+    where,
+)
 from fastols_kernels.solve import BASIS_SCALE, BASIS_SQUARE
-from fastols_kernels.tiles import Tile, load_tile, open_pack
+from fastols_kernels.tiles import Pack, Tile, load_tile, open_pack
 from fastols_kernels.triangles import Triangles
+
+AS_ROWS = -1
 
 
 class Workspace(NamedTuple):
@@ -48,33 +62,62 @@ class Workspace(NamedTuple):
 
 
 @inner
-def _to_scores(
-    tile: Tile, n_vectors: int, width: int, power: int, frequency: bool, unit: Vector, basis: Floats
-) -> Vector:
-    """Turn projections into scores, and give the sum of the squared normalised residuals."""
-    last, squares = tile.n_columns - 1, splat(0.0)
+def _to_scores(tile: Tile, n_vectors: int, power: int, frequency: bool, unit: Vector) -> Vector:
+    """Turn projections into scores, with the row's count in place of its residual.
+
+    Give the sum of the squared normalised residuals.
+    """
+    values, pitch, last = tile.values, tile.pitch, tile.n_columns - 1
+    squares = splat(0.0)
     for vector in range(n_vectors):
         at = vector * LANES
-        length, _ = clear_aliased(tile, at, width, basis)
         weight = load(tile.staging, at)
         count, precision = split_weight(weight, frequency)
-        residual = load(tile.values, last * tile.pitch + at) * unit
+        residual = load(values, last * pitch + at) * unit
         squares = multiply_add(weight * residual, residual, squares)
-        multiple = residual * precision * (sqrt(count) if frequency else count)
-        if power:
-            slack = 1.0 - length * precision
+        multiple = residual * precision
+        if frequency and power != AS_ROWS:
+            multiple *= sqrt(count)
+        if power > 0:
+            slack = 1.0 - squared_length(tile, at) * precision
             multiple /= where(slack > LEAST_SLACK, slack if power == 2 else sqrt(slack), math.nan)
         for column in range(last):
-            store(
-                tile.values,
-                column * tile.pitch + at,
-                load(tile.values, column * tile.pitch + at) * multiple,
-            )
+            store(values, column * pitch + at, load(values, column * pitch + at) * multiple)
+        store(values, last * pitch + at, count)
     return squares
 
 
+@inner
+def _write_rows(tile: Tile, pack: Pack, offset: int, n_vectors: int, scores: Floats) -> None:
+    """Write each of the tile's rows to its row of `scores`."""
+    base, row_size, step = address_of_table(scores), scores.shape[1], LANES // pack.width
+    for vector in range(n_vectors):
+        row = offset + vector * step
+        for left in range(0, row_size, LANES):
+            block = registers()
+            for index in range(LANES):
+                block[index] = load(tile.values, (left + index) * tile.pitch + vector * LANES)
+            transpose(block)
+            for lane in range(LANES):
+                if row < tile.lengths[lane]:
+                    address = base + ((tile.starts[lane] + row) * row_size + left) * 8
+                    stream_to(address, block[lane])
+
+
+@inner
+def _write_meats(triangles: Triangles, work: Workspace, members: Ints, meats: Floats) -> None:
+    size, width = triangles.n_columns - 1, triangles.width
+    unblock(work.products, triangles)
+    for row in range(size):
+        for column in range(row, size):
+            entry = fetch(triangles.factor, row * triangles.stride + column, width)
+            put(work.packed, row * size + column, width, entry)
+            put(work.packed, column * size + row, width, entry)
+    scatter_rows(work.packed, width, members, meats)
+
+
 @kernel
-def sum_row_meats(
+def score_rows(
     columns: Columns,
     segments: Segments,
     wanted: Flags,
@@ -87,14 +130,17 @@ def sum_row_meats(
     triangles: Triangles,
     work: Workspace,
     tallies: Floats,
-    meats: Floats,
+    out: Floats,
 ) -> None:
-    """Sum each segment's meat, with squared residuals divided by (1 - leverage) to a power."""
-    size, width = tile.n_columns - 1, plan.width
+    """Write each segment's meat, with squared residuals divided by (1 - leverage) to a power.
+
+    If the power is `AS_ROWS`, write each row's scores and then its count instead.
+    """
+    width = plan.width
     for index in range(plan_packs(segments, wanted, plan)):
         members = plan.members[index]
         pack = open_pack(segments, members, width, tile)
-        open_basis(bases, members, width, tile, work.basis)
+        open_basis(bases, members, width, False, tile, work.basis)
         gather_rows(constants, members, width, work.packed)
         unit = 1.0 / fetch(work.packed, RSE, width)
         store(tile.counts, N_ROWS * LANES, 0.0)
@@ -102,17 +148,17 @@ def sum_row_meats(
         for offset in range(0, pack.longest, pack.tile_rows):
             n_vectors = load_tile(columns, segments.first_target, pack, offset, False, False, tile)
             project(tile, n_vectors, width, work.basis)
-            squares += _to_scores(tile, n_vectors, width, power, frequency, unit, work.basis)
-            add_products(tile, n_vectors, width, offset == 0, work.products)
-        unblock(work.products, triangles)
-        for row in range(size):
-            for column in range(size):
-                at = min(row, column) * triangles.stride + max(row, column)
-                put(work.packed, row * size + column, width, fetch(triangles.factor, at, width))
-        scatter_rows(work.packed, width, members, meats)
+            squares += _to_scores(tile, n_vectors, power, frequency, unit)
+            if power == AS_ROWS:
+                _write_rows(tile, pack, offset, n_vectors, out)
+            else:
+                add_products(tile, n_vectors, width, offset == 0, work.products)
+        if power != AS_ROWS:
+            _write_meats(triangles, work, members, out)
         put(work.packed, ROWS_SEEN, width, across(load(tile.counts, N_ROWS * LANES), width))
         put(work.packed, SQUARES_SEEN, width, across(squares, width))
         scatter_rows(work.packed, width, members, tallies)
+    fence()
 
 
 @kernel
