@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.arrays import from_arrays
-from fastols.data.numbers import check_numeric
+from fastols.data.numbers import is_numeric
 from fastols.data.rows import plain_type
 from fastols.data.sources import Source, open_source
 from fastols.data.text import text_options
@@ -52,8 +52,8 @@ def column_names(argument: str, value: Any) -> list[str]:
     names = [value] if isinstance(value, str) or not hasattr(value, "__len__") else value
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(
-            f"With data, {argument}= takes column names, not {type(value).__name__} values. "
-            "Add the values to the data as a column, or pass only arrays."
+            f"With data, {argument}= takes column names, as text. "
+            "To use an array, add it to the data as a column, or pass only arrays."
         )
     names = [str(name) for name in names]
     if len(set(names)) < len(names):
@@ -73,9 +73,8 @@ def one_column(argument: str, value: Any, source: Source) -> str:
 def check_weights(name: str, source: Source) -> None:
     """Refuse a column whose type cannot hold weights."""
     kind = source.types(name)[0]
-    check_numeric(name, kind, "a weight")
-    if pa.types.is_temporal(plain_type(kind)):
-        raise ColumnError(f"Weight column {name!r} has type {kind}. Convert it to numbers.")
+    if not is_numeric(kind) or pa.types.is_temporal(plain_type(kind)):
+        raise ColumnError(f"Column {name!r} has type {kind}, but a weight must be a number.")
 
 
 def _additive(

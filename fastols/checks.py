@@ -8,6 +8,7 @@ import pyarrow as pa
 from fastols import tables
 from fastols.analysis import Analysis
 from fastols.collinearity import condition_numbers, inflation_factors
+from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import chi_square_p_values, f_p_values
 from fastols.engine.projecting import Fitted, row_results
@@ -29,6 +30,7 @@ _ROW_RESULTS = (
     rowwise.COOKS_DISTANCE,
     rowwise.COORDINATES,
 )
+_TASK_MODELS = 2**13
 _NOTHING_LEFT = 1e-9  # of a column's sum of squares
 
 
@@ -66,8 +68,10 @@ def _explained(
     return explained, positive(rank)
 
 
-def _residual_tests(models: Models, sums: AssumptionSums, lags: int) -> dict[str, Floats]:
-    raw, left = sums.products()
+def _residual_tests(
+    models: Models, sums: AssumptionSums, rows: slice, lags: int
+) -> dict[str, Floats]:
+    raw, left = sums.products(rows)
     n, rss = (
         positive(raw[:, ONE, ONE]),
         np.where(models.rse > 0, raw[:, RESIDUAL, RESIDUAL], np.nan),
@@ -96,8 +100,8 @@ def _residual_tests(models: Models, sums: AssumptionSums, lags: int) -> dict[str
     bera = n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4)
     return {
         "reset_f": reset,
-        "reset_p_value": f_p_values(reset, df_curve, df_rest, models.threads),
-        "durbin_watson": sums.records[:, fields.STEPS] / rss,
+        "reset_p_value": f_p_values(reset, df_curve, df_rest, 1),
+        "durbin_watson": sums.records[rows, fields.STEPS] / rss,
         "breusch_godfrey": godfrey,
         "breusch_godfrey_p_value": chi_square_p_values(godfrey, df_lags),
         "breusch_pagan": pagan,
@@ -111,8 +115,14 @@ def row_checks(analysis: Analysis, order_by: str | None, lags: int) -> dict[str,
     """Give the checks that need the rows, by column name."""
     models = analysis.models
     sums = _gather(analysis, order_by or analysis.job.roles.get("order_by"), lags)
-    with np.errstate(all="ignore"):
-        tests = _residual_tests(models, sums, lags)
+
+    def test_some(rows: slice) -> dict[str, Floats]:
+        with np.errstate(all="ignore"):
+            return _residual_tests(models.select(rows), sums, rows, lags)
+
+    spans = workers.spans(len(models.states), _TASK_MODELS) or [slice(0, 0)]
+    pieces = workers.run(test_some, spans, models.threads)
+    tests = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     records = np.where(np.isnan(models.rank)[:, None], np.nan, sums.records)
     extremes = {
         "max_student_residual": fields.MOST_STUDENT,

@@ -1,5 +1,6 @@
 """Second passes: going over rows again, each with its fitted model."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
+from fastols.data.numbers import Numbers
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, zeros
@@ -38,6 +40,21 @@ class Visit(NamedTuple):
         )
 
 
+class _SharedNumbers:
+    """Loads a part's columns once for all of its targets, and lets go of them after the last."""
+
+    def __init__(self, load: Callable[[], Numbers], n_uses: int) -> None:
+        self._load, self._n_uses, self._lock = load, n_uses, threading.Lock()
+        self._held: Numbers | None = None
+
+    def __call__(self) -> Numbers:
+        with self._lock:
+            numbers = self._held or self._load()
+            self._n_uses -= 1
+            self._held = numbers if self._n_uses else None
+        return numbers
+
+
 def _groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
     """Find the window's keys among the fit's. New data may hold them in other types."""
     if not known:
@@ -62,10 +79,9 @@ def visits_to(
     for part in window.parts if len(models) else ():
         own_groups = groups[window.groups[part.segments]]
         own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
-        visits += [
-            Visit(part, int(target), own[:, target].copy())
-            for target in np.flatnonzero((own >= 0).any(axis=0))
-        ]
+        targets = np.flatnonzero((own >= 0).any(axis=0)).tolist()
+        shared = part._replace(numbers=_SharedNumbers(part.numbers, len(targets)))
+        visits += [Visit(shared, target, own[:, target].copy()) for target in targets]
     return visits
 
 

@@ -35,6 +35,14 @@ def test_fit_prints_a_summary_and_writes_the_coefficients(data, tmp_path):
     assert pq.read_table(tmp_path / "out.parquet").equals(expected)
 
 
+def test_fit_takes_a_covariance_and_runs_the_checks(data):
+    result = run("fit", data, "y ~ poly(x0, 2) + C(g)", "--cov", "HAC", "--lags", 2, "--checks")
+    assert (
+        result.stdout
+        == fastols.ols(TABLE, "y ~ poly(x0, 2) + C(g)", cov="HAC", lags=2).summary() + "\n"
+    )
+
+
 def test_fit_writes_other_tables(data, tmp_path):
     assert (
         run("fit", data, "y ~ x0", "--table", "statistics", "-o", tmp_path / "out.arrow").exit_code

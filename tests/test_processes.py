@@ -115,6 +115,8 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "tests/test_cases.py",
         "tests/test_properties.py",
         "tests/data/test_sources.py",
+        "tests/test_inference.py",
+        "tests/test_rowwise.py",
     ]
     code = (
         f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"

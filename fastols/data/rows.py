@@ -1,7 +1,7 @@
 """Rows at hand: named columns of one length, held as Arrow or as NumPy."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ from fastols.engine.workers import spans
 Column: TypeAlias = Any
 
 _SHORTEST_IN_PLACE = 2**13  # rows; shorter Arrow chunks cost less to join than to visit
+# Few Arrow functions take views.
+_WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 class Rows(NamedTuple):
@@ -32,19 +34,20 @@ class Rows(NamedTuple):
 
     def cut(self, most: int) -> list[slice]:
         """Cut into spans of at most `most` rows, each within an Arrow chunk unless it is short."""
-        edges = {self.n_rows}
+        shortest = min(_SHORTEST_IN_PLACE, most // 4)
+        edges = {0, self.n_rows}
         for column in self.columns.values():
-            if isinstance(column, pa.ChunkedArray) and column.num_chunks > 1:
-                edges.update(np.cumsum([len(chunk) for chunk in column.chunks]).tolist())
-        kept, shortest = [0], min(_SHORTEST_IN_PLACE, most // 4)
-        for before, edge, after in zip(
-            [0, *sorted(edges)], sorted(edges), [*sorted(edges)[1:], None], strict=False
-        ):
-            if after is None or max(edge - before, after - edge) >= shortest:
-                kept.append(edge)
+            if isinstance(
+                column, pa.ChunkedArray
+            ) and 1 < column.num_chunks <= 4 * self.n_rows / max(shortest, 1):
+                edges.update(accumulate(map(len, column.iterchunks())))
+        kept = {0, self.n_rows}
+        for start, stop in pairwise(sorted(edges)):
+            if stop - start >= shortest:
+                kept |= {start, stop}
         return [
             slice(start + span.start, start + span.stop)
-            for start, stop in pairwise(kept)
+            for start, stop in pairwise(sorted(kept))
             for span in spans(stop - start, most)
         ]
 
@@ -78,9 +81,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type)
-    # Few Arrow functions take views.
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return views.get(kind, kind)
+    return _WITHOUT_VIEWS.get(kind.id, kind)
 
 
 def decoded(array: pa.Array) -> pa.Array:
@@ -95,7 +96,7 @@ def decoded(array: pa.Array) -> pa.Array:
         )
     if isinstance(kind, pa.BaseExtensionType):
         return decoded(array.storage)
-    return array.cast(plain_type(kind)) if kind in (pa.string_view(), pa.binary_view()) else array
+    return array.cast(plain_type(kind)) if kind.id in _WITHOUT_VIEWS else array
 
 
 def one_array(column: Column) -> pa.Array:
@@ -104,6 +105,8 @@ def one_array(column: Column) -> pa.Array:
         return pa.array(column, from_pandas=True)
     if not isinstance(column, pa.ChunkedArray):
         return column
+    if column.num_chunks > 2 and plain_type(column.type) == column.type:
+        return column.combine_chunks()
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     if len(chunks) == 1:
         return chunks[0]

@@ -82,7 +82,9 @@ def numbers_as_text(name: str, values: list[str], options: TextOptions) -> Colum
     other_mark = "," if options.decimal == "." else "."
     marked = [value for value in numerals if other_mark in value]
     mends = []
-    if strays:
+    if not numerals and not options.were_given:
+        mends.append(f"It holds {listing(values, 3)}.")
+    elif strays:
         marks = [*options.missing, *strays[:5]]
         mends.append(
             f"It holds {listing(strays, 5)}; if such values are missing, pass missing={marks}."

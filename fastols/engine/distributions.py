@@ -9,6 +9,7 @@ from fastols_kernels.primitives import LANES
 from fastols_kernels.tails import scratch_size, upper_tails
 
 _TASK_VALUES = 2**16
+_ENDLESS_DF = 1e20  # here F is chi-square over its degrees of freedom, to the last digit
 
 
 def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
@@ -38,9 +39,7 @@ def f_p_values(f: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
 
 def chi_square_p_values(statistics: Floats, df: Floats) -> Floats:
     """Give the p-value of each chi-square statistic."""
-    from scipy.special import chdtrc
-
-    return chdtrc(df, statistics)
+    return f_p_values(statistics / df, df, np.full(len(df), _ENDLESS_DF), 1)
 
 
 def t_critical(level: float, df: Floats) -> Floats:

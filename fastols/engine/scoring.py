@@ -87,9 +87,9 @@ class AssumptionSums:
             values, bounds, models, self._lags, vector, self.records, self._products
         )
 
-    def products(self) -> tuple[Floats, Floats]:
+    def products(self, models: slice) -> tuple[Floats, Floats]:
         """Give the extra columns' cross-products, and what the model's columns leave of them."""
-        rows = self._products.reshape(len(self.records), self._n_extras, self._row_size)
+        rows = self._products[models].reshape(-1, self._n_extras, self._row_size)
         raw, along = (
             rows[:, :, : self._n_extras],
             rows[:, :, self._n_extras : self._n_extras + self._size],

@@ -57,7 +57,24 @@ class Evaluator:
         if node.operation == "column":
             return self._learnt.text.without_marks(one_array(self._rows.columns[node.value]))
         values = pa.array(self.numbers(node), from_pandas=True)
-        return values.cast(pa.bool_()) if node.operation in TESTS else values
+        if node.operation in TESTS:
+            return values.cast(pa.bool_())
+        return (
+            values.cast(pa.int64(), safe=False)
+            if all(map(self._keeps_integers, node.walk()))
+            else values
+        )
+
+    def _keeps_integers(self, node: Node) -> bool:
+        if node.operation == "column":
+            return bool(pa.types.is_integer(type_of(self._rows.columns[node.value])))
+        if node.operation in ("floor_divide", "remainder"):
+            return bool(node.operands[1].operation == "constant" and node.operands[1].value)
+        return (
+            bool(node.value.is_integer())
+            if node.operation == "constant"
+            else node.operation in ("add", "subtract")
+        )
 
     def _transform(self, node: Node, values: Any) -> Any:
         moments = self._learnt.moments[node.operands[0]]

@@ -165,7 +165,7 @@ def learn(
     factors = []
     for atom in filter(is_factor.get, predictors):
         kind = source.types(atom.node.columns()[0])[0]
-        if pa.types.is_nested(plain_type(kind)):
+        if pa.types.is_nested(plain_type(kind)) and not pa.types.is_struct(plain_type(kind)):
             raise ColumnError(f"{atom.name} has type {kind}, which cannot be a factor.")
         if atom.node.operation == "C" and atom.node.value.levels is not None:
             learnt.levels[atom.node] = choose_levels(atom.name, atom.node.value, None)

@@ -58,6 +58,11 @@ def merge_seen(parts: Sequence[Seen]) -> Seen:
     return Seen(values, declared, is_ordered)
 
 
+def _spelt(level: Any) -> str:
+    is_interval = isinstance(level, dict) and list(level) == ["left", "right"]  # from pandas.cut
+    return f"{level['left']} to {level['right']}" if is_interval else str(level)
+
+
 class Levels(NamedTuple):
     """A factor's levels, and how they become columns."""
 
@@ -72,7 +77,7 @@ class Levels(NamedTuple):
         prefix = ("S." if self.is_sum else "T.") if is_reduced else ""
         ordered = self.values.take(np.argsort(self.places)).to_pylist()
         return [
-            f"[{prefix}{value}]"
+            f"[{prefix}{_spelt(value)}]"
             for place, value in enumerate(ordered)
             if not is_reduced or place != self.omitted
         ]

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from fastols.engine.distributions import f_p_values, t_critical, t_p_values
+from fastols.engine.distributions import chi_square_p_values, f_p_values, t_critical, t_p_values
 
 
 def test_a_far_tail_is_not_zero():
@@ -36,6 +36,14 @@ def test_f_against_high_precision(df_num, df_den):
             for share in shares
         ]
     assert_allclose(f_p_values(f, np.full(9, df_num), np.full(9, df_den), 1), exact, rtol=5e-12)
+
+
+@pytest.mark.parametrize("df", [1, 2, 5, 40])
+def test_chi_square_against_scipy(df):
+    statistics = np.geomspace(1e-6, 1000, 200)
+    assert_allclose(
+        chi_square_p_values(statistics, np.full(200, df)), stats.chi2.sf(statistics, df), rtol=2e-12
+    )
 
 
 def test_limits_and_undefined_values():

@@ -47,6 +47,7 @@ def assert_as_formulaic(formula, frame=FRAME, data=None):
         "y ~ C(a, levels=['r', 'p', 'q']) + C(x > 10) + {z * w}",
         "y ~ I(a == 'p') + I((x > 9) & (z < 3))",
         "y ~ . - time",
+        "y ~ C(k // 2) + C(firm % 3)",
     ],
 )
 def test_formulas(formula):
@@ -161,6 +162,13 @@ def test_dictionaries_that_differ_by_chunk_declare_no_order():
         "f[T.b]",
         "f[T.c]",
     ]
+
+
+def test_bins_from_pandas_are_a_factor():
+    frame = FRAME.assign(z=pd.cut(FRAME["z"], [1, 2, 3, 4]))
+    fit = fastols.ols(frame, "y ~ z")
+    assert fit.terms == ["Intercept", "z[T.2 to 3]", "z[T.3 to 4]"]
+    assert_allclose(fit.predict(frame)["prediction"], frame.groupby("z")["y"].transform("mean"))
 
 
 def test_text_named_in_x_is_a_factor_too():
