@@ -1,5 +1,6 @@
 """The passes over the data that estimate a job's models."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.refining import Refinement, needs_refining
 from fastols.engine.solving import solve
+from fastols.errors import DataError
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
@@ -174,7 +176,9 @@ def _fit(job: Job) -> tuple[Estimates, Window | None]:
     if only_window:
         _refine(estimates, lambda: [only_window], job)
     elif not job.source.obstacle:
-        _refine(estimates, job.windows, job)
+        # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
+        with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
+            _refine(estimates, job.windows, job)
     return estimates, only_window
 
 

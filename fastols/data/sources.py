@@ -21,12 +21,14 @@ class Source(ABC):
     names: Sequence[str]
     n_rows: int | None = None  # if it is known before reading
     files: Sequence[Path] = ()
+    _n_index_names = 0  # the last of the names
     obstacle: str | None = None  # why the rows cannot be read again
 
     @property
     def free_names(self) -> Sequence[str]:
-        """The columns that a dot in a formula may stand for."""
-        return self.names
+        """The columns that a dot in a formula may stand for: all but those of a pandas index."""
+        is_free = slice(len(self.names) - self._n_index_names)
+        return [name for name in self.names[is_free] if not name.startswith("__index_level_")]
 
     def check_rereadable(self, purpose: str) -> None:
         """Refuse a second pass over rows that cannot be read again."""
@@ -103,13 +105,9 @@ class MemorySource(Source):
         n_index_names: int = 0,
     ) -> None:
         self.names, self.n_rows = names, n_rows
-        self._n_free = len(names) - n_index_names
+        self._n_index_names = n_index_names
         self._fetch = column
         self._columns: dict[str, Column] = {}
-
-    @property
-    def free_names(self) -> Sequence[str]:
-        return self.names[: self._n_free]
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:

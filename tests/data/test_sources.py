@@ -30,8 +30,11 @@ MODEL = {"y": "y", "x": ["x0", "x1", "x2"], "by": "g", "weights": "w"}
 
 
 class Exporter:
+    def __init__(self, data=TABLE):
+        self.data = data
+
     def __arrow_c_stream__(self, requested_schema=None):
-        return TABLE.__arrow_c_stream__(requested_schema)
+        return self.data.__arrow_c_stream__(requested_schema)
 
 
 def misaligned(column):
@@ -173,6 +176,15 @@ def test_a_frame_passed_as_x_keeps_its_names():
     fit = fastols.ols(x=frame[["x2", "w"]], y=frame["y"])
     assert fit.terms == ["Intercept", "x2", "w"]
     assert_same_fit(fit, fastols.ols(TABLE, "y ~ x2 + w"))
+
+
+@pytest.mark.usefixtures("_tiny_windows")
+def test_an_exporter_that_proves_to_be_one_shot():
+    table = with_columns(TABLE, x1=TABLE["x0"].to_numpy() + 1e-4 * TABLE["x1"].to_numpy())
+    fit = fastols.ols(Exporter(in_batches(table, 100)), **MODEL)
+    assert_same_fit(fit, fastols.ols(table, **MODEL), 1e-8)
+    with pytest.raises(fastols.DataError, match="only once"):
+        fastols.ols(Exporter(in_batches(table, 100)), "y ~ center(x0)")
 
 
 def test_a_stream_that_fails_is_not_taken_for_complete():

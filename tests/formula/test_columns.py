@@ -109,6 +109,11 @@ def test_a_dot_leaves_out_targets_keys_and_weights():
     assert fit.keys["target"].to_pylist()[:2] == ["log(y)", "z"]
 
 
+def test_a_dot_leaves_out_the_index_that_pandas_saved(tmp_path):
+    FRAME[["x", "y"]].sample(frac=1, random_state=0).to_parquet(tmp_path / "data.parquet")
+    assert fastols.ols(tmp_path, "y ~ .").terms == ["Intercept", "x"]
+
+
 def test_an_offset_has_coefficient_one():
     fit, moved = fastols.ols(FRAME, "y ~ x + offset(2 * z)"), fastols.ols(FRAME, "I(y - 2 * z) ~ x")
     assert_allclose(fit.params, moved.params, rtol=1e-13)
