@@ -23,7 +23,7 @@ def timed(benchmark, record):
     def run(case, contender, call, check, scale=1):
         start = time.perf_counter()
         check(call())
-        rounds = 15 if time.perf_counter() - start < 0.5 or contender == "fastols" else 3
+        rounds = 15 if time.perf_counter() - start < (1 if contender == "fastols" else 0.5) else 3
         time.sleep(0.3)  # lets the last contender's threads stop spinning
         benchmark.group = case
         benchmark.pedantic(call, rounds=rounds)

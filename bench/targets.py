@@ -27,6 +27,15 @@ VARIANTS = {
 }
 INTERFACES = ["formula", "pandas", "Polars", "stacked arrays", "Parquet"]
 METHODS = ["HC3", "clustered errors", "Newey-West errors", "predict", "test", "vif", "checks"]
+SUBSETS = [
+    "p 30",
+    "p 40",
+    "IbkTemperature",
+    "p 50",
+    "p 50, correlated",
+    "diabetes64 to 8",
+    "p 44, untuned",
+]
 
 
 class Target(NamedTuple):
@@ -59,5 +68,20 @@ TARGETS = [
     Target("HC3", peers("polars-ds classical"), 0),
     Target("a formula of plain columns", peers(), 0, 1.1),
     Target("a factor and an interaction", peers(), 10),
+    *(Target(f"all sizes, {case}", peers("lmSubsets"), 2) for case in SUBSETS),
+    *(Target(f"all sizes, {case}", peers("leaps"), 0) for case in SUBSETS),
+    *(
+        Target(f"BIC, {case}", peers(), 2 if case in ("IbkTemperature", "p 50, correlated") else 0)
+        for case in SUBSETS
+    ),
+    Target(
+        "all 2^30 subsets",
+        lambda _, other, name: (other, name) == ("all sizes, p 30", "leaps"),
+        0,
+        5,
+    ),
+    Target("best subsets of 10,000 × 100 × 12", peers(), 100),
+    Target("a lasso per group", peers(), 10),
+    Target("a lasso path", peers(), 2),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

@@ -15,6 +15,9 @@ from fastols.errors import (
 if TYPE_CHECKING:
     from fastols.fit import Fit
     from fastols.least_squares import ols
+    from fastols.selection.penalised import PenalisedFit, elastic_net, lasso, ridge
+    from fastols.selection.searches import all_subsets, best_subset, stepwise
+    from fastols.selection.selection import Selection
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,12 +27,28 @@ __all__ = [
     "FastOLSError",
     "Fit",
     "FormulaError",
+    "PenalisedFit",
+    "Selection",
     "UnknownKeyError",
+    "all_subsets",
+    "best_subset",
+    "elastic_net",
+    "lasso",
     "ols",
+    "ridge",
+    "stepwise",
 ]
 
 # Loaded on first use, so that importing the package does not import Numba.
-_HOMES = {"Fit": "fastols.fit", "ols": "fastols.least_squares"}
+_HOMES = {
+    "Fit": "fastols.fit",
+    "ols": "fastols.least_squares",
+    "Selection": "fastols.selection.selection",
+    **dict.fromkeys(("all_subsets", "best_subset", "stepwise"), "fastols.selection.searches"),
+    **dict.fromkeys(
+        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.selection.penalised"
+    ),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.errors import ArgumentError
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
@@ -21,6 +22,20 @@ class Analysis(NamedTuple):
     def terms(self) -> list[str]:
         """The names of the coefficients."""
         return self.job.design.terms
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether arrays have a model axis."""
+        return bool(self.job.grouping.names) or len(self.labels.targets) > 1
+
+    def one_model(self, key: Any) -> tuple[int, "Analysis"]:
+        """Give the number and the analysis of a key's one model. The only model needs no key."""
+        if len(self.labels) == 1 and isinstance(key, tuple) and not key:
+            return 0, self
+        rows, labels = self.labels.select(key)
+        if len(labels) != 1:
+            raise ArgumentError("That is several models. End the key with a target's name.")
+        return rows.start, self.select(key)
 
     def keys_for(self, job: Job) -> Sequence[pa.Array]:
         """Give the keys by which a job's rows find their models. One group's job needs none."""

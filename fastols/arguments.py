@@ -4,7 +4,7 @@ import numbers
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,21 @@ from fastols.formula.parse import Parsed, column_atom, parse
 from fastols.job import Job
 
 
+class JobOptions(TypedDict, total=False):
+    """The arguments that every entry point takes. `ols` describes them."""
+
+    y: Any
+    x: Any
+    by: Any
+    weights: Any
+    weight_kind: str
+    intercept: bool | None
+    missing: Any
+    decimal: str | None
+    threads: int | None
+    progress: bool | None
+
+
 def whole_number(argument: str, value: Any, least: int) -> int:
     """Refuse a value that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -29,10 +44,12 @@ def whole_number(argument: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def check_level(level: Any) -> float:
-    """Refuse a confidence level that is not a probability."""
+def check_level(level: Any, argument: str = "level") -> float:
+    """Refuse a level that is not a probability."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ArgumentError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise ArgumentError(
+            f"{argument} must lie between 0 and 1, such as 0.95 or 0.05, not {level!r}."
+        )
     return float(level)
 
 
@@ -116,17 +133,17 @@ def make_job(
     data: Any,
     formula: str | None,
     *,
-    y: Any,
-    x: Any,
-    by: Any,
-    weights: Any,
-    weight_kind: str,
-    intercept: bool | None,
-    missing: Any,
-    decimal: str | None,
-    threads: int | None,
-    progress: bool | None,
-    roles: Mapping[str, Any],
+    y: Any = None,
+    x: Any = None,
+    by: Any = None,
+    weights: Any = None,
+    weight_kind: str = "variance",
+    intercept: bool | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    roles: Mapping[str, Any] | None = None,
     second_pass: str | None = None,
 ) -> Job:
     """Check a call's arguments, and learn its formula's levels and transforms.
@@ -139,7 +156,9 @@ def make_job(
     intercept = None if intercept is None else bool(intercept)
     n_threads, text = thread_count(threads), text_options(missing, decimal)
     given = {
-        role: value for role, value in {"weights": weights, **roles}.items() if value is not None
+        role: value
+        for role, value in {"weights": weights, **(roles or {})}.items()
+        if value is not None
     }
     if data is None:
         if formula is not None:

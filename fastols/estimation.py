@@ -152,8 +152,8 @@ def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: 
         refinement.end_pass()
 
 
-def _fit(job: Job) -> tuple[Estimates, Window | None]:
-    design = job.design
+def _gather(job: Job) -> tuple[Groups, Window | None, int]:
+    """Give every group's states, the window if there was only one, and the count of rows."""
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
     with Progress("Fitting", job.source.n_rows, job.progress) as progress:
@@ -166,25 +166,34 @@ def _fit(job: Job) -> tuple[Estimates, Window | None]:
             unmerged = sum(piece.states.nbytes for piece in pieces[1:])
             if unmerged > max(pieces[0].states.nbytes, _UNMERGED_BYTES):
                 pieces = [merge_groups(pieces, job)]
-    keys, states = merge_groups(pieces, job)
-    del pieces
+    return merge_groups(pieces, job), only_window, n_rows
+
+
+def group_states(job: Job) -> Groups:
+    """Give every group's states."""
+    return _gather(job)[0]
+
+
+def _fit(job: Job, refine: bool) -> tuple[Estimates, Window | None]:
+    design = job.design
+    (keys, states), only_window, n_rows = _gather(job)
     states = states.reshape(-1, states.shape[2])
     thorough = n_rows * design.n_columns <= _THOROUGH_CELLS
     precision = np.array([0.0, *design.precision, 0.0])
     settings = Settings(precision, design.intercept, job.frequency, thorough)
     estimates = Estimates(keys, states, settings, solve(states, settings, job.threads))
-    if only_window:
+    if refine and only_window:
         _refine(estimates, lambda: [only_window], job)
-    elif not job.source.obstacle:
+    elif refine and not job.source.obstacle:
         # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
         with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
             _refine(estimates, job.windows, job)
     return estimates, only_window
 
 
-def estimate(job: Job) -> tuple[Analysis, Window | None]:
+def estimate(job: Job, refine: bool = True) -> tuple[Analysis, Window | None]:
     """Fit every model with the classical covariance. Give its window too, if there was only one."""
-    (keys, states, settings, solution), only_window = _fit(job)
+    (keys, states, settings, solution), only_window = _fit(job, refine)
     models = Models(states, settings, solution, job.threads, job.design.factor_columns)
     # A level that only dropped rows have would leave every model short of full rank.
     is_suspect = (
@@ -193,7 +202,7 @@ def estimate(job: Job) -> tuple[Analysis, Window | None]:
         and not (models.rank == len(job.design.terms)).any()
     )
     if is_suspect and (narrower := job.without_unused_levels()):
-        return estimate(narrower)
+        return estimate(narrower, refine)
     fields = [pa.field(name, job.source.types(name)[0]) for name in job.grouping.names]
     return Analysis(
         job, models, Labels(fields, keys, job.declared, job.design.targets)

@@ -40,10 +40,9 @@ class Fit:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._terms = analysis, analysis.terms
         self._job, self._models, self._labels = analysis
-        self._is_batch = bool(self._job.grouping.names) or len(self._labels.targets) > 1
 
     def _shaped(self, values: Floats) -> Any:
-        return values if self._is_batch else values[0]
+        return values if self._analysis.is_batch else values[0]
 
     @property
     def terms(self) -> list[str]:

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fastols import tables
 from fastols.data.keys import encoded_as, first_at_or_after
 from fastols.errors import UnknownKeyError, listing, suggestion
+from fastols_kernels.layout import Ints
 
 
 def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
@@ -39,17 +41,28 @@ class Labels:
     def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
         """Lead results that have `per_model` rows for each model with its key and target."""
         per_group = per_model * len(self.targets)
-        rows = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
+        groups = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
+        return self._led(groups, tables.cycled(self.targets, per_model, self.n_groups), results)
+
+    def table_of(self, models: Ints, results: Mapping[str, pa.Array]) -> pa.Table:
+        """Lead results with the key and target of each row's model."""
+        groups, targets = np.divmod(models, len(self.targets))
+        return self._led(pa.array(groups), tables.cycled(self.targets, 1, 1).take(targets), results)
+
+    def _led(
+        self, groups: pa.Array | None, targets: pa.Array, results: Mapping[str, pa.Array]
+    ) -> pa.Table:
         leading = []
         for field, key in zip(self.fields, self.keys, strict=True):
             declared = self.declared.get(field.name)
-            if rows is not None and pa.types.is_dictionary(field.type):
-                column = encoded_as(key, field.type, declared).take(rows)
+            if groups is not None and pa.types.is_dictionary(field.type):
+                column = encoded_as(key, field.type, declared).take(groups)
             else:
-                column = encoded_as(key if rows is None else key.take(rows), field.type, declared)
+                column = encoded_as(
+                    key if groups is None else key.take(groups), field.type, declared
+                )
             leading.append((field.name, column))
-        leading.append(("target", tables.cycled(self.targets, per_model, self.n_groups)))
-        return tables.table(leading, results)
+        return tables.table([*leading, ("target", targets)], results)
 
     def first(self, n_models: int) -> "Labels":
         """Label the first groups, enough of them to hold so many models."""

@@ -14,6 +14,7 @@ import numpy as np
 from fastols.engine import distributions, workers
 from fastols.engine.basis import Basis
 from fastols.engine.buffers import empty
+from fastols.engine.roots import make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
 from fastols_kernels import layout
@@ -43,6 +44,13 @@ def positive(values: Floats) -> Floats:
     return np.where(values > 0, values, np.nan)
 
 
+def log_likelihood(n: Floats, residual_norm: Floats, log_weights: Floats) -> Floats:
+    """Give the Gaussian log-likelihood at its maximum. A perfect fit has none."""
+    return log_weights / 2 - n * (
+        np.log(positive(residual_norm)) + (math.log(2 * math.pi) + 1 - np.log(n)) / 2
+    )
+
+
 class Robust(NamedTuple):
     """A robust covariance, with a row for each model."""
 
@@ -62,6 +70,7 @@ class Models:
     threads: int
     factor_columns: Flags  # for each column before the target, whether it comes from a factor
     robust: Robust | None = None
+    is_selected: bool = False  # a search chose the terms
 
     def select(self, rows: slice) -> "Models":
         """View some of the models."""
@@ -143,11 +152,21 @@ class Models:
         return self.states[:, layout.WEIGHT_SUM]
 
     @statistic
-    def target_mean(self) -> Floats:
-        """The target's weighted mean."""
-        last = len(self.settings.precision) - 1
-        shift, corner = self.states[:, layout.SHIFT + last], layout.SHIFT + last + 1
-        return shift + self.states[:, corner + last] / self.states[:, corner]
+    def log_weights(self) -> Floats:
+        """The sum of the logarithms of the inverse variances."""
+        return self.states[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
+
+    @statistic
+    def means(self) -> Floats:
+        """The weighted mean of each predictor, and then of the target."""
+        corner = layout.SHIFT + len(self.settings.precision)
+        shifts, top = self.states[:, layout.SHIFT + 1 : corner], self.states[:, corner:]
+        return shifts + top[:, 1 : len(self.settings.precision)] / top[:, :1]
+
+    @statistic
+    def norms(self) -> Floats:
+        """The length of each predictor and then of the target, centred if there is an intercept."""
+        return make_roots(self.states, self.settings, self.threads).norms
 
     @statistic
     def fitted_spread(self) -> Floats:
@@ -208,9 +227,9 @@ class Models:
     @statistic
     def log_lik(self) -> Floats:
         """The Gaussian log-likelihood, at its maximum."""
-        log_norm = np.log(positive(self.solution.summary[:, fields.RESIDUAL_NORM]))
-        from_weights = 0 if self.settings.frequency else self.states[:, layout.LOG_WEIGHT_SUM] / 2
-        return from_weights - self.n * (log_norm + (math.log(2 * math.pi) + 1 - np.log(self.n)) / 2)
+        return log_likelihood(
+            self.n, self.solution.summary[:, fields.RESIDUAL_NORM], self.log_weights
+        )
 
     @statistic
     def aic(self) -> Floats:

@@ -120,7 +120,7 @@ def prediction_job(job: Job, data: Any, x: Any, by: Any, weights: Any, with_nois
     if name is not None:
         check_weights(name, source)
     source.check_names([*job.design.predictor_inputs, *grouping.stored_names])
-    check_new_types(job.parsed, job.design.learnt, source)
+    check_new_types(job.design.predictor_atoms, job.design.learnt, source)
     return replace(
         job,
         source=source,

@@ -15,8 +15,11 @@ def _is_watched() -> bool:
 class Progress:
     """Counts rows from any thread. Unless it was asked for, it appears only if the work is long."""
 
-    def __init__(self, label: str, total: int | None, wanted: bool | None) -> None:
+    def __init__(
+        self, label: str, total: int | None, wanted: bool | None, unit: str = "rows"
+    ) -> None:
         self._label, self._total, self._wanted = label, total, wanted
+        self._unit = unit
         self._due = time.monotonic() + (0 if wanted else _QUIET_SECONDS)
         self._lock = threading.Lock()
         self._done = 0.0
@@ -37,7 +40,7 @@ class Progress:
         self._bar = progress.Progress(
             progress.TextColumn(self._label),
             progress.BarColumn(),
-            progress.TextColumn("{task.completed:,.0f} rows"),
+            progress.TextColumn("{task.completed:,.0f} " + self._unit),
             progress.TimeRemainingColumn(),
             console=console.Console(stderr=True),
             transient=self._wanted is None,

@@ -17,6 +17,9 @@ _FIRST_MODELS = 5
 _MOST_TARGETS = 4
 _FIRST_TERMS = 6
 _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
+_AFTER_SELECTION = (
+    "A search chose these terms. P-values ignore the search, so they overstate the evidence."
+)
 _MEANINGS = {
     "rank_deficient": "a term is constant or follows from earlier ones, so some have no estimate",
     "saturated": "there are as many estimates as rows, so there are no errors or tests",
@@ -149,6 +152,7 @@ def summarise(analysis: Analysis, with_checks: bool) -> Report:
         status_counts(models),
         f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped",
     ]
+    opening += [_AFTER_SELECTION] if models.is_selected else []
     opening += [f"Standard errors: {models.robust.name}"] if models.robust else []
     opening += [
         f"{status}: {_MEANINGS[status]}" for status in _count_statuses(models) if status != "ok"

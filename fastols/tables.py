@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols.engine.buffers import empty
 from fastols.errors import ColumnError
-from fastols_kernels.layout import Floats
+from fastols_kernels.layout import Floats, Ints
 
 WORTH_THREADS = 2**16  # rows
 
@@ -27,7 +27,7 @@ def floats(values: Floats) -> pa.Array:
     return _with_nulls(pa.float64(), flat, np.isnan(flat) if has_nan else False, len(flat))
 
 
-def integers(values: Floats) -> pa.Array:
+def integers(values: Floats | Ints) -> pa.Array:
     """Make a column of whole numbers, in which NaN is null."""
     flat = np.reshape(values, -1)
     is_null = ~(np.abs(flat) < 2.0**63)

@@ -117,6 +117,7 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "tests/data/test_sources.py",
         "tests/test_inference.py",
         "tests/test_rowwise.py",
+        "tests/selection",
     ]
     code = (
         f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"

@@ -108,3 +108,40 @@ class OrderedView(_View):
         rows = join_rows(list(self._with_keys([*names, self._order_by], threads)))
         order = np.argsort(keying.rank(self._sort_keys(rows))[0], kind="stable")
         yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)
+
+
+class FoldView(_View):
+    """The rows with their keys and their fold as new columns.
+
+    Each run of as many rows as folds is dealt round from a random start, so folds are even.
+    """
+
+    def __init__(self, source: Source, grouping: Grouping, folds: int | str, seed: int) -> None:
+        super().__init__(source, grouping)
+        self._folds, self._seed, self.n_rows = folds, seed, source.n_rows
+        self.key_names = tuple(f"\0{index}" for index in range(len(grouping.names) + 1))
+
+    def _fold_of(self, rows: Rows) -> pa.Array:
+        if isinstance(self._folds, str):
+            return one_array(rows.columns[self._folds])
+        runs, places = np.divmod(
+            np.arange(rows.first, rows.first + rows.n_rows, dtype=np.uint64), self._folds
+        )
+        runs += self._seed * 0x9E3779B97F4A7C15 % 2**64
+        for _ in range(2):  # a hash, so that a row's fold does not depend on the chunks
+            runs *= 0xD1342543DE82EF95
+            runs ^= runs >> 32
+        return pa.array(((runs % self._folds + places) % self._folds).astype(np.int32))
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        stored = [name for name in names if name not in self.key_names]
+        for rows in self._with_keys(
+            [*stored, self._folds] if isinstance(self._folds, str) else stored, threads
+        ):
+            keys = [
+                pa.chunked_array([key])
+                for key in (*self._grouping.keys_of(rows), self._fold_of(rows))
+            ]
+            yield rows._replace(
+                columns={**rows.columns, **dict(zip(self.key_names, keys, strict=True))}
+            )

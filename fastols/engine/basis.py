@@ -17,6 +17,20 @@ def lengths(vectors: Floats) -> Floats:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
+def shifted_factors(states: Floats, size: int) -> Floats:
+    """Give each state's factor as a square."""
+    squares = np.zeros((len(states), size, size))
+    squares[:, *np.triu_indices(size)] = states[:, SHIFT + size :]
+    return squares
+
+
+def pack_factors(counts: Floats, shifts: Floats, squares: Floats) -> Floats:
+    """Make states from their parts."""
+    return np.ascontiguousarray(
+        np.hstack([counts, shifts, squares[:, *np.triu_indices(squares.shape[1])]])
+    )
+
+
 class Basis:
     """The bases of some models, with their states."""
 
@@ -28,7 +42,7 @@ class Basis:
         self._shift = rows[:, BASIS_SHIFT, :-1]
         self.scale, self.target_scale = rows[:, BASIS_SCALE, :-1], rows[:, BASIS_SCALE, -1]
         self.tolerance = rows[:, BASIS_TOLERANCE, :-1]
-        self.is_aliased: Flags = self.tolerance > 0
+        self.is_aliased: Flags = np.diagonal(self._square, axis1=1, axis2=2) == 0  # or left out
         # The target's coordinates. Their squares are the sequential sums of squares.
         self.effects = rows[:, -1, :-1]
 
@@ -47,7 +61,9 @@ class Basis:
     def relations(self) -> Floats:
         """A combination of columns that is zero, down each aliased column's place."""
         vectors = np.tril(self._square, -1).transpose(0, 2, 1)
-        return self._unshifted(vectors + np.eye(self._n_columns - 1) * self.is_aliased[:, None, :])
+        return self._unshifted(
+            vectors + np.eye(self._n_columns - 1) * (self.tolerance > 0)[:, None, :]
+        )
 
     @cached_property
     def involved(self) -> Flags:
@@ -63,7 +79,8 @@ class Basis:
     def factor(self, centred: bool) -> Floats:
         """Give the factor of every column, the target last, in the data's units."""
         size = self._n_columns
-        square = np.zeros((len(self._states), size, size))
-        square[:, *np.triu_indices(size)] = self._states[:, SHIFT + size :]
-        square[:, 0, 1:] += square[:, 0, :1] * self._states[:, SHIFT + 1 : SHIFT + size]
+        square = shifted_factors(self._states, size)
+        square[:, 0, 1:] += square[:, 0, :1] * np.nan_to_num(
+            self._states[:, SHIFT + 1 : SHIFT + size]
+        )
         return square[:, centred:]

@@ -25,7 +25,7 @@ def _squeezed(name: str) -> str:
     return re.sub(r"[\s`]", "", name).replace("**", "^").replace('"', "'")
 
 
-class _Names:
+class TermNames:
     """Finds a model's names in text, however they are spaced or quoted."""
 
     def __init__(self, design: Design) -> None:
@@ -83,7 +83,7 @@ class _Names:
         return plain, used
 
 
-def _constraints(text: str, names: _Names, n_terms: int) -> Floats:
+def _constraints(text: str, names: TermNames, n_terms: int) -> Floats:
     """Give a row for each equation in the text: its multiples of the terms, then its value."""
     from formulaic.errors import FormulaicError
     from formulaic.utils.constraints import LinearConstraints
@@ -123,7 +123,7 @@ def read_hypothesis(hypothesis: Any, design: Design) -> Hypothesis:
         raise ArgumentError(
             "A hypothesis is a list of terms, such as ['a', 'b'], or a constraint, such as 'a = b'."
         )
-    names, n_terms = _Names(design), len(design.terms)
+    names, n_terms = TermNames(design), len(design.terms)
     zeros: set[int] = set()
     blocks = [np.empty((0, n_terms + 1))]
     for item in items:

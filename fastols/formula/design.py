@@ -57,28 +57,31 @@ class Design:
     offsets: list[Atom]
     factors: list[Atom]
     learnt: Learnt
+    left_out: Sequence[Atom] = ()  # by selection; a null in one still drops its row from the fit
 
     @property
     def n_columns(self) -> int:
         """The columns in a state: ones, the predictors and a target."""
         return len(self.precision) + 2
 
+    @property
+    def predictor_atoms(self) -> list[Atom]:
+        """The atoms that a prediction needs."""
+        used = (use.atom for piece in self.pieces for use in piece)
+        return list(dict.fromkeys([*used, *self.factors, *self.offsets]))
+
     @functools.cached_property
     def predictor_inputs(self) -> list[str]:
         """The data's columns that a prediction needs."""
-        atoms = [
-            *(use.atom for piece in self.pieces for use in piece),
-            *self.factors,
-            *self.offsets,
-        ]
-        return list(dict.fromkeys(name for atom in atoms for name in atom.node.columns()))
+        return list(
+            dict.fromkeys(name for atom in self.predictor_atoms for name in atom.node.columns())
+        )
 
     @property
     def inputs(self) -> list[str]:
         """The data's columns that a fit needs."""
-        return self.predictor_inputs + [
-            name for atom in self.target_atoms for name in atom.node.columns()
-        ]
+        atoms = [*self.target_atoms, *self.left_out]
+        return self.predictor_inputs + [name for atom in atoms for name in atom.node.columns()]
 
     @property
     def is_built(self) -> bool:
@@ -94,6 +97,44 @@ class Design:
         for effect in self.effects if self.factors else ():
             is_factor[1 - self.intercept :][effect.places] = effect.has_factor
         return is_factor
+
+    def keeping(self, is_wanted: Flags) -> tuple["Design", Flags]:
+        """Give the design of the effects that have a wanted predictor, and mark its predictors."""
+        first, is_kept = int(self.intercept), np.zeros(len(is_wanted), bool)
+        terms, effects = self.terms[:first], []
+        for effect in self.effects:
+            own = slice(effect.places.start - first, effect.places.stop - first)
+            if is_wanted[own].any():
+                is_kept[own] = True
+                effects.append(
+                    effect._replace(places=range(len(terms), len(terms) + len(effect.places)))
+                )
+                terms += [self.terms[place] for place in effect.places]
+        pieces: list[Piece] = []
+        start = 0
+        for piece in self.pieces:
+            width = math.prod(len(_labels(use, self.learnt)) for use in piece)
+            kept, start = np.flatnonzero(is_kept[start : start + width]).tolist(), start + width
+            node, _, labels = piece[0].atom
+            if labels is not None:
+                pieces += [
+                    (Use(Atom(Node("pick", place, (node,)), labels[place]), False),)
+                    for place in kept
+                ]
+            elif kept:
+                pieces.append(piece)
+        atoms = {use.atom for piece in pieces for use in piece}
+        everything = [atom for atom in self.predictor_atoms if atom not in self.offsets]
+        design = replace(
+            self,
+            terms=terms,
+            effects=effects,
+            precision=list(itertools.compress(self.precision, is_kept)),
+            pieces=pieces,
+            factors=[atom for atom in self.factors if atom in atoms],
+            left_out=[atom for atom in everything if atom not in atoms],
+        )
+        return design, is_kept
 
     def for_targets(self, names: Sequence[str]) -> "Design":
         """Give the design with one of its targets, or with all."""
@@ -148,6 +189,14 @@ class Design:
         for array in (one_array(rows.columns[name]) for name in required):
             if array.null_count or not pa.types.is_integer(array.type):
                 holes.append(np.asarray(array.is_null(nan_is_null=True)))
+        for node, name, labels in () if predicting else self.left_out:
+            if node in levels:
+                holes.append(levels[node].codes(name, evaluator.categories(node), False) < 0)
+            else:
+                is_null = np.isnan(evaluator.numbers(node))
+                holes.append(
+                    is_null.any(axis=int(labels is not None)) if is_null.ndim > 1 else is_null
+                )
         taken = np.where(functools.reduce(np.logical_or, holes), np.nan, 0.0) if holes else None
         if predicting:
             return predictors + [

@@ -70,9 +70,8 @@ def _check_types(atoms: Sequence[Atom], role: str, source: Source, text: TextOpt
                 )
 
 
-def check_new_types(parsed: Parsed, learnt: Learnt, source: Source) -> None:
+def check_new_types(atoms: Sequence[Atom], learnt: Learnt, source: Source) -> None:
     """Refuse rows to predict whose columns cannot play the parts that they had in the fit."""
-    atoms = [atom for term in parsed.terms for atom in term]
     _check_types(
         [atom for atom in atoms if atom.node not in learnt.levels or atom.node.operation == "C"],
         "a predictor",

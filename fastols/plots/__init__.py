@@ -1,14 +1,13 @@
 """Plots of fitted models. Matplotlib is imported only when one is drawn."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastols.analysis import Analysis
-from fastols.errors import ArgumentError, FastOLSError, check_choice
+from fastols.errors import ArgumentError, check_choice
 from fastols.plots import estimates, residuals
+from fastols.plots.figures import new_figure
 from fastols.plots.fitted import draw_fit
-from fastols.summary import headline
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,25 +25,12 @@ _OF_MODELS = {
     "rss_contours": estimates.rss_contours,
     "coefficient": estimates.across_groups,
 }
-_PANELS = ("residuals", "qq", "scale_location", "leverage")
-# Users' names are never read as mathematics.
-_STYLE = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
+_PANELS = [["residuals", "qq"], ["scale_location", "leverage"]]
 
 
 def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figure":
     """Draw one kind of plot, on a new figure unless axes are given."""
     check_choice("kind", kind, ("diagnostics", *_OF_RESIDUALS, *_OF_MODELS))
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise FastOLSError(
-            "Plots need Matplotlib. Install it with: pip install matplotlib"
-        ) from error
     if kind != "coefficient" and len(analysis.labels) != 1:
         raise ArgumentError(
             f"The {kind!r} plot shows one model. Choose one with fit[key], or plot 'coefficient'."
@@ -57,25 +43,12 @@ def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figur
         raise ArgumentError(
             "The 'diagnostics' plot has four panels. Choose one kind to draw on ax=."
         )
-    kinds = _PANELS if kind == "diagnostics" else (kind,)
-    rows = None if kind in _OF_MODELS else residuals.gather(analysis, kind == "order")
-    with pyplot.rc_context(_STYLE):  # type: ignore[arg-type]
-        axes, figure = [ax], None if ax is None else ax.figure
-        if figure is None:
-            side, size = (2, (10, 7.5)) if len(kinds) > 1 else (1, (7, 5))
-            figure, grid = pyplot.subplots(
-                side, side, figsize=size, layout="constrained", squeeze=False
-            )
-            axes = list(grid.flat)
-            figure.suptitle(textwrap.fill(headline(analysis), 80), fontsize="medium")
-        try:
-            for own_kind, own_axes in zip(kinds, axes, strict=True):
-                if rows is None:
-                    _OF_MODELS[own_kind](own_axes, analysis, terms)
-                else:
-                    _OF_RESIDUALS[own_kind](own_axes, rows)
-        except FastOLSError:
-            if ax is None:
-                pyplot.close(figure)
-            raise
+    layout, size = (_PANELS, (10, 7.5)) if kind == "diagnostics" else ([[kind]], (7, 5))
+    with new_figure(analysis, layout, size, ax) as (figure, axes):
+        if kind in _OF_MODELS:
+            _OF_MODELS[kind](axes[kind], analysis, terms)
+        else:
+            rows = residuals.gather(analysis, kind == "order")
+            for name, own in axes.items():
+                _OF_RESIDUALS[name](own, rows)
     return figure

@@ -7,7 +7,8 @@ Its *state* is one row of float64:
     shift    for each column but the ones, the value that was subtracted from it
     factor   the upper triangle R, row by row, where R'R = Z'WZ and Z is the shifted columns
 
-A NaN in the factor means that the model met an infinity.
+A NaN in the factor means that the model met an infinity. A NaN in the shift marks a column of
+zeros that selection left out of the model.
 """
 
 from typing import NamedTuple

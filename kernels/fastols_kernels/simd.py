@@ -221,3 +221,13 @@ def unit_scale(emit: Emitter, size: ir.Value) -> ir.Value:
     bounded = minimum(emit, bounded, IR_VECTOR([1e305] * LANES))
     exponent = emit.ir.and_(emit.ir.bitcast(bounded, IR_WORDS), IR_WORDS([0x7FF << 52] * LANES))
     return emit.ir.bitcast(emit.ir.sub(IR_WORDS([0x7FE << 52] * LANES), exponent), IR_VECTOR)
+
+
+@primitive(VECTOR, VECTOR, VECTOR)
+def tagged(emit: Emitter, value: ir.Value, tag: ir.Value) -> ir.Value:
+    """Put a whole number below 65,536 in a value's last bits, so that values never tie."""
+    low = emit.ir.bitcast(emit.ir.fadd(tag, IR_VECTOR([2.0**52] * LANES)), IR_WORDS)
+    high = emit.ir.and_(emit.ir.bitcast(value, IR_WORDS), IR_WORDS([-65536] * LANES))
+    return emit.ir.bitcast(
+        emit.ir.or_(high, emit.ir.and_(low, IR_WORDS([65535] * LANES))), IR_VECTOR
+    )

@@ -22,6 +22,7 @@ from fastols_kernels.simd import (
     any_lane,
     first_lanes,
     is_finite,
+    is_number,
     load,
     maximum,
     minimum,
@@ -51,7 +52,7 @@ BASIS_TOLERANCE = 2  # for an aliased column, how far rounding may take it from 
 BASIS_SQUARE = 3
 
 ROUNDOFF = 2.0**-53
-_FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with room to spare
+FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with room to spare
 _NOISE_FLOOR, _PIVOT_FLOOR = 1e-25, 1e-40
 _ILL_CONDITIONED = 100.0
 _MARGIN = 16.0
@@ -84,6 +85,7 @@ class Workspace(NamedTuple):
     norms: Floats
     noise: Floats
     kept: Floats
+    offered: Floats
     lengths: Floats  # of the inverse's rows
     first_row: Floats  # of the inverse, with the shift undone
     output: Floats
@@ -97,7 +99,7 @@ def basis_size(n_columns: int) -> int:
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
     packed = round_up(basis_size(n_columns) + N_SUMMARY) * width
-    return Workspace(*aligned(packed, *[n_columns * LANES] * 7, packed))
+    return Workspace(*aligned(packed, *[n_columns * LANES] * 8, packed))
 
 
 @inner
@@ -110,6 +112,8 @@ def _unpack(settings: Settings, triangles: Triangles, work: Workspace) -> tuple[
     n_nonzero, finite = splat(0.0), first_lanes(LANES)
     for column in range(n_columns):
         shift = fetch(state, SHIFT + column, width) if column else splat(0.0)
+        store(work.offered, column * LANES, where(is_number(shift), 1.0, 0.0))
+        shift = where(is_number(shift), shift, 0.0)
         top = fetch(state, factor_row(0, n_columns) + column, width)
         uncentred_top = multiply_add(root_weight, shift, top)
         size = abs(uncentred_top)
@@ -133,7 +137,7 @@ def _unpack(settings: Settings, triangles: Triangles, work: Workspace) -> tuple[
         store(work.shift, at, shift * scale * ones_size if settings.intercept else splat(0.0))
         store(work.scale, at, scale)
         store(work.norms, at, norm)
-        store(work.noise, at, multiply_add(norm, _FACTOR_NOISE, rounding + _NOISE_FLOOR))
+        store(work.noise, at, multiply_add(norm, FACTOR_NOISE, rounding + _NOISE_FLOOR))
         store(work.kept, at, 1.0)
         if (column > 0 or settings.intercept) and column < n_columns - 1:
             n_nonzero += where(size > 0.0, 1.0, 0.0)
@@ -211,9 +215,11 @@ def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None
     output, last = work.output, n_columns - 1
     for row in range(n_columns):
         shift = fetch(work.state, SHIFT + row, width) if row and intercept else splat(0.0)
-        put(output, BASIS_SHIFT * n_columns + row, width, shift)
+        put(output, BASIS_SHIFT * n_columns + row, width, where(is_number(shift), shift, 0.0))
         put(output, BASIS_SCALE * n_columns + row, width, load(work.scale, row * LANES))
-        aliased = load(work.kept, row * LANES) == (0.0 if row else -1.0)
+        aliased = load(work.kept, row * LANES) < (
+            load(work.offered, row * LANES) if row else splat(0.0)
+        )
         has_aliased, tolerance = any_lane(aliased), load(work.noise, row * LANES)
         at = (BASIS_SQUARE + row) * n_columns
         for column in range(row):
@@ -254,20 +260,21 @@ def _solve_pack(
     _invert(solvable, triangles, work)
     condition = _measure_rows(triangles, work)
 
-    rank, explained = splat(0.0), splat(0.0)
+    rank, n_offered, explained = splat(0.0), splat(-first_term), splat(0.0)
     for row in range(target):
         rank += load(work.kept, row * LANES)
+        n_offered += load(work.offered, row * LANES)
         entry = fetch(triangles.factor, row * stride + target, width)
         if row:
             explained = multiply_add(entry, entry, explained)
     residual = fetch(triangles.factor, target * stride + target, width)
     # What the fit adds up and cancels: its rounding errors are proportional to this.
     bulk = _weighted_column(triangles, target, work.norms)
-    varies = sqrt(multiply_add(residual, residual, explained)) > _FACTOR_NOISE * load(
+    varies = sqrt(multiply_add(residual, residual, explained)) > FACTOR_NOISE * load(
         work.norms, target * LANES
     )
     has_residuals = varies & (n_rows > rank)
-    is_exact = ~has_residuals | (residual <= _FACTOR_NOISE * bulk)
+    is_exact = ~has_residuals | (residual <= FACTOR_NOISE * bulk)
     explained = where(varies, explained, 0.0)
     residual = where(is_exact, 0.0, residual)
 
@@ -296,7 +303,7 @@ def _solve_pack(
     estimate_error = where(suspect, worst * multiply_add(condition, residual, bulk), 0.0)
     error = minimum(ROUNDOFF * maximum(estimate_error, residual_error), 1.0)
 
-    status = where(rank < target - first_term, RANK_DEFICIENT, OK)
+    status = where(rank < n_offered, RANK_DEFICIENT, OK)
     status = where(n_rows > rank, status, SATURATED)
     put(
         work.output, STATUS, width, where(solvable, status, where(finite, TOO_FEW_ROWS, NON_FINITE))

@@ -1,0 +1,226 @@
+"""Schedules searches for the best subsets, and enumerations of them all.
+
+Long searches go in rounds. Each round deals the open tasks to a fixed number of hands, which
+start from the same leaders and are merged in order. So threads do not change the result.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols.engine.buffers import check_fits
+from fastols.engine.roots import Roots
+from fastols_kernels import branching, enumeration
+from fastols_kernels.enumeration import BEST_SCORE, HALF_ROWS, LANE_TERMS, N_SUBSETS, WEIGHT
+from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.leaders import Leaders, merge_leaders
+from fastols_kernels.subsets import FREE, IN, Bytes, Terms
+
+_FIRST_NODES, _MOST_NODES = 4_000, 250_000
+_HANDS = 16
+_MOST_LOOPED = 18
+_WAVE_TASKS, _WAVE_PLACES = 256, 2**22
+
+
+def _new_leaders(n_models: int, n_buckets: int, n_best: int, n_terms: int) -> Leaders:
+    n_places = n_buckets * n_best
+    check_fits(
+        n_models * n_places * (n_terms + 17),
+        f"Keeping {n_models * n_places:,} models",
+        "Lower n_best.",
+    )
+    slots = np.tile(np.arange(n_places), (n_models, 1))
+    return Leaders(
+        np.full(slots.shape, np.inf),
+        slots,
+        np.zeros((n_models, n_places * (n_terms + 1)), np.int8),
+        n_best,
+    )
+
+
+def _some(leaders: Leaders, rows: Any) -> Leaders:
+    return Leaders(leaders.scores[rows], leaders.slots[rows], leaders.members[rows], leaders.n_best)
+
+
+def _subsets(leaders: Leaders, n_terms: int) -> tuple[Ints, Bytes]:
+    """List every subset that was kept, with its model."""
+    owners, places = np.nonzero(leaders.scores < np.inf)
+    members = leaders.members.reshape(*leaders.scores.shape, n_terms + 1)
+    return owners.copy(), members[owners, leaders.slots[owners, places], :n_terms]
+
+
+class _Search(NamedTuple):
+    roots: Roots
+    terms: Terms
+    weights: Floats
+    by_size: bool
+
+    def run(self, models: slice, leaders: Leaders, tasks: Bytes, budget: int) -> tuple[Ints, Bytes]:
+        """Search some models. Give how many tasks each left, and those of the last."""
+        terms, roots = self.terms, self.roots.take(models)
+        n_measures = max(terms.n_terms, terms.n_columns) + 1
+        reach = np.empty(n_measures**2 if self.by_size else n_measures)
+        goals = branching.Goal(
+            leaders, self.weights[models], self.by_size, np.empty(n_measures), reach
+        )
+        stack = np.empty(
+            (len(tasks) + branching.stack_margin(terms.n_terms), terms.n_terms), np.int8
+        )
+        n_left, tree = (
+            np.zeros(len(roots.columns), np.int64),
+            branching.new_tree(terms.n_columns, terms.n_terms),
+        )
+        branching.search_models(
+            roots.columns,
+            roots.noises,
+            terms,
+            goals,
+            tree,
+            roots.new_copy(),
+            tasks,
+            budget,
+            stack,
+            n_left,
+        )
+        return n_left, stack[: n_left[-1]].copy()
+
+    def finish(
+        self, model: int, leaders: Leaders, tasks: Bytes, keep_going: Callable[[int], bool]
+    ) -> bool:
+        """Finish one model's search on all threads, and tell whether there was time to."""
+        budget, n_terms = _FIRST_NODES // 4, self.terms.n_terms
+        while len(tasks):
+            n_hands = min(len(tasks), _HANDS)
+            if not keep_going(n_hands):
+                return False
+            leaders.members[n_terms :: n_terms + 1] = 0
+            hands = _some(_some(leaders, None), [0] * n_hands)
+
+            def play(
+                hand: int, hands: Leaders = hands, tasks: Bytes = tasks, budget: int = budget
+            ) -> Bytes:
+                own = tasks[hand :: len(hands.scores)].copy()
+                return self.run(
+                    slice(model, model + 1), _some(hands, slice(hand, hand + 1)), own, budget
+                )[1]
+
+            tasks = np.concatenate(workers.run(play, range(n_hands), self.roots.threads, math.inf))
+            merge_leaders(hands, n_terms, leaders)
+            budget = min(3 * budget // 2, _MOST_NODES * 50 // max(n_terms, 50))
+        return True
+
+
+def best_subsets(
+    roots: Roots,
+    terms: Terms,
+    forced: Flags,
+    weights: Floats | None,
+    n_best: int,
+    deadline: float,
+    advance: Callable[[float], None],
+) -> tuple[Ints, Bytes, Flags]:
+    """Give the best subsets, by size or by `weights`, their models, and which were finished."""
+    n_models, by_size = len(roots.columns), weights is None
+    search = _Search(roots, terms, np.empty((n_models, 0)) if weights is None else weights, by_size)
+    leaders = _new_leaders(n_models, terms.n_terms + 1 if by_size else 1, n_best, terms.n_terms)
+    start = np.where(forced, IN, FREE).astype(np.int8)[None]
+    is_exact = np.zeros(n_models, bool)
+    last_tasks: dict[int, Bytes] = {}
+
+    def keep_going(n_tasks: int) -> bool:
+        advance(n_tasks)
+        return time.monotonic() < deadline
+
+    def begin(span: slice) -> None:
+        # In a large batch the threads share the models, and a lone model is shared in rounds.
+        budget = _MOST_NODES if n_models >= _HANDS and time.monotonic() < deadline else _FIRST_NODES
+        n_left, last_tasks[span.stop - 1] = search.run(span, _some(leaders, span), start, budget)
+        is_exact[span] = n_left == 0
+        advance(len(n_left))
+
+    roots.run(begin, n_models, 2 ** min(terms.n_terms // 6, 12))
+    for model in np.flatnonzero(~is_exact).tolist():
+        if time.monotonic() >= deadline:
+            break
+        if model not in last_tasks:  # a later model took its stack, so it starts again
+            leaders.scores[model] = np.inf
+        is_exact[model] = search.finish(
+            model, _some(leaders, model), last_tasks.get(model, start), keep_going
+        )
+    return *_subsets(leaders, terms.n_terms), is_exact
+
+
+def every_subset(
+    roots: Roots,
+    terms: Terms,
+    forced: Flags,
+    constants: Floats,
+    n_best: int,
+    advance: Callable[[float], None],
+) -> tuple[Ints, Bytes, Floats, Floats]:
+    """Give the best subsets, their models, the counts of subsets, and the terms' probabilities."""
+    n_models, n_terms, n_forced = len(roots.columns), terms.n_terms, int(forced.sum())
+    n_looped = min(max(n_terms - n_forced - LANE_TERMS, 0), _MOST_LOOPED)
+    n_choices = 2 ** max(n_terms - n_forced - LANE_TERMS - n_looped, 0)
+    order = np.argsort(~forced, kind="stable")
+    leaders = _new_leaders(n_models, 1, n_best, n_terms)
+    totals = np.zeros((n_models, enumeration.TERM_WEIGHTS + n_terms))
+    totals[:, BEST_SCORE] = np.inf
+
+    def run(owners: Ints, choices: Ints, own: Leaders, results: Floats) -> None:
+        def task(span: slice) -> None:
+            walk = enumeration.new_walk(terms, order, n_forced, n_looped)
+            enumeration.enumerate_subsets(
+                roots.columns,
+                roots.noises,
+                constants,
+                terms,
+                owners[span],
+                choices[span],
+                walk,
+                roots.new_copy(),
+                _some(own, span),
+                results[span],
+            )
+            advance((span.stop - span.start) * 2.0 ** (n_terms - n_forced) / n_choices)
+
+        workers.run(
+            task,
+            workers.spans(len(owners), 2 ** (_MOST_LOOPED - 2) // (2**n_looped + 64)),
+            roots.threads,
+            len(owners) * 2.0 ** (n_looped + 8),
+        )
+
+    if n_choices == 1:
+        run(np.arange(n_models), np.zeros(n_models, np.int64), leaders, totals)
+    wave = max(min(_WAVE_TASKS, _WAVE_PLACES // n_best), 1)
+    for model in range(n_models if n_choices > 1 else 0):
+        for first in range(0, n_choices, wave):
+            choices = np.arange(first, min(first + wave, n_choices))
+            own, results = (
+                _new_leaders(len(choices), 1, n_best, n_terms),
+                np.empty((len(choices) + 1, totals.shape[1])),
+            )
+            run(np.full(len(choices), model), choices, own, results[1:])
+            merge_leaders(own, n_terms, _some(leaders, model))
+            results[0] = totals[model]
+            best = totals[model, BEST_SCORE] = results[:, BEST_SCORE].min()
+            shares = np.divide(
+                best,
+                results[:, BEST_SCORE],
+                out=np.zeros(len(results)),
+                where=results[:, BEST_SCORE] < np.inf,
+            )
+            totals[model, WEIGHT:] = (
+                results[:, WEIGHT:] * shares[:, None] ** constants[model, HALF_ROWS]
+            ).sum(axis=0)
+            totals[model, N_SUBSETS] = results[:, N_SUBSETS].sum()
+    with np.errstate(invalid="ignore"):
+        probabilities = np.minimum(
+            totals[:, enumeration.TERM_WEIGHTS :] / totals[:, WEIGHT, None], 1
+        )
+    return *_subsets(leaders, n_terms), totals[:, N_SUBSETS], probabilities

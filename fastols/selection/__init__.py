@@ -1,0 +1,1 @@
+"""Choosing and shrinking terms, from the fitted states alone."""

@@ -1,0 +1,94 @@
+"""K-fold cross-validation from states: one more pass gives each fold's, and the rest are merges."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastols.analysis import Analysis
+from fastols.arguments import one_column, whole_number
+from fastols.data import keys as keying
+from fastols.data.views import FoldView
+from fastols.data.windows import Grouping
+from fastols.engine.buffers import check_fits, empty
+from fastols.engine.merging import assign_slots, merge_slots
+from fastols.engine.roots import make_roots
+from fastols.engine.solving import solve
+from fastols.errors import ArgumentError
+from fastols.estimation import group_states
+from fastols.models import Models
+from fastols_kernels.layout import Floats, Ints
+
+_MOST_FOLDS = 100
+
+
+class Folds(NamedTuple):
+    """A row for each fold of each model."""
+
+    owners: Ints
+    training: Models  # fitted to the model's other folds
+    held_out: Models
+
+    def squared_errors(self, slopes: Floats) -> Floats:
+        """Give each fold's weighted squared errors, for slopes shaped (folds, fits, predictors)."""
+        held_out = self.held_out
+        roots = make_roots(held_out.states, held_out.settings, held_out.threads)
+        columns = roots.columns.reshape(*roots.norms.shape, roots.pitch) * roots.norms[:, :, None]
+        errors = ((columns[:, -1:] - slopes @ columns[:, :-1]) ** 2).sum(axis=2)
+        if held_out.settings.intercept:
+            gaps = held_out.means - self.training.means
+            errors += (
+                held_out.weight_sum[:, None]
+                * (gaps[:, -1:] - (slopes @ gaps[:, :-1, None])[:, :, 0]) ** 2
+            )
+        return np.where(held_out.n[:, None] > 0, errors, 0)
+
+    def mean_errors(self, errors: Floats, n_models: int) -> Floats:
+        """Pool a row of squared errors for each fold into a row of means for each model."""
+        sums = np.zeros((n_models, errors.shape[1]))
+        np.add.at(sums, self.owners, errors)
+        with np.errstate(invalid="ignore"):
+            return sums / np.bincount(self.owners, self.held_out.weight_sum, n_models)[:, None]
+
+
+def split(analysis: Analysis, folds: Any, seed: Any) -> Folds:
+    """Split each model's rows into a number of folds at random, or by a column."""
+    job, models, labels = analysis
+    job.source.check_rereadable("Cross-validation")
+    fold = (
+        one_column("folds", folds, job.source)
+        if isinstance(folds, str)
+        else whole_number("folds", folds, 2)
+    )
+    source = FoldView(job.source, job.grouping, fold, whole_number("seed", seed, 0))
+    keys, states = group_states(
+        replace(job, source=source, grouping=Grouping(source.key_names), declared={})
+    )
+    groups = np.zeros(len(states), np.int64)
+    if len(keys) > 1:
+        places, distinct = keying.rank(keys[:-1])
+        groups = keying.locate(distinct, labels.keys)[places]
+    sizes = np.bincount(groups)[groups]
+    if sizes.max(initial=0) > _MOST_FOLDS:
+        raise ArgumentError(f"There are {sizes.max():,} folds, and the limit is {_MOST_FOLDS}.")
+    # Each fold takes every other fold of its group. A lone fold takes only an empty state.
+    takers = np.repeat(np.arange(len(states)), sizes)
+    givers = (
+        np.searchsorted(groups, groups)[takers]
+        + np.arange(len(takers))
+        - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    )
+    check_fits(len(takers) * states[:1].nbytes, "The folds' states", "Use fewer folds.")
+    slots = assign_slots(takers, len(states))
+    parts = empty(len(takers), *states.shape[1:])
+    parts[slots.of_parts] = states[givers]
+    parts[slots.of_parts[givers == takers]] = 0
+    merged = merge_slots(parts, slots, job.design.n_columns, job.threads)
+    n_targets = len(labels.targets)
+    owners = (groups[:, None] * n_targets + np.arange(n_targets)).ravel()
+
+    def as_models(own: Floats) -> Models:
+        flat = own.reshape(len(owners), own.shape[2])
+        return replace(models, states=flat, solution=solve(flat, models.settings, job.threads))
+
+    return Folds(owners, as_models(merged), as_models(states))

@@ -1,0 +1,96 @@
+"""What a search found, and the search that visits every subset."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastols.engine import searching
+from fastols.engine.buffers import as_slice
+from fastols.engine.roots import Roots, fit_subsets, make_roots
+from fastols.models import Models
+from fastols.progress import Progress
+from fastols.selection import criteria
+from fastols.selection.candidates import Candidates
+from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.subsets import Bytes
+
+
+class Found(NamedTuple):
+    """A row for each subset, model by model. The RSS is a share of the total."""
+
+    owners: Ints
+    members: Bytes
+    rss: Floats
+    ranks: Floats
+    places: Ints
+    is_exact: Flags
+
+    @property
+    def sizes(self) -> Ints:
+        """The number of terms in each subset."""
+        return self.members.sum(axis=1, dtype=np.int64)
+
+    def take(self, rows: Any) -> "Found":
+        """Give some of the rows."""
+        return Found(*(field[rows] for field in self))
+
+
+def places_within(*keys: Any) -> Ints:
+    """Number the rows of each run of equal keys, from 1."""
+    rows = np.arange(len(keys[0]))
+    is_first = np.any([np.diff(key, prepend=-1) != 0 for key in keys], axis=0)
+    return rows - np.maximum.accumulate(np.where(is_first, rows, 0)) + 1
+
+
+def confirmed(
+    models: Models,
+    rows: Ints,
+    roots: Roots,
+    candidates: Candidates,
+    owners: Ints,
+    members: Bytes,
+    criterion: str | None,
+    is_exact: Any,
+) -> Found:
+    """Fit subsets of the models `rows`, and order them by size or by a criterion."""
+    rss, ranks, _ = fit_subsets(roots, candidates.terms, owners, members)
+    found = Found(
+        rows[owners], members, rss, ranks, owners, np.broadcast_to(is_exact, len(rows))[owners]
+    )
+    if criterion is None:
+        found = found.take(np.lexsort((rss, found.sizes, owners)))
+        return found._replace(places=places_within(found.owners, found.sizes))
+    scores = criteria.scores(models, found.owners, criterion, rss[:, None], ranks[:, None])[:, 0]
+    found = found.take(np.lexsort((found.sizes, scores, owners)))
+    return found._replace(places=places_within(found.owners))
+
+
+def roots_of(models: Models, rows: Ints) -> Roots:
+    """Give the roots of some models."""
+    return make_roots(models.states[as_slice(rows)], models.settings, models.threads)
+
+
+def enumerate_all(
+    models: Models, candidates: Candidates, criterion: str, n_best: int, wants_progress: bool | None
+) -> tuple[Found, Floats, Floats]:
+    """Give the best subsets, each model's count of subsets, and each term's probability in it."""
+    rows = criteria.usable(models)
+    roots, n = roots_of(models, rows), models.n[rows]
+    constants = np.column_stack(
+        [n / 2, np.exp(criteria.log_growth(criterion, n)), n - models.settings.intercept - 1]
+    )
+    total = len(rows) * 2 ** int(np.count_nonzero(~candidates.forced))
+    with Progress("Enumerating", total, wants_progress, "models") as progress:
+        owners, members, own_counts, own_shares = searching.every_subset(
+            roots, candidates.terms, candidates.forced, constants, n_best, progress.advance
+        )
+    counts, shares = (
+        np.zeros(len(models.n)),
+        np.full((len(models.n), len(candidates.names)), np.nan),
+    )
+    counts[rows], shares[rows] = own_counts, own_shares
+    return (
+        confirmed(models, rows, roots, candidates, owners, members, criterion, True),
+        counts,
+        shares,
+    )
