@@ -1,5 +1,5 @@
 # Usage: Rscript subsets.R PEER DATA.csv MAX_SIZE GROUP_ROWS
-# Prints the median seconds, then the answer: the RSS of each size, or of the best model by BIC.
+# Prints the median seconds, then the answer: the RSS of each size, or the size that BIC picks.
 arguments <- commandArgs(TRUE)
 peer <- arguments[1]
 data <- as.matrix(read.csv(arguments[2], header = FALSE))
@@ -9,13 +9,16 @@ groups <- lapply(split(seq_len(nrow(data)), (seq_len(nrow(data)) - 1) %/% group_
   list(x = data[rows, -ncol(data)], y = data[rows, ncol(data)])
 })
 search <- switch(peer,
-  leaps = function(x, y) {
-    leaps::regsubsets(x, y, nvmax = most, really.big = TRUE)$ress[-1, 1]
+  leaps = function(x, y) summary(leaps::regsubsets(x, y, nvmax = most, really.big = TRUE))$rss,
+  "leaps, RSS only" = function(x, y) leaps::regsubsets(x, y, nvmax = most)$ress[-1, 1],
+  lmSubsets = function(x, y) {
+    lmSubsets::lmSubsets_fit(cbind(1, x), y, include = 1, nmax = most + 1)$submodel$RSS[-1]
   },
-  lmSubsets = function(x, y) deviance(lmSubsets::lmSubsets(x, y, nmax = most + 1)),
-  lmSelect = function(x, y) deviance(lmSubsets::lmSelect(x, y, penalty = "BIC"))
+  lmSelect = function(x, y) {
+    lmSubsets::lmSelect_fit(cbind(1, x), y, include = 1, penalty = "BIC")$submodel$SIZE - 1
+  }
 )
-invisible(loadNamespace(if (peer == "leaps") peer else "lmSubsets"))
+invisible(loadNamespace(if (startsWith(peer, "leaps")) "leaps" else "lmSubsets"))
 seconds <- c()
 while (length(seconds) < 9 && sum(seconds) < 3) {
   start <- Sys.time()

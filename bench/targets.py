@@ -36,6 +36,7 @@ SUBSETS = [
     "diabetes64 to 8",
     "p 44, untuned",
 ]
+GROUPS = "best subsets of 10,000 × 100 × 12"
 
 
 class Target(NamedTuple):
@@ -80,7 +81,8 @@ TARGETS = [
         0,
         5,
     ),
-    Target("best subsets of 10,000 × 100 × 12", peers(), 100),
+    Target(GROUPS, lambda case, other, name: (other, name) == (case, "leaps"), 100),
+    Target(GROUPS, peers("leaps, RSS only"), 0),
     Target("a lasso per group", peers(), 10),
     Target("a lasso path", peers(), 2),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),

@@ -14,7 +14,7 @@ from sklearn import linear_model
 
 import fastols
 from bench import peers
-from bench.targets import SUBSETS
+from bench.targets import GROUPS, SUBSETS
 from bench.workloads import MAIN, Shape, table_of
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "subset"
@@ -50,10 +50,10 @@ PROBLEMS = {
 
 @pytest.fixture
 def in_r(tmp_path, record):
-    """Time a peer in R, if it is installed, and check that it gives the same RSS."""
+    """Time a peer in R, if it is installed, and check that it gives the same answer."""
 
     def run(case, peer, x, y, max_size, expected, group_rows=None, scale=1):
-        package = "leaps" if peer == "leaps" else "lmSubsets"
+        package = "leaps" if peer.startswith("leaps") else "lmSubsets"
         if (
             not shutil.which("Rscript")
             or subprocess.run(
@@ -104,8 +104,8 @@ def test_bic(timed, in_r, name):
     def search():
         return fastols.best_subset(x=x, y=y, criterion="bic").models()
 
-    rss = search()["rss"].to_numpy()
-    in_r(f"BIC, {name}", "lmSelect", x, y, x.shape[1], rss)
+    size, rss = search().select(["size", "rss"]).columns
+    in_r(f"BIC, {name}", "lmSelect", x, y, x.shape[1], size)
     timed(f"BIC, {name}", "fastols", search, same_as(rss))
 
 
@@ -125,7 +125,7 @@ def test_every_subset(timed):
 
 
 def test_many_groups(timed, in_r):
-    shape, case = Shape(10_000, 100, 12), "best subsets of 10,000 × 100 × 12"
+    shape, case = Shape(10_000, 100, 12), GROUPS
     x, y = simulated(shape.predictors, n_rows=shape.groups * shape.rows)
     table = {
         "key": np.arange(len(y)) // shape.rows,
@@ -137,7 +137,8 @@ def test_many_groups(timed, in_r):
         return fastols.best_subset(table, y="y", x=shape.names, by="key").models()
 
     rss, sample = search()["rss"].to_numpy(), 1000 * shape.rows
-    in_r(case, "leaps", x[:sample], y[:sample], 12, rss[1:13], shape.rows, len(y) / sample)
+    for peer in ("leaps", "leaps, RSS only"):
+        in_r(case, peer, x[:sample], y[:sample], 12, rss[1:13], shape.rows, len(y) / sample)
     timed(case, "fastols", search, same_as(rss))
 
 

@@ -44,7 +44,7 @@ def _gather(analysis: Analysis, order_by: str | None, lags: int) -> AssumptionSu
     second = Pass(job.in_order(order_by), models, analysis.keys_for(job), "checks()")
     sums = AssumptionSums(len(models.states), lags, job.design.n_columns - 1)
     with np.errstate(all="ignore"):
-        sums.records[:, fields.CENTRE] = models.means[:, -1] if job.design.intercept else 0
+        sums.records[:, fields.CENTRE] = models.roots.means[:, -1] if job.design.intercept else 0
         sums.records[:, fields.SPREAD] = models.fitted_spread
         sums.records[:, fields.ROOT_SCALE] = np.sqrt(models.n / models.weight_sum)
     sums.records[:, [fields.MOST_STUDENT, fields.MOST_COOKS]] = -1

@@ -14,7 +14,7 @@ import numpy as np
 from fastols.engine import distributions, workers
 from fastols.engine.basis import Basis
 from fastols.engine.buffers import empty
-from fastols.engine.roots import make_roots
+from fastols.engine.roots import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
 from fastols_kernels import layout
@@ -156,17 +156,10 @@ class Models:
         """The sum of the logarithms of the inverse variances."""
         return self.states[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
 
-    @statistic
-    def means(self) -> Floats:
-        """The weighted mean of each predictor, and then of the target."""
-        corner = layout.SHIFT + len(self.settings.precision)
-        shifts, top = self.states[:, layout.SHIFT + 1 : corner], self.states[:, corner:]
-        return shifts + top[:, 1 : len(self.settings.precision)] / top[:, :1]
-
-    @statistic
-    def norms(self) -> Floats:
-        """The length of each predictor and then of the target, centred if there is an intercept."""
-        return make_roots(self.states, self.settings, self.threads).norms
+    @cached_property
+    def roots(self) -> Roots:
+        """The centred columns in brief, with their weighted means and their lengths."""
+        return make_roots(self.states, self.settings, self.threads)
 
     @statistic
     def fitted_spread(self) -> Floats:

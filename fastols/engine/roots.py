@@ -21,6 +21,7 @@ class Roots(NamedTuple):
     columns: Floats
     noises: Floats
     norms: Floats  # each column's length in the data's units; the target's is last
+    means: Floats
     threads: int
 
     @property
@@ -30,7 +31,9 @@ class Roots(NamedTuple):
 
     def take(self, rows: Any) -> "Roots":
         """Give some models' roots."""
-        return Roots(self.columns[rows], self.noises[rows], self.norms[rows], self.threads)
+        return Roots(
+            self.columns[rows], self.noises[rows], self.norms[rows], self.means[rows], self.threads
+        )
 
     def new_copy(self) -> Copy:
         """Allocate scratch for fitting subsets."""
@@ -46,17 +49,19 @@ def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
     """Make the roots of some states."""
     size = len(settings.precision) - 1
     pitch = round_up(size + 1)
-    roots = Roots(
-        empty(len(states), size * pitch),
-        empty(len(states), size),
-        empty(len(states), size),
-        threads,
-    )
+    noises, norms, means = empty(3, len(states), size)
+    roots = Roots(empty(len(states), size * pitch), noises, norms, means, threads)
 
     def make(span: slice) -> None:
         own = roots.take(span)
         subsets.make_roots(
-            states[span], settings.precision, settings.intercept, own.norms, own.noises, own.columns
+            states[span],
+            settings.precision,
+            settings.intercept,
+            own.means,
+            own.norms,
+            own.noises,
+            own.columns,
         )
 
     roots.run(make, len(states))

@@ -48,9 +48,12 @@ def _some(leaders: Leaders, rows: Any) -> Leaders:
 
 def _subsets(leaders: Leaders, n_terms: int) -> tuple[Ints, Bytes]:
     """List every subset that was kept, with its model."""
-    owners, places = np.nonzero(leaders.scores < np.inf)
-    members = leaders.members.reshape(*leaders.scores.shape, n_terms + 1)
-    return owners.copy(), members[owners, leaders.slots[owners, places], :n_terms]
+    kept, n_places = np.flatnonzero(leaders.scores < np.inf), leaders.scores.shape[1]
+    owners = kept // n_places
+    members = leaders.members.reshape(-1, n_terms + 1).take(
+        owners * n_places + leaders.slots.ravel()[kept], axis=0
+    )
+    return owners, np.ascontiguousarray(members[:, :n_terms])
 
 
 class _Search(NamedTuple):

@@ -18,7 +18,7 @@ def usable(models: Models) -> Ints:
 
 def _noise_share(models: Models, rows: Any) -> Floats:
     """Give the full model's residual variance, as a share of the total sum of squares."""
-    return positive((models.rse[rows] / models.norms[rows, -1]) ** 2)
+    return positive((models.rse[rows] / models.roots.norms[rows, -1]) ** 2)
 
 
 def log_growth(criterion: str, n: Floats) -> Floats:
@@ -52,7 +52,7 @@ def scores(models: Models, rows: Any, criterion: str, rss: Floats, ranks: Floats
 
 def measures(models: Models, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, Floats]:
     """Give each subset's statistics, as a fit of that subset to the same rows would."""
-    n, norm, intercept = models.n[owners], models.norms[owners, -1], models.settings.intercept
+    n, norm, intercept = models.n[owners], models.roots.norms[owners, -1], models.settings.intercept
     with np.errstate(all="ignore"):
         r2, count = 1 - rss + 0 * positive(norm), ranks + intercept
         log_lik = log_likelihood(n, norm * np.sqrt(rss), models.log_weights[owners])

@@ -52,4 +52,4 @@ class Exhaustive:
         found = confirmed(
             models, rows, roots, candidates, owners, members, self.criterion, is_exact
         )
-        return found.take(found.places <= self.n_best)
+        return found if is_exact.all() else found.take(found.places <= self.n_best)

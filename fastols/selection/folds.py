@@ -12,7 +12,6 @@ from fastols.data.views import FoldView
 from fastols.data.windows import Grouping
 from fastols.engine.buffers import check_fits, empty
 from fastols.engine.merging import assign_slots, merge_slots
-from fastols.engine.roots import make_roots
 from fastols.engine.solving import solve
 from fastols.errors import ArgumentError
 from fastols.estimation import group_states
@@ -32,11 +31,11 @@ class Folds(NamedTuple):
     def squared_errors(self, slopes: Floats) -> Floats:
         """Give each fold's weighted squared errors, for slopes shaped (folds, fits, predictors)."""
         held_out = self.held_out
-        roots = make_roots(held_out.states, held_out.settings, held_out.threads)
+        roots = held_out.roots
         columns = roots.columns.reshape(*roots.norms.shape, roots.pitch) * roots.norms[:, :, None]
         errors = ((columns[:, -1:] - slopes @ columns[:, :-1]) ** 2).sum(axis=2)
         if held_out.settings.intercept:
-            gaps = held_out.means - self.training.means
+            gaps = held_out.roots.means - self.training.roots.means
             errors += (
                 held_out.weight_sum[:, None]
                 * (gaps[:, -1:] - (slopes @ gaps[:, :-1, None])[:, :, 0]) ** 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.engine import searching
 from fastols.engine.buffers import as_slice
-from fastols.engine.roots import Roots, fit_subsets, make_roots
+from fastols.engine.roots import Roots, fit_subsets
 from fastols.models import Models
 from fastols.progress import Progress
 from fastols.selection import criteria
@@ -20,15 +20,11 @@ class Found(NamedTuple):
 
     owners: Ints
     members: Bytes
+    sizes: Ints
     rss: Floats
     ranks: Floats
     places: Ints
     is_exact: Flags
-
-    @property
-    def sizes(self) -> Ints:
-        """The number of terms in each subset."""
-        return self.members.sum(axis=1, dtype=np.int64)
 
     def take(self, rows: Any) -> "Found":
         """Give some of the rows."""
@@ -54,11 +50,19 @@ def confirmed(
 ) -> Found:
     """Fit subsets of the models `rows`, and order them by size or by a criterion."""
     rss, ranks, _ = fit_subsets(roots, candidates.terms, owners, members)
+    sizes = np.einsum("st->s", members.astype(np.int16)).astype(np.int64)
     found = Found(
-        rows[owners], members, rss, ranks, owners, np.broadcast_to(is_exact, len(rows))[owners]
+        rows[owners],
+        members,
+        sizes,
+        rss,
+        ranks,
+        owners,
+        np.broadcast_to(is_exact, len(rows))[owners],
     )
     if criterion is None:
-        found = found.take(np.lexsort((rss, found.sizes, owners)))
+        if not (np.diff(owners * (members.shape[1] + 1) + sizes) > 0).all():
+            found = found.take(np.lexsort((rss, sizes, owners)))
         return found._replace(places=places_within(found.owners, found.sizes))
     scores = criteria.scores(models, found.owners, criterion, rss[:, None], ranks[:, None])[:, 0]
     found = found.take(np.lexsort((found.sizes, scores, owners)))
@@ -67,7 +71,7 @@ def confirmed(
 
 def roots_of(models: Models, rows: Ints) -> Roots:
     """Give the roots of some models."""
-    return make_roots(models.states[as_slice(rows)], models.settings, models.threads)
+    return models.roots.take(as_slice(rows))
 
 
 def enumerate_all(

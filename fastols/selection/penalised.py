@@ -10,7 +10,7 @@ from fastols import tables
 from fastols.analysis import Analysis
 from fastols.arguments import JobOptions, make_job
 from fastols.engine.buffers import check_fits
-from fastols.engine.roots import Roots, make_roots, penalised_paths
+from fastols.engine.roots import Roots, penalised_paths
 from fastols.errors import ArgumentError
 from fastols.estimation import estimate
 from fastols.fit import Fit
@@ -42,15 +42,16 @@ class _Penalty(NamedTuple):
 
     def _roots(self, models: Models) -> tuple[Roots, Floats]:
         """Give the roots, and the unit in which each predictor is penalised."""
-        roots = make_roots(models.states, models.settings, models.threads)
+        roots = models.roots
         if not self.scale:
             return roots, np.ones((len(models.states), 1))
         with np.errstate(invalid="ignore"):
             units = np.nan_to_num(
                 positive(roots.norms[:, :-1] / np.sqrt(models.weight_sum)[:, None]), nan=1
             )
-        roots.norms[:, :-1] /= units
-        return roots, units
+        return roots._replace(
+            norms=roots.norms / np.pad(units, ((0, 0), (0, 1)), constant_values=1)
+        ), units
 
     def _multiple(self, models: Models) -> Floats:
         return (models.weight_sum if self.is_per_row else np.ones(len(models.states)))[:, None]
@@ -105,12 +106,9 @@ class PenalisedFit:
             rss,
             errors,
         )
-        best = (
-            np.full(len(alphas), -1)
-            if errors is None
-            else np.where(np.isnan(errors), np.inf, errors).argmin(axis=1)
-        )
-        self._chosen = np.arange(len(alphas)), best
+        self._chosen: Any = slice(None), -1
+        if errors is not None:
+            self._chosen = np.arange(len(alphas)), np.nan_to_num(errors, nan=np.inf).argmin(axis=1)
 
     def _shaped(self, values: Floats) -> Any:
         return values if self._analysis.is_batch else values[0]
@@ -118,7 +116,7 @@ class PenalisedFit:
     def _with_intercept(self, slopes: Floats) -> Floats:
         if not self._analysis.job.design.intercept:
             return slopes
-        means = self._analysis.models.means
+        means = self._analysis.models.roots.means
         intercepts = means[:, -1:] - np.einsum("map,mp->ma", slopes, means[:, :-1])
         return np.concatenate([intercepts[:, :, None], slopes], axis=2)
 
@@ -180,8 +178,8 @@ class PenalisedFit:
             "n_nonzero": tables.integers(
                 np.count_nonzero(self._slopes[self._chosen], axis=1) + 0 * rss
             ),
-            "rss": tables.floats(rss * models.norms[:, -1] ** 2),
-            "r2": tables.floats(1 - rss + 0 * positive(models.norms[:, -1])),
+            "rss": tables.floats(rss * models.roots.norms[:, -1] ** 2),
+            "r2": tables.floats(1 - rss + 0 * positive(models.roots.norms[:, -1])),
         }
         return self._analysis.labels.table(columns)
 

@@ -14,7 +14,7 @@ from fastols.fit import Fit
 from fastols.models import Models
 from fastols.selection import criteria, folds, submodels
 from fastols.selection.candidates import Candidates
-from fastols.selection.found import Found, places_within, roots_of
+from fastols.selection.found import Found, places_within
 from fastols.selection.stepping import Steps
 from fastols.summary import headline
 from fastols_kernels.layout import Floats, Ints
@@ -54,10 +54,13 @@ class Selection:
         """The names of the candidate terms."""
         return list(self._candidates.names)
 
-    def _term_lists(self, members: Bytes, is_null: Any = None) -> pa.Array:
-        names = tables.cycled(self._candidates.names, 1, 1).take(np.nonzero(members)[1])
-        offsets = np.concatenate([[0], np.cumsum(members.sum(axis=1))])
-        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), names, mask=is_null)
+    def _term_lists(self, found: Found) -> pa.Array:
+        places = np.tile(np.arange(len(self.terms), dtype=np.int16), len(found.members))
+        names = tables.cycled(self.terms, 1, 1).take(
+            places.compress(found.members.view(bool).ravel())
+        )
+        offsets = pa.array(np.concatenate([[0], np.cumsum(found.sizes)]), pa.int32())
+        return pa.ListArray.from_arrays(offsets, names, mask=pa.array(np.isnan(found.rss)))
 
     def _measures(self, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, pa.Array]:
         measures = criteria.measures(self._analysis.models, owners, rss, ranks)
@@ -72,15 +75,19 @@ class Selection:
         lacking = np.flatnonzero(np.bincount(found.owners, minlength=len(labels)) == 0)
         at = np.searchsorted(found.owners, lacking)
         fields: Any = found
-        fills: Any = (lacking, 0, np.nan, np.nan, 0, False)
-        found = Found(
-            *(np.insert(field, at, fill, axis=0) for field, fill in zip(fields, fills, strict=True))
-        )
+        fills: Any = (lacking, 0, 0, np.nan, np.nan, 0, False)
+        if len(lacking):
+            found = Found(
+                *(
+                    np.insert(field, at, fill, axis=0)
+                    for field, fill in zip(fields, fills, strict=True)
+                )
+            )
         blank = 0 * found.rss
         columns = {
             "size": tables.integers(found.sizes + blank),
             "place": tables.integers(found.places + blank),
-            "terms": self._term_lists(found.members, pa.array(np.isnan(blank))),
+            "terms": self._term_lists(found),
             **self._measures(found.owners, found.rss, found.ranks),
             "exact": tables.flags(found.is_exact + blank, 0),
         }
@@ -91,7 +98,7 @@ class Selection:
         split = folds.split(self._analysis, n_folds, seed)
         found = self._by_size(split.training)
         found = found.take(found.places == 1)
-        roots = roots_of(split.training, np.arange(len(split.owners)))
+        roots = split.training.roots
         slopes = np.full(
             (len(split.owners), len(self.terms) + 1, self._candidates.terms.n_columns), np.nan
         )
@@ -226,7 +233,7 @@ class Enumeration(Selection):
         weights = (scores[np.arange(len(scores)) - found.places + 1] / scores) ** (
             models.n[found.owners] / 2
         )
-        roots = roots_of(models, np.arange(len(models.n)))
+        roots = models.roots
         own = fit_subsets(roots, self._candidates.terms, found.owners, found.members, True)[2]
         slopes = np.zeros((len(models.n), own.shape[1]))
         np.add.at(slopes, found.owners, own * weights[:, None])

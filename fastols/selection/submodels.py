@@ -24,7 +24,7 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     )
     is_finite: Any = np.isfinite(factors).all(axis=(1, 2))
     factors[~is_finite] = 0
-    factors = np.linalg.qr(factors, mode="r")  # type: ignore[call-overload]
+    factors = np.linalg.qr(factors, mode="r")
     factors *= np.where(np.diagonal(factors, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
     factors[~is_finite] = np.nan
     shifts = np.where(is_left_out, np.nan, models.states[:, SHIFT + columns])[:, 1:]
@@ -48,12 +48,12 @@ def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
     factors = np.tile(np.eye(size), (n_models, 1, 1))
     factors[:, 1:-1, -1] = slopes
     # A level that a model never saw has a column of zeros, and must still predict null.
-    is_unseen = models.factor_columns[1:] & (models.means[:, :-1] == 0) & (slopes == 0)
+    is_unseen = models.factor_columns[1:] & (models.roots.means[:, :-1] == 0) & (slopes == 0)
     is_unseen &= ~shifted_factors(models.states, size)[:, :, 1:-1].any(axis=1)
     factors[:, 1:-1] *= ~is_unseen[:, :, None]
     counts = np.zeros((n_models, N_COUNTS))
     counts[:, [N_ROWS, WEIGHT_SUM]] = size
-    shifts = np.nan_to_num(models.means) * job.design.intercept
+    shifts = np.nan_to_num(models.roots.means) * job.design.intercept
     states = pack_factors(counts, shifts, factors)
     settings = models.settings._replace(precision=np.zeros(size), intercept=True)
     return Analysis(

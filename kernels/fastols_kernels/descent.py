@@ -13,11 +13,12 @@ import numpy as np
 
 from fastols_kernels.jit import inner, kernel
 from fastols_kernels.layout import Floats, Ints, aligned, round_up
+from fastols_kernels.primitives import LANES
+from fastols_kernels.simd import lane_of, load, multiply_add, splat, total
 from fastols_kernels.subsets import add_multiple, dot
 
 _SETTLED = 1e-13
-_SWEEPS = 12  # between Newton steps
-_MOST_ROUNDS = 2000
+_MOST_SWEEPS = 25_000
 _DAMPING = 1e-14
 
 
@@ -80,13 +81,13 @@ def _newton(work: Workspace, positive: bool) -> bool:
     # Row i holds the Cholesky factor's first i + 1 entries. The gradient is the last row.
     for row in range(count + 1):
         at, column = row * stride, active[row] if row < count else work.size
-        for other in range(stride):
-            factor[at + other] = 0.0
         for other in range(min(row + 1, count)):
             own = active[other]
-            entry = work.products[column * stride + own] - dot(
-                factor, at, other * stride, (other + 7) & -8
-            )
+            entry, whole = work.products[column * stride + own], other & -LANES
+            if whole:
+                entry -= dot(factor, at, other * stride, whole)
+            for before in range(whole, other):
+                entry -= factor[at + before] * factor[other * stride + before]
             if row == count:
                 entry -= work.l2[own] * work.estimates[own] + math.copysign(
                     work.l1[own], work.estimates[own]
@@ -132,6 +133,7 @@ def descend_paths(
     """
     size, stride = work.size, work.stride
     pitch = roots.shape[1] // (size + 1)
+    interval = min(2 + size // 8, 12)  # sweeps that cost about as much as a Newton step
     for model in range(len(roots)):
         root, norm = roots[model], norms[model]
         for row in range(size + 1):
@@ -148,18 +150,20 @@ def descend_paths(
                 work.l2[column] = (
                     min((1 - l1_ratio) * per_length / norm[column], 1e300) if is_real else 0.0
                 )
-            for sweep in range(1, _MOST_ROUNDS * _SWEEPS):
+            for sweep in range(1, _MOST_SWEEPS):
                 if _sweep(work, positive) <= _SETTLED:
                     break
-                while sweep % _SWEEPS == 0 and not _newton(work, positive):
+                while sweep % interval == 0 and not _newton(work, positive):
                     pass
-            squares = 0.0
-            for row in range(pitch):
-                residual = root[size * pitch + row]
+            squares = splat(0.0)
+            for part in range(pitch // LANES):
+                residual = load(root, size * pitch + part * LANES)
                 for column in range(size):
-                    residual -= work.estimates[column] * root[column * pitch + row]
-                squares += residual * residual
-            rss[model, point] = squares
+                    residual = multiply_add(
+                        -work.estimates[column], load(root, column * pitch + part * LANES), residual
+                    )
+                squares = multiply_add(residual, residual, squares)
+            rss[model, point] = lane_of(total(squares), 0)
             for column in range(size):
                 estimate = work.estimates[column]
                 paths[model, point, column] = (

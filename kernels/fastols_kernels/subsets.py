@@ -16,7 +16,17 @@ from fastols_kernels.jit import inline, inner, kernel
 from fastols_kernels.layout import SHIFT, Floats, Ints, aligned, round_up
 from fastols_kernels.packs import factor_row
 from fastols_kernels.primitives import LANES
-from fastols_kernels.simd import lane_of, load, multiply_add, splat, store, total
+from fastols_kernels.simd import (
+    first_lanes,
+    lane_of,
+    load,
+    multiply_add,
+    splat,
+    store,
+    total,
+    unit_scale,
+    where,
+)
 from fastols_kernels.solve import FACTOR_NOISE
 
 Bytes = NDArray[np.int8]
@@ -63,39 +73,6 @@ def new_copy(n_columns: int, pitch: int) -> Copy:
     return Copy(columns, noise, factor, inverse, np.empty(stride, np.int64), stride)
 
 
-@kernel
-def make_roots(
-    states: Floats, precision: Floats, intercept: bool, norms: Floats, noises: Floats, roots: Floats
-) -> None:
-    """Write each state's root, and its columns' lengths. A column of rounding gets zeros."""
-    size = len(precision)
-    pitch = roots.shape[1] // (size - 1)
-    for model in range(len(states)):
-        state, root = states[model], roots[model]
-        for column in range(1, size):
-            at, corner = (column - 1) * pitch, factor_row(0, size)
-            top = state[corner + column] + state[corner] * state[SHIFT + column]
-            for row in range(pitch):
-                root[at + row] = state[factor_row(row, size) + column] if 0 < row <= column else 0.0
-            root[at] = 0.0 if intercept else top
-            largest, squares = 0.0, 0.0
-            for row in range(column + 1):
-                largest = max(largest, abs(root[at + row]))
-            for row in range(column + 1):
-                squares += (root[at + row] * (1 / largest)) ** 2
-            norm = largest * math.sqrt(squares)
-            noise = (
-                precision[column] * abs(top) + FACTOR_NOISE * abs(state[corner + column])
-            ) / norm
-            noise += precision[column] + FACTOR_NOISE
-            is_real = noise < 1.0 and math.isfinite(top)
-            for row in range(column + 1):
-                root[at + row] = root[at + row] * (1 / norm) if is_real else 0.0
-            norms[model, column - 1], noises[model, column - 1] = (
-                (norm, noise) if is_real else (0.0, 0.0)
-            )
-
-
 @inline
 def dot(values: Floats, first: int, second: int, length: int) -> float:
     """Multiply two runs of whole vectors."""
@@ -105,6 +82,59 @@ def dot(values: Floats, first: int, second: int, length: int) -> float:
             load(values, first + part * LANES), load(values, second + part * LANES), result
         )
     return lane_of(total(result), 0)
+
+
+@kernel
+def make_roots(
+    states: Floats,
+    precision: Floats,
+    intercept: bool,
+    means: Floats,
+    norms: Floats,
+    noises: Floats,
+    roots: Floats,
+) -> None:
+    """Write each state's root, with its columns' means and lengths. Mere rounding becomes zeros."""
+    size = len(precision)
+    pitch, corner = roots.shape[1] // (size - 1), factor_row(0, size)
+    for model in range(len(states)):
+        state, root = states[model], roots[model]
+        for part in range(roots.shape[1] // LANES):
+            store(root, part * LANES, 0.0)
+        for column in range(1, size):
+            at, top = (
+                (column - 1) * pitch,
+                state[corner + column] + state[corner] * state[SHIFT + column],
+            )
+            means[model, column - 1] = (
+                state[SHIFT + column] + state[corner + column] / state[corner]
+            )
+            root[at] = 0.0 if intercept else top
+            magnitude = abs(root[at])
+            for row in range(1, column + 1):
+                root[at + row] = state[factor_row(row, size) + column]
+                magnitude += abs(root[at + row])
+            norms[model, column - 1] = magnitude
+            noises[model, column - 1] = precision[column] * abs(top) + FACTOR_NOISE * abs(
+                state[corner + column]
+            )
+        for column in range(size - 1):
+            at, scale, squares = column * pitch, unit_scale(norms[model, column]), splat(0.0)
+            for part in range(pitch // LANES):
+                entry = load(root, at + part * LANES) * scale
+                squares = multiply_add(entry, entry, squares)
+            norm = math.sqrt(lane_of(total(squares), 0)) / lane_of(scale, 0)
+            noise = noises[model, column] / norm + precision[column + 1] + FACTOR_NOISE
+            is_real = first_lanes(LANES if noise < 1.0 else 0)
+            for part in range(pitch // LANES):
+                store(
+                    root,
+                    at + part * LANES,
+                    where(is_real, load(root, at + part * LANES) * (1 / norm), 0.0),
+                )
+            norms[model, column], noises[model, column] = (
+                (norm, noise) if noise < 1.0 else (0.0, 0.0)
+            )
 
 
 @inline
