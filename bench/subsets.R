@@ -12,7 +12,7 @@ search <- switch(peer,
   leaps = function(x, y) summary(leaps::regsubsets(x, y, nvmax = most, really.big = TRUE))$rss,
   "leaps, RSS only" = function(x, y) leaps::regsubsets(x, y, nvmax = most)$ress[-1, 1],
   lmSubsets = function(x, y) {
-    lmSubsets::lmSubsets_fit(cbind(1, x), y, include = 1, nmax = most + 1)$submodel$RSS[-1]
+    lmSubsets::lmSubsets_fit(cbind(1, x), y, include = 1, nmax = most + 1)$submodel$RSS[1 + 1:most]
   },
   lmSelect = function(x, y) {
     lmSubsets::lmSelect_fit(cbind(1, x), y, include = 1, penalty = "BIC")$submodel$SIZE - 1

@@ -26,6 +26,14 @@ _MOST_LOOPED = 18
 _WAVE_TASKS, _WAVE_PLACES = 256, 2**22
 
 
+class Kept(NamedTuple):
+    """The subsets that a search kept."""
+
+    owners: Ints
+    members: Bytes
+    scores: Floats
+
+
 def _new_leaders(n_models: int, n_buckets: int, n_best: int, n_terms: int) -> Leaders:
     n_places = n_buckets * n_best
     check_fits(
@@ -46,14 +54,13 @@ def _some(leaders: Leaders, rows: Any) -> Leaders:
     return Leaders(leaders.scores[rows], leaders.slots[rows], leaders.members[rows], leaders.n_best)
 
 
-def _subsets(leaders: Leaders, n_terms: int) -> tuple[Ints, Bytes]:
-    """List every subset that was kept, with its model."""
+def _subsets(leaders: Leaders, n_terms: int) -> Kept:
     kept, n_places = np.flatnonzero(leaders.scores < np.inf), leaders.scores.shape[1]
     owners = kept // n_places
     members = leaders.members.reshape(-1, n_terms + 1).take(
         owners * n_places + leaders.slots.ravel()[kept], axis=0
     )
-    return owners, np.ascontiguousarray(members[:, :n_terms])
+    return Kept(owners, np.ascontiguousarray(members[:, :n_terms]), leaders.scores.ravel()[kept])
 
 
 class _Search(NamedTuple):
@@ -125,8 +132,8 @@ def best_subsets(
     n_best: int,
     deadline: float,
     advance: Callable[[float], None],
-) -> tuple[Ints, Bytes, Flags]:
-    """Give the best subsets, by size or by `weights`, their models, and which were finished."""
+) -> tuple[Kept, Flags]:
+    """Give the best subsets, by size or by `weights`, and which models were finished."""
     n_models, by_size = len(roots.columns), weights is None
     search = _Search(roots, terms, np.empty((n_models, 0)) if weights is None else weights, by_size)
     leaders = _new_leaders(n_models, terms.n_terms + 1 if by_size else 1, n_best, terms.n_terms)
@@ -154,7 +161,7 @@ def best_subsets(
         is_exact[model] = search.finish(
             model, _some(leaders, model), last_tasks.get(model, start), keep_going
         )
-    return *_subsets(leaders, terms.n_terms), is_exact
+    return _subsets(leaders, terms.n_terms), is_exact
 
 
 def every_subset(
@@ -164,12 +171,14 @@ def every_subset(
     constants: Floats,
     n_best: int,
     advance: Callable[[float], None],
-) -> tuple[Ints, Bytes, Floats, Floats]:
-    """Give the best subsets, their models, the counts of subsets, and the terms' probabilities."""
+) -> tuple[Kept, Floats, Floats]:
+    """Give the best subsets, the counts of subsets, and the terms' probabilities."""
     n_models, n_terms, n_forced = len(roots.columns), terms.n_terms, int(forced.sum())
     n_looped = min(max(n_terms - n_forced - LANE_TERMS, 0), _MOST_LOOPED)
     n_choices = 2 ** max(n_terms - n_forced - LANE_TERMS - n_looped, 0)
-    order = np.argsort(~forced, kind="stable")
+    # Factors and terms with rules go first, so that the busiest levels are the cheapest.
+    is_plain = (np.diff(terms.bounds) == 1) & ~np.isin(np.arange(n_terms), terms.needs)
+    order = np.lexsort((is_plain, ~forced))
     leaders = _new_leaders(n_models, 1, n_best, n_terms)
     totals = np.zeros((n_models, enumeration.TERM_WEIGHTS + n_terms))
     totals[:, BEST_SCORE] = np.inf
@@ -226,4 +235,4 @@ def every_subset(
         probabilities = np.minimum(
             totals[:, enumeration.TERM_WEIGHTS :] / totals[:, WEIGHT, None], 1
         )
-    return *_subsets(leaders, n_terms), totals[:, N_SUBSETS], probabilities
+    return _subsets(leaders, n_terms), totals[:, N_SUBSETS], probabilities

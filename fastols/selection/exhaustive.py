@@ -32,7 +32,7 @@ class Exhaustive:
         if self.criterion:
             weights = np.hstack(criteria.score_weights(models, rows, self.criterion, ranks))
         with Progress("Searching", None, self.progress, "branches") as progress:
-            owners, members, is_exact = searching.best_subsets(
+            (owners, members, scores), is_exact = searching.best_subsets(
                 roots,
                 candidates.terms,
                 candidates.forced,
@@ -41,15 +41,15 @@ class Exhaustive:
                 deadline,
                 progress.advance,
             )
-        if (
-            not is_exact.all()
-        ):  # the search starts from the large subsets, and may not have reached the small
+        rss = scores if self.criterion is None and is_exact.all() else None
+        # The search starts from the large subsets, and may not have reached the small.
+        if not is_exact.all():
             greedy = Stepwise(candidates, "forward", self.criterion or "aic", 0, 0, False)(models)
             greedy = greedy.take(~is_exact[np.searchsorted(rows, greedy.owners)])
             own = np.column_stack([np.searchsorted(rows, greedy.owners), greedy.members])
             joined = np.unique(np.vstack([np.column_stack([owners, members]), own]), axis=0)
             owners, members = joined[:, 0].copy(), joined[:, 1:].astype(np.int8)
         found = confirmed(
-            models, rows, roots, candidates, owners, members, self.criterion, is_exact
+            models, rows, roots, candidates, owners, members, self.criterion, is_exact, rss
         )
         return found if is_exact.all() else found.take(found.places <= self.n_best)

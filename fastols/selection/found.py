@@ -12,7 +12,7 @@ from fastols.progress import Progress
 from fastols.selection import criteria
 from fastols.selection.candidates import Candidates
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.subsets import Bytes
+from fastols_kernels.subsets import PERFECT, Bytes
 
 
 class Found(NamedTuple):
@@ -47,10 +47,19 @@ def confirmed(
     members: Bytes,
     criterion: str | None,
     is_exact: Any,
+    known_rss: Floats | None = None,
 ) -> Found:
     """Fit subsets of the models `rows`, and order them by size or by a criterion."""
-    rss, ranks, _ = fit_subsets(roots, candidates.terms, owners, members)
+    rss = np.full(len(owners), np.nan) if known_rss is None else known_rss
     sizes = np.einsum("st->s", members.astype(np.int16)).astype(np.int64)
+    extra = np.diff(candidates.terms.bounds) - 1.0
+    ranks = sizes + members[:, extra > 0] @ extra[extra > 0]
+    # Under full rank, a search's own RSS is already as sure as a fit's.
+    is_full = models.rank[rows] == candidates.terms.n_columns + models.settings.intercept
+    unsure = np.flatnonzero(~((rss > PERFECT) & is_full[owners]))
+    rss[unsure], ranks[unsure], _ = fit_subsets(
+        roots, candidates.terms, owners[unsure], members[unsure]
+    )
     found = Found(
         rows[owners],
         members,
@@ -85,7 +94,7 @@ def enumerate_all(
     )
     total = len(rows) * 2 ** int(np.count_nonzero(~candidates.forced))
     with Progress("Enumerating", total, wants_progress, "models") as progress:
-        owners, members, own_counts, own_shares = searching.every_subset(
+        (owners, members, _), own_counts, own_shares = searching.every_subset(
             roots, candidates.terms, candidates.forced, constants, n_best, progress.advance
         )
     counts, shares = (

@@ -24,7 +24,7 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     )
     is_finite: Any = np.isfinite(factors).all(axis=(1, 2))
     factors[~is_finite] = 0
-    factors = np.linalg.qr(factors, mode="r")
+    factors = np.asarray(np.linalg.qr(factors, mode="r"))
     factors *= np.where(np.diagonal(factors, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
     factors[~is_finite] = np.nan
     shifts = np.where(is_left_out, np.nan, models.states[:, SHIFT + columns])[:, 1:]

@@ -26,6 +26,7 @@ from fastols_kernels.simd import (
     lane_of,
     load,
     maximum,
+    minimum,
     multiply_add,
     splat,
     sqrt,
@@ -157,6 +158,40 @@ def _decide(walk: Walk, level: int, chosen: Mask, side: int, noise: float, growt
     walk.sources[level + 1] = source
 
 
+@inline
+def _last_four(
+    walk: Walk, terms: Terms, side: int, noise: float, growth: float
+) -> tuple[Vector, Vector]:
+    """Score the four choices of the last two columns at once. Give the least, and their count.
+
+    The least is zero where one is aliased, so that the four are then taken one by one.
+    """
+    level = terms.n_terms - 2
+    at, row = level * _N_FIELDS * LANES, walk.sources[level] + (side - 3) * (side + 1) * LANES
+    values, below = walk.triangles, row + (side + 1) * LANES
+    first, shared, first_effect = (
+        load(values, row),
+        load(values, row + LANES),
+        load(values, row + 2 * LANES),
+    )
+    second, second_effect = load(values, below), load(values, below + LANES)
+    crossed = first_effect * second - second_effect * shared
+    both = load(walk.levels, at + _RSS * LANES)
+    first_alone = multiply_add(second_effect, second_effect, both)
+    second_alone = both + crossed * crossed / multiply_add(shared, shared, second * second)
+    neither = multiply_add(first_effect, first_effect, first_alone)
+    least = minimum(neither, growth * minimum(minimum(first_alone, second_alone), growth * both))
+    least = where(
+        (first > noise) & (second > noise), least * load(walk.levels, at + _PENALTY * LANES), 0.0
+    )
+    size, count = load(walk.levels, at + _SIZE * LANES), splat(0.0)
+    for more in range(3):
+        count += where(
+            (size >= terms.min_size - more) & (size <= terms.max_size - more), 1.0 + more % 2, 0.0
+        )
+    return least, count
+
+
 @inner
 def _weigh(
     walk: Walk, n_terms: int, score: Vector, best: float, half_rows: float, leaders: Leaders
@@ -235,6 +270,14 @@ def enumerate_subsets(
     """Run each task: a model, and a bit for each term between the lanes' and the loop's."""
     n_terms, side = terms.n_terms, terms.n_columns + 1
     end = n_terms * _N_FIELDS * LANES
+    # If the last two terms are plain columns with no rules, four subsets are scored at once.
+    quick_level = n_terms - 2
+    if (
+        walk.n_looped < 2
+        or walk.starts[quick_level] != side - 3
+        or walk.check_bounds[quick_level] < terms.n_needs
+    ):
+        quick_level = -1
     for task in range(len(owners)):
         model = owners[task]
         root = Root(roots[model], noises[model], roots.shape[1] // side)
@@ -251,16 +294,22 @@ def enumerate_subsets(
         )
         noise, margin = _begin(root, terms, walk, copy), math.exp(_NEGLIGIBLE / half_rows)
         best, limit, count, first = math.inf, math.inf, splat(0.0), 0
-        for leaf in range(1 << walk.n_looped):
-            left_out = choices[task] << walk.n_looped | leaf
+        leaf = 0
+        while leaf < 1 << walk.n_looped:
+            left_out, is_passed = choices[task] << walk.n_looped | leaf, False
             if leaf:
                 first = n_terms - 1
                 while not leaf >> (n_terms - 1 - first) & 1:
                     first -= 1
             for level in range(first, n_terms):
-                chosen = first_lanes(
-                    0 if level >= walk.n_forced and left_out >> (n_terms - 1 - level) & 1 else LANES
-                )
+                if level == quick_level and not leaf & 3:
+                    least, n_allowed = _last_four(walk, terms, side, noise, growth)
+                    is_passed = not any_lane(least < limit)
+                    if is_passed:
+                        count += n_allowed
+                        break
+                is_out = level >= walk.n_forced and left_out >> (n_terms - 1 - level) & 1
+                chosen = first_lanes(0 if is_out else LANES)
                 if not leaf and 0 <= level - walk.n_forced < LANE_TERMS:
                     for lane in range(LANES):
                         walk.sums[(n_terms + 1) * LANES + lane] = (
@@ -268,6 +317,9 @@ def enumerate_subsets(
                         )
                     chosen = load(walk.sums, (n_terms + 1) * LANES) > 0.0
                 _decide(walk, level, chosen, side, noise, growth)
+            leaf += 4 if is_passed else 1
+            if is_passed:
+                continue
             size = load(walk.levels, end + _SIZE * LANES)
             is_allowed = (size >= terms.min_size) & (size <= terms.max_size)
             count += where(is_allowed, 1.0, 0.0)
