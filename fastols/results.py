@@ -1,11 +1,8 @@
 """The tables that have a row per model, or per model and term."""
 
-import operator
-
 import pyarrow as pa
 
 from fastols import tables
-from fastols.engine import workers
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
 
@@ -27,8 +24,7 @@ def coefficient_table(models: Models, labels: Labels, terms: list[str], level: f
             zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True)
         )
 
-    threads = models.threads if models.params.size > tables.WORTH_THREADS else 1
-    first, last = workers.run(operator.call, [estimates, limits], threads)
+    first, last = tables.side_by_side([estimates, limits], models.params.size, models.threads)
     return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
 
 

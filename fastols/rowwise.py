@@ -11,7 +11,6 @@ from fastols import tables
 from fastols.analysis import Analysis
 from fastols.data.rows import one_array
 from fastols.data.windows import Window
-from fastols.engine import workers
 from fastols.engine.basis import lengths
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import t_critical
@@ -86,10 +85,6 @@ def _prefixes(job: Job) -> list[str]:
     return [f"{target}_" for target in targets] if len(targets) > 1 else [""]
 
 
-def _threads_for(window: Window, job: Job) -> int:
-    return job.threads if window.n_rows > tables.WORTH_THREADS else 1
-
-
 def predictions(
     analysis: Analysis, job: Job, interval: str | None, level: float
 ) -> Iterator[pa.Table]:
@@ -108,9 +103,8 @@ def predictions(
     for window, out in _windows_of_results(
         second, list(columns.values()), len(columns), meats, with_noise=interval == "prediction"
     ):
-        arrays = workers.run(
-            tables.floats, list(out.reshape(len(names), window.n_rows)), _threads_for(window, job)
-        )
+        makers = [functools.partial(tables.floats, values) for own in out for values in own]
+        arrays = tables.side_by_side(makers, window.n_rows, job.threads)
         yield tables.row_table(names, arrays)
 
 
@@ -143,14 +137,17 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.
                 / np.where(np.isnan(models.params[visit.models]), np.nan, lengths(rows))[:, :, None]
             )
 
-    def column(item: tuple[str, Floats]) -> pa.Array:
-        name, values = item
+    def column(name: str, values: Floats) -> pa.Array:
         return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
 
     own_names = [prefix + name for prefix in _prefixes(job) for name in places]
     for window, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
-        items = [(name, own[place]) for own in out for name, place in places.items()]
+        makers = [
+            functools.partial(column, name, own[place])
+            for own in out
+            for name, place in places.items()
+        ]
         arrays = [one_array(window.rows.columns[name]) for name in copied]
         yield tables.row_table(
-            [*copied, *own_names], arrays + workers.run(column, items, _threads_for(window, job))
+            [*copied, *own_names], arrays + tables.side_by_side(makers, window.n_rows, job.threads)
         )

@@ -1,17 +1,19 @@
 """The one way that result tables are built."""
 
+import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Floats, Ints
 
-WORTH_THREADS = 2**16  # rows
+_WORTH_THREADS = 2**16  # rows
 
 
 def _with_nulls(kind: pa.DataType, values: Any, is_null: Any, length: int) -> pa.Array:
@@ -75,6 +77,11 @@ def repeats(count: int, each: int) -> pa.Array:
     rows = empty(count * each, dtype=np.int64)
     _tiled(np.zeros(each, np.int64), count, 1, rows)
     return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+
+
+def side_by_side(makers: Sequence[Callable[[], Any]], n_rows: int, threads: int) -> list[Any]:
+    """Call the makers of a table's columns, on several threads if the table is long."""
+    return workers.run(operator.call, makers, threads if n_rows > _WORTH_THREADS else 1)
 
 
 def row_table(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Table:

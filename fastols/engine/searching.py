@@ -16,7 +16,7 @@ from fastols.engine.buffers import check_fits
 from fastols.engine.roots import Roots
 from fastols_kernels import branching, enumeration
 from fastols_kernels.enumeration import BEST_SCORE, HALF_ROWS, LANE_TERMS, N_SUBSETS, WEIGHT
-from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.leaders import Leaders, merge_leaders
 from fastols_kernels.subsets import FREE, IN, Bytes, Terms
 
@@ -73,9 +73,10 @@ class _Search(NamedTuple):
         """Search some models. Give how many tasks each left, and those of the last."""
         terms, roots = self.terms, self.roots.take(models)
         n_measures = max(terms.n_terms, terms.n_columns) + 1
-        reach = np.empty(n_measures**2 if self.by_size else n_measures)
+        stride = round_up(terms.n_terms + 1) * self.by_size
+        reach = aligned((terms.n_terms + 1) * stride + n_measures)[0]
         goals = branching.Goal(
-            leaders, self.weights[models], self.by_size, np.empty(n_measures), reach
+            leaders, self.weights[models], self.by_size, np.empty(n_measures), reach, stride
         )
         stack = np.empty(
             (len(tasks) + branching.stack_margin(terms.n_terms), terms.n_terms), np.int8
@@ -152,7 +153,7 @@ def best_subsets(
         is_exact[span] = n_left == 0
         advance(len(n_left))
 
-    roots.run(begin, n_models, 2 ** min(terms.n_terms // 6, 12))
+    roots.run(begin, n_models, 2 ** min(max(terms.n_terms // 4 - 3, 0), 12))
     for model in np.flatnonzero(~is_exact).tolist():
         if time.monotonic() >= deadline:
             break

@@ -1,5 +1,6 @@
 """`Selection`: the subsets that a search found."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -84,13 +85,18 @@ class Selection:
                 )
             )
         blank = 0 * found.rss
-        columns = {
-            "size": tables.integers(found.sizes + blank),
-            "place": tables.integers(found.places + blank),
-            "terms": self._term_lists(found),
-            **self._measures(found.owners, found.rss, found.ranks),
-            "exact": tables.flags(found.is_exact + blank, 0),
-        }
+
+        def subsets() -> dict[str, pa.Array]:
+            counts = {"size": found.sizes + blank, "place": found.places + blank}
+            return {name: tables.integers(values) for name, values in counts.items()} | {
+                "terms": self._term_lists(found)
+            }
+
+        measures = functools.partial(self._measures, found.owners, found.rss, found.ranks)
+        first, last = tables.side_by_side(
+            [subsets, measures], len(blank), self._analysis.job.threads
+        )
+        columns = {**first, **last, "exact": tables.flags(found.is_exact + blank, 0)}
         return labels.table_of(found.owners, columns)
 
     def _errors(self, n_folds: Any, seed: Any) -> Floats:

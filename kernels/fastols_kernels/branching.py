@@ -71,7 +71,8 @@ class Goal(NamedTuple):
     weights: Floats
     by_size: bool
     limits: Floats  # per measure: the RSS that would get a subset in
-    reach: Floats  # the greatest limit over each range of measures
+    reach: Floats  # the greatest limit over each range of measures, a row for each top
+    stride: int  # between those rows; 0 under a criterion, where limits only fall
 
 
 class Tree(NamedTuple):
@@ -121,24 +122,30 @@ def stack_margin(n_terms: int) -> int:
 def _renew_limits(goal: Goal, terms: Terms, changed: int) -> None:
     """Bring the limits up to date, for one size or, if `changed` is negative, for all."""
     n_measures = (terms.n_terms if goal.by_size else terms.n_columns) + 1
-    for measure in range(n_measures):
+    is_one = goal.by_size and changed >= 0
+    for measure in range(changed if is_one else 0, changed + 1 if is_one else n_measures):
         limit = goal.leaders.scores[measure * goal.leaders.n_best if goal.by_size else 0]
         if not goal.by_size:
             limit = (limit - goal.weights[n_measures + measure]) / goal.weights[measure]
         is_wanted = terms.min_size <= measure <= terms.max_size or not goal.by_size
-        goal.limits[measure] = (
-            limit * (1 - TIE) if is_wanted and limit * (1 - TIE) > PERFECT else -1.0
-        )
-    for top in range(max(changed, 0) if goal.by_size else n_measures - 1, n_measures):
-        row, most = top * n_measures if goal.by_size else 0, -1.0
-        for bottom in range(top, -1, -1):
-            most = max(most, goal.limits[bottom])
-            goal.reach[row + bottom] = most
+        limit *= 1 - TIE
+        goal.limits[measure] = limit if is_wanted and limit > PERFECT else -1.0
+    # Row `top` of the reach is the row before it, raised to the limit at `top`.
+    for top in range(max(changed, 0), n_measures if goal.by_size else 0):
+        row, limit = top * goal.stride, goal.limits[top]
+        for at in range(0, top + 1, LANES):
+            before = where(
+                first_lanes(top - at), load(goal.reach, max(row - goal.stride, 0) + at), -1.0
+            )
+            store(goal.reach, row + at, maximum(before, limit))
+    most = -1.0
+    for bottom in range(-1 if goal.by_size else n_measures - 1, -1, -1):
+        most = goal.reach[bottom] = max(most, goal.limits[bottom])
 
 
 @inline
-def _reach(goal: Goal, terms: Terms, bottom: int, top: int) -> float:
-    return goal.reach[(top * (terms.n_terms + 1) if goal.by_size else 0) + bottom]
+def _reach(goal: Goal, bottom: int, top: int) -> float:
+    return goal.reach[top * goal.stride + bottom]
 
 
 @inner
@@ -378,13 +385,13 @@ def _descend(
         top, n_kept = records[record + _TOP] - measure, records[record + _N_KEPT] + child
         rise = tree.rises[level] + levels[(3 * level + 2) * stride + place]
         least = start.rss + rise * sure
-        if not least < _reach(goal, terms, bottom, top) or n_kept > terms.max_size:
+        if not least < _reach(goal, bottom, top) or n_kept > terms.max_size:
             continue
         n_free = records[record + _N_FREE] - child - 1
         if (
             n_free > 2
             and not has_blocks
-            and (n_kept + 2 > terms.max_size or not least < _reach(goal, terms, bottom + 2, top))
+            and (n_kept + 2 > terms.max_size or not least < _reach(goal, bottom + 2, top))
         ):
             _close(
                 root,
@@ -573,7 +580,7 @@ def search(
         free_rank = eliminate(first, stop, stop, pitch, copy)
         rss = dot(copy.columns, stop * pitch, stop * pitch, pitch)
         bottom, top = (n_kept, n_kept + n_free) if goal.by_size else (rank, rank + free_rank)
-        if n_kept > terms.max_size or not rss < _reach(goal, terms, bottom, top):
+        if n_kept > terms.max_size or not rss < _reach(goal, bottom, top):
             continue
         worst, inflation = _worst_term(terms, tree, first, stop, copy)
         if not inflation <= _MOST_INFLATION:
@@ -612,6 +619,8 @@ def search_models(
         own = Leaders(
             leaders.scores[model], leaders.slots[model], leaders.members[model], leaders.n_best
         )
-        goal = Goal(own, goals.weights[model], goals.by_size, goals.limits, goals.reach)
+        goal = Goal(
+            own, goals.weights[model], goals.by_size, goals.limits, goals.reach, goals.stride
+        )
         root = Root(roots[model], noises[model], roots.shape[1] // (terms.n_columns + 1))
         n_left[model] = search(root, terms, goal, tree, copy, stack, len(tasks), budget)
