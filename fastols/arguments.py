@@ -145,11 +145,16 @@ def make_job(
     progress: bool | None = None,
     roles: Mapping[str, Any] | None = None,
     second_pass: str | None = None,
+    **unknown: Any,
 ) -> Job:
     """Check a call's arguments, and learn its formula's levels and transforms.
 
     `roles` holds the entry point's other columns. `second_pass` says why it will read twice.
     """
+    if unknown:
+        raise ArgumentError(
+            f"This function takes no {next(iter(unknown))}=. Its help lists the arguments."
+        )
     check_choice("weight_kind", weight_kind, ("variance", "frequency"))
     if intercept is not None and not isinstance(intercept, bool | np.bool_):
         raise ArgumentError(f"intercept must be True or False, not {intercept!r}.")

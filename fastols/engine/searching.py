@@ -100,13 +100,19 @@ class _Search(NamedTuple):
         return n_left, stack[: n_left[-1]].copy()
 
     def finish(
-        self, model: int, leaders: Leaders, tasks: Bytes, keep_going: Callable[[int], bool]
+        self,
+        model: int,
+        leaders: Leaders,
+        tasks: Bytes,
+        deadline: float,
+        advance: Callable[[float], None],
     ) -> bool:
         """Finish one model's search on all threads, and tell whether there was time to."""
         budget, n_terms = _FIRST_NODES // 4, self.terms.n_terms
         while len(tasks):
             n_hands = min(len(tasks), _HANDS)
-            if not keep_going(n_hands):
+            advance(n_hands)
+            if time.monotonic() >= deadline:
                 return False
             leaders.members[n_terms :: n_terms + 1] = 0
             hands = _some(_some(leaders, None), [0] * n_hands)
@@ -115,6 +121,8 @@ class _Search(NamedTuple):
                 hand: int, hands: Leaders = hands, tasks: Bytes = tasks, budget: int = budget
             ) -> Bytes:
                 own = tasks[hand :: len(hands.scores)].copy()
+                if time.monotonic() >= deadline:
+                    return own
                 return self.run(
                     slice(model, model + 1), _some(hands, slice(hand, hand + 1)), own, budget
                 )[1]
@@ -142,10 +150,6 @@ def best_subsets(
     is_exact = np.zeros(n_models, bool)
     last_tasks: dict[int, Bytes] = {}
 
-    def keep_going(n_tasks: int) -> bool:
-        advance(n_tasks)
-        return time.monotonic() < deadline
-
     def begin(span: slice) -> None:
         # In a large batch the threads share the models, and a lone model is shared in rounds.
         budget = _MOST_NODES if n_models >= _HANDS and time.monotonic() < deadline else _FIRST_NODES
@@ -160,7 +164,7 @@ def best_subsets(
         if model not in last_tasks:  # a later model took its stack, so it starts again
             leaders.scores[model] = np.inf
         is_exact[model] = search.finish(
-            model, _some(leaders, model), last_tasks.get(model, start), keep_going
+            model, _some(leaders, model), last_tasks.get(model, start), deadline, advance
         )
     return _subsets(leaders, terms.n_terms), is_exact
 

@@ -14,6 +14,8 @@ from fastols.selection.candidates import Candidates
 from fastols.selection.found import Found, confirmed, roots_of
 from fastols.selection.stepping import Stepwise
 
+_GREEDY_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Exhaustive:
@@ -44,7 +46,15 @@ class Exhaustive:
         rss = scores if self.criterion is None and is_exact.all() else None
         # The search starts from the large subsets, and may not have reached the small.
         if not is_exact.all():
-            greedy = Stepwise(candidates, "forward", self.criterion or "aic", 0, 0, False)(models)
+            greedy = Stepwise(
+                candidates,
+                "forward",
+                self.criterion or "aic",
+                0,
+                0,
+                False,
+                time.monotonic() + _GREEDY_SECONDS,
+            )(models)
             greedy = greedy.take(~is_exact[np.searchsorted(rows, greedy.owners)])
             own = np.column_stack([np.searchsorted(rows, greedy.owners), greedy.members])
             joined = np.unique(np.vstack([np.column_stack([owners, members]), own]), axis=0)

@@ -217,6 +217,18 @@ class PenalisedFit:
             self._alphas[self._chosen][model],
         )
 
+    def __getitem__(self, key: Any) -> "PenalisedFit":
+        """Give the model of a key, as `Fit` does."""
+        rows, _ = self._analysis.labels.select(key)
+        errors = None if self._errors is None else self._errors[rows]
+        return PenalisedFit(
+            self._analysis.select(key),
+            self._alphas[rows],
+            self._slopes[rows],
+            self._rss[rows],
+            errors,
+        )
+
     def __repr__(self) -> str:
         n_models, n_void = len(self._rss), int(np.isnan(self._rss[:, 0]).sum())
         counts = (
@@ -252,6 +264,8 @@ def _penalised(
         bool(options.pop("positive", False)),
         bool(options.pop("scale", False)),
     )
+    if options.pop("l1_ratio", l1_ratio) != l1_ratio:
+        raise ArgumentError(f"l1_ratio is {l1_ratio:g} here. For another, use elastic_net.")
     listed = None if isinstance(alpha, str) and alpha == "cv" else _listed(alpha)
     n_folds, seed = options.pop("folds", 10 if listed is None else None), options.pop("seed", 0)
     job = make_job(

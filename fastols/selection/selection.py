@@ -194,7 +194,8 @@ class Selection:
         found, n_models = self._found, len(self._analysis.labels)
         n_lacking = n_models - len(np.unique(found.owners))
         notes = [
-            f"{len(found.owners):,} subsets" + (f" of {n_models:,} models" if n_models != 1 else "")
+            f"{len(found.owners):,} subset{'s' * (len(found.owners) != 1)}"
+            + (f" of {n_models:,} models" if n_models != 1 else "")
         ]
         notes += [f"{n_lacking:,} with nothing to search"] * bool(n_lacking) + ["not exact"] * (
             not found.is_exact.all()

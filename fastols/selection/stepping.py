@@ -1,5 +1,7 @@
 """Stepwise selection. Every model of a batch takes its next step at once."""
 
+import math
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,6 +47,7 @@ class Stepwise:
     p_enter: float
     p_leave: float
     progress: bool | None
+    deadline: float = math.inf
 
     def _moves(self, members: Bytes) -> Flags:
         """Mark the terms that may enter or leave."""
@@ -136,7 +139,7 @@ class Stepwise:
             Progress("Stepping", None, self.progress, "steps") as progress,
             np.errstate(all="ignore"),
         ):
-            while len(now.owners):
+            while len(now.owners) and time.monotonic() < self.deadline:
                 now = self._step(models, rows, roots, now)
                 is_kept = now.is_taken | goes_on
                 for earlier in history if self.direction == "mixed" else ():  # never a model twice

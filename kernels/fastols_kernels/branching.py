@@ -2,7 +2,8 @@
 
 A *task* gives each term a role, and covers every subset that has its IN terms and any of its
 FREE ones. It starts from the root, by Gram-Schmidt. If its free columns are ill-conditioned, it
-splits on the worst term. Otherwise it is searched on V, the inverse of their cross-products.
+splits on the worst term. With room for only a few
+more terms, it may list them. Otherwise it is searched on V, the inverse of their cross-products.
 
 There, dropping column j raises the RSS by b[j]² / V[j, j], so a node knows every child's RSS at
 once. It sorts its free terms by that cost. Child i drops the i-th and keeps those before it, so
@@ -53,9 +54,11 @@ from fastols_kernels.subsets import (
     evaluate,
     invert,
     list_columns,
+    neighbours,
 )
 
 TIE = 1e-10  # scores this close, relatively, count as equal
+_MANY_FREE = 64
 _MOST_INFLATION = 1e10  # the sum of the free columns' VIFs
 
 # Fields of a level's record: its free terms, the next child, the measures with all of them and
@@ -346,6 +349,33 @@ def _push(stack: Bytes, n_tasks: int, roles: Bytes) -> int:
     return n_tasks + 1
 
 
+@inner
+def _split(stack: Bytes, n_tasks: int, roles: Bytes, term: int) -> int:
+    """Push a task with the term, and one without it."""
+    for role in (IN, OUT):
+        roles[term] = role
+        n_tasks = _push(stack, n_tasks, roles)
+    return n_tasks
+
+
+@inner
+def _try_each(root: Root, terms: Terms, goal: Goal, tree: Tree, copy: Copy) -> None:
+    """Finish a task that has room for one more term."""
+    members, is_free, rss, ranks = tree.trial, tree.roles, tree.rises, tree.forward_rss
+    for term in range(terms.n_terms):
+        members[term], is_free[term] = is_free[term] == IN, is_free[term] == FREE
+    _consider(root, terms, goal, members, 0.0, math.inf, 0, copy)
+    neighbours(root, terms, members, is_free, copy, rss, ranks)
+    for term in range(terms.n_terms):
+        if (
+            is_free[term]
+            and rss[term] < goal.limits[terms.max_size if goal.by_size else int(ranks[term])]
+        ):
+            members[term] = IN
+            _consider(root, terms, goal, members, rss[term], 0.0, int(ranks[term]), copy)
+            members[term] = OUT
+
+
 class _Start(NamedTuple):
     rss: float  # with every free term
     rank: int  # of the kept terms
@@ -571,6 +601,16 @@ def search(
                 roles[term] = OUT
             n_free += roles[term] == FREE
             tree.trial[term] = min(roles[term], IN)
+        if n_free and n_kept + 1 == terms.max_size:
+            _try_each(root, terms, goal, tree, copy)
+            budget -= 1 + terms.max_size * terms.n_columns * pitch // 1000
+            continue
+        if n_free > _MANY_FREE and n_kept + 3 >= terms.max_size:  # listing them beats inverting
+            term = 0
+            while roles[term] != FREE:
+                term += 1
+            n_tasks = _split(stack, n_tasks, roles, term)
+            continue
         first = list_columns(terms, roles, IN, 0, copy.listed)
         stop = list_columns(terms, roles, FREE, first, copy.listed)
         budget -= 1 + stop * stop * pitch // 1000
@@ -584,9 +624,7 @@ def search(
             continue
         worst, inflation = _worst_term(terms, tree, first, stop, copy)
         if not inflation <= _MOST_INFLATION:
-            for role in (IN, OUT):
-                roles[worst] = role
-                n_tasks = _push(stack, n_tasks, roles)
+            n_tasks = _split(stack, n_tasks, roles, worst)
             continue
         records = tree.records
         records[_N_FREE] = records[_CHILD] = _plant(terms, tree, first, stop, copy)

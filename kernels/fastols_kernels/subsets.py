@@ -243,9 +243,10 @@ def fit_subsets(
 
 
 @inner
-def _neighbours(
+def neighbours(
     root: Root, terms: Terms, members: Bytes, wanted: Bytes, copy: Copy, rss: Floats, ranks: Floats
 ) -> None:
+    """Write the RSS and rank that a subset would have with each wanted term added or dropped."""
     pitch, stride = root.pitch, copy.stride
     n_in = list_columns(terms, members, IN, 0, copy.listed)
     count = list_columns(terms, members, OUT, n_in, copy.listed)
@@ -307,9 +308,9 @@ def fit_neighbours(
     rss: Floats,
     ranks: Floats,
 ) -> None:
-    """Write the RSS and rank that each subset would have with each wanted term added or dropped."""
+    """Fit the neighbours of each subset."""
     for index in range(len(owners)):
         root = Root(
             roots[owners[index]], noises[owners[index]], roots.shape[1] // (terms.n_columns + 1)
         )
-        _neighbours(root, terms, members[index], wanted[index], copy, rss[index], ranks[index])
+        neighbours(root, terms, members[index], wanted[index], copy, rss[index], ranks[index])

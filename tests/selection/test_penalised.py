@@ -125,6 +125,7 @@ def test_bad_groups_unseen_levels_and_tables():
         False,
         False,
     ]
+    assert fit[1].predict(new)["prediction"][2] == fit.predict(new)["prediction"][2]
     assert len(fastols.lasso(frame[:0], "y ~ x", by="g", alpha="cv").path()) == 0
     with pytest.raises(fastols.ArgumentError, match="no intervals"):
         fit.predict(new, interval="confidence")

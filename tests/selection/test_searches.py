@@ -1,5 +1,7 @@
 """Searches against fitting every subset."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,6 +210,23 @@ def test_more_terms_than_rows():
         fastols.stepwise(x=x, y=y, direction="backward")
 
 
+@pytest.mark.parametrize("criterion", [None, "bic"])
+def test_a_few_of_many_terms(criterion):
+    rng = np.random.default_rng(0)
+    blocks, y = (
+        {f"x{index}": column for index, column in enumerate(rng.normal(size=(80, 40)))},
+        rng.normal(size=40),
+    )
+    pairs = sorted(
+        naive.fit([blocks[first], blocks[second]], y)[0]
+        for first, second in itertools.combinations(blocks, 2)
+    )
+    found = fastols.best_subset(
+        {**blocks, "y": y}, "y ~ .", min_size=2, max_size=2, n_best=30, criterion=criterion
+    )
+    assert_allclose(found.models()["rss"], pairs[:30])
+
+
 def test_the_best_pair_need_not_hold_the_best_single():
     a, b, c = np.tile([1, -1], 4), np.tile([1, 1, -1, -1], 2), np.repeat([1, -1], 4)
     data = {"x": np.column_stack([10 * a + b, 10 * a - b, b + c]), "y": b + 0.1 * a * b}
@@ -386,6 +405,7 @@ def test_nothing_to_search(search):
             {**hard(3), "include": ["x0", "x1"], "max_size": 1},
             "must be in every model",
         ),
+        (fastols.best_subset, {**hard(3), "cov": "HC1"}, "takes no cov="),
         (fastols.best_subset, {**hard(3), "min_size": 4}, "at most 3 terms"),
         (fastols.best_subset, {**hard(3), "criterion": "r2"}, "must be one of"),
         (fastols.best_subset, {**hard(300), "criterion": "cp"}, "Cp needs"),
@@ -395,6 +415,31 @@ def test_nothing_to_search(search):
 def test_faulty_calls(search, options, message):
     with pytest.raises(fastols.ArgumentError, match=message):
         search(**options)
+
+
+# The best RSS of each size, from R's leaps.
+LEAPS = {
+    ("AirPollution", "mortality"): (
+        "133694.53745 99841.07069 82388.52892 69154.11138 64633.78711 60538.75651 58385.71501 "
+        "57379.20904 55358.04992 54221.57870 53921.81884 53712.66442 53696.00483 53683.31351 "
+        "53680.02153"
+    ),
+    ("IbkTemperature", "temp"): (
+        "21156.33938 17825.92028 16467.48647 15753.94859 15431.63548 15089.61812 14903.55314 "
+        "14741.30784"
+    ),
+    ("diabetes64", "y"): ("1719581.81077 1416694.10732 1362707.67297 1321682.21163 1287878.72778"),
+}
+
+
+@pytest.mark.parametrize(("name", "target"), LEAPS)
+def test_the_same_rss_as_leaps(reference_data, name, target):
+    frame, expected = (
+        pd.read_csv(reference_data / "subset" / f"{name}.csv"),
+        np.array(LEAPS[name, target].split(), float),
+    )
+    found = fastols.best_subset(frame, f"{target} ~ .", min_size=1, max_size=len(expected))
+    assert_allclose(found.models()["rss"], expected, rtol=1e-9)
 
 
 def test_hitters(reference_data):
