@@ -73,8 +73,9 @@ def in_r(tmp_path, record):
             ["Rscript", *map(str, arguments)], capture_output=True, text=True, check=True
         ).stdout
         seconds, *answer = map(float, printed.split())
-        # Against exact arithmetic, lmSubsets is off by up to 3e-8 on IbkTemperature.
-        assert_allclose(answer, expected, rtol=1e-7 if peer == "lmSubsets" else 1e-8)
+        # Against exact arithmetic, leaps is off by up to 3e-8 on IbkTemperature.
+        is_inexact = peer == "leaps" and case.endswith("IbkTemperature")
+        assert_allclose(answer, expected, rtol=1e-7 if is_inexact else 1e-8)
         record(case, peer, seconds * scale)
 
     return run
