@@ -36,10 +36,14 @@ def integers(values: Floats | Ints) -> pa.Array:
     return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null, len(flat))
 
 
+def booleans(values: Any, is_null: Any = False) -> pa.Array:
+    """Make a column that says whether each value is other than zero."""
+    return _with_nulls(pa.bool_(), np.packbits(values, bitorder="little"), is_null, values.size)
+
+
 def flags(values: Floats, limit: float) -> pa.Array:
     """Make a column that says whether each value is beyond a limit in size. NaN is null."""
-    is_beyond = np.packbits((values > limit) | (values < -limit), bitorder="little")
-    return _with_nulls(pa.bool_(), is_beyond, np.isnan(values), len(values))
+    return booleans((values > limit) | (values < -limit), np.isnan(values))
 
 
 def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:

@@ -1,6 +1,6 @@
 """`Selection`: the subsets that a search found."""
 
-import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastols import tables
 from fastols.analysis import Analysis
+from fastols.engine.buffers import empty
 from fastols.engine.roots import fit_subsets
 from fastols.errors import ArgumentError, check_choice
 from fastols.fit import Fit
@@ -23,6 +24,8 @@ from fastols_kernels.subsets import Bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_BLOCK = 2**14  # subsets at a time, so that NumPy reuses the pages of its temporaries
 
 
 class Selection:
@@ -56,16 +59,21 @@ class Selection:
         return list(self._candidates.names)
 
     def _term_lists(self, found: Found) -> pa.Array:
-        places = np.tile(np.arange(len(self.terms), dtype=np.int16), len(found.members))
-        names = tables.cycled(self.terms, 1, 1).take(
-            places.compress(found.members.view(bool).ravel())
-        )
+        places = empty(*found.members.shape, dtype=np.int16)
+        places[:] = np.arange(len(self.terms), dtype=np.int16)
+        chosen = pa.array(places.ravel()).filter(tables.booleans(found.members))
+        names = tables.cycled(self.terms, 1, 1).take(chosen)
         offsets = pa.array(np.concatenate([[0], np.cumsum(found.sizes)]), pa.int32())
         return pa.ListArray.from_arrays(offsets, names, mask=pa.array(np.isnan(found.rss)))
 
     def _measures(self, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, pa.Array]:
-        measures = criteria.measures(self._analysis.models, owners, rss, ranks)
-        return {name: tables.floats(values) for name, values in measures.items()}
+        columns: dict[str, Floats] = defaultdict(lambda: empty(len(rss)))
+        for start in range(0, max(len(rss), 1), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            block = criteria.measures(self._analysis.models, owners[rows], rss[rows], ranks[rows])
+            for name, values in block.items():
+                columns[name][rows] = values
+        return {name: tables.floats(values) for name, values in columns.items()}
 
     def models(self) -> pa.Table:
         """Give a row for each subset: its size, its place, its terms and its criteria.
@@ -85,18 +93,13 @@ class Selection:
                 )
             )
         blank = 0 * found.rss
-
-        def subsets() -> dict[str, pa.Array]:
-            counts = {"size": found.sizes + blank, "place": found.places + blank}
-            return {name: tables.integers(values) for name, values in counts.items()} | {
-                "terms": self._term_lists(found)
-            }
-
-        measures = functools.partial(self._measures, found.owners, found.rss, found.ranks)
-        first, last = tables.side_by_side(
-            [subsets, measures], len(blank), self._analysis.job.threads
-        )
-        columns = {**first, **last, "exact": tables.flags(found.is_exact + blank, 0)}
+        columns = {
+            "size": tables.integers(found.sizes + blank),
+            "place": tables.integers(found.places + blank),
+            "terms": self._term_lists(found),
+            **self._measures(found.owners, found.rss, found.ranks),
+            "exact": tables.flags(found.is_exact + blank, 0),
+        }
         return labels.table_of(found.owners, columns)
 
     def _errors(self, n_folds: Any, seed: Any) -> Floats:
