@@ -455,3 +455,17 @@ def test_hitters(reference_data):
         assert fastols.stepwise(frame, "Salary ~ .", direction=direction).models()["rss"][
             7
         ].as_py() == pytest.approx(rss, abs=0.005)
+
+
+def test_every_row_of_a_long_table_matches_its_own_refit():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(6000, 8, 2)), rng.normal(size=(6000, 8))
+    table = fastols.best_subset(x=x, y=y).models()
+    assert table.num_rows == 18_000
+    names = table["terms"][2].as_py()
+    columns = dict(zip(names, x.transpose(2, 0, 1), strict=True))
+    expected = []
+    for row, terms in enumerate(table["terms"].to_pylist()):
+        design = np.column_stack([np.ones(8), *(columns[term][row // 3] for term in terms)])
+        expected.append(np.linalg.lstsq(design, y[row // 3])[1][0])
+    assert_allclose(table["rss"], expected, rtol=1e-9)
