@@ -23,6 +23,11 @@ class Candidates(NamedTuple):
     terms: Terms
     forced: Flags
 
+    @property
+    def n_free(self) -> int:
+        """The number of terms that are not forced in."""
+        return int(np.count_nonzero(~self.forced))
+
     def columns_of(self, members: Any) -> Flags:
         """Mark the predictors of each subset."""
         return np.repeat(members.astype(bool), np.diff(self.terms.bounds), axis=-1)

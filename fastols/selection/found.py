@@ -30,6 +30,11 @@ class Found(NamedTuple):
         """Give some of the rows."""
         return Found(*(field[rows] for field in self))
 
+    def scores(self, models: Models, criterion: str) -> Floats:
+        """Score each subset, in the criterion's order."""
+        rss, ranks = self.rss[:, None], self.ranks[:, None]
+        return criteria.scores(models, self.owners, criterion, rss, ranks)[:, 0]
+
 
 def places_within(*keys: Any) -> Ints:
     """Number the rows of each run of equal keys, from 1."""
@@ -73,8 +78,7 @@ def confirmed(
         if not (np.diff(owners * (members.shape[1] + 1) + sizes) > 0).all():
             found = found.take(np.lexsort((rss, sizes, owners)))
         return found._replace(places=places_within(found.owners, found.sizes))
-    scores = criteria.scores(models, found.owners, criterion, rss[:, None], ranks[:, None])[:, 0]
-    found = found.take(np.lexsort((found.sizes, scores, owners)))
+    found = found.take(np.lexsort((found.sizes, found.scores(models, criterion), owners)))
     return found._replace(places=places_within(found.owners))
 
 
@@ -92,7 +96,7 @@ def enumerate_all(
     constants = np.column_stack(
         [n / 2, np.exp(criteria.log_growth(criterion, n)), n - models.settings.intercept - 1]
     )
-    total = len(rows) * 2 ** int(np.count_nonzero(~candidates.forced))
+    total = len(rows) * 2**candidates.n_free
     with Progress("Enumerating", total, wants_progress, "models") as progress:
         (owners, members, _), own_counts, own_shares = searching.every_subset(
             roots, candidates.terms, candidates.forced, constants, n_best, progress.advance

@@ -32,7 +32,7 @@ def _prepare(
 
 
 def _at_most_all(n_best: Any, candidates: Candidates) -> int:
-    return min(whole_number("n_best", n_best, 1), 2 ** int(np.count_nonzero(~candidates.forced)))
+    return min(whole_number("n_best", n_best, 1), 2**candidates.n_free)
 
 
 def best_subset(
@@ -139,7 +139,7 @@ def all_subsets(
     analysis, candidates = _prepare(
         data, formula, options, min_size, max_size, include, hierarchy, split_factors
     )
-    n_free = int(np.count_nonzero(~candidates.forced))
+    n_free = candidates.n_free
     size = max(len(analysis.labels), 1) * 2**n_free
     if size > _MOST_ENUMERATED:
         shown = f"2^{n_free} subsets" + (

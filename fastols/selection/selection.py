@@ -177,9 +177,7 @@ class Selection:
             scores = self._errors(folds, seed)[found.owners, found.sizes]
         else:
             check_has_cp(models, criterion)
-            scores = criteria.scores(
-                models, found.owners, criterion, found.rss[:, None], found.ranks[:, None]
-            )[:, 0]
+            scores = found.scores(models, criterion)
         found = found.take(np.lexsort((found.rss, found.sizes, scores, found.owners)))
         found = found.take(places_within(found.owners) == 1)
         return self._fit(found.owners, found.members)
@@ -237,9 +235,7 @@ class Enumeration(Selection):
     def predict(self, data: Any = None, **options: Any) -> pa.Table:
         """Predict as `Fit.predict` does, with the weighted mean of the subsets in `models()`."""
         found, models = self._found, self._analysis.models
-        scores = criteria.scores(
-            models, found.owners, str(self._criterion), found.rss[:, None], found.ranks[:, None]
-        )[:, 0]
+        scores = found.scores(models, str(self._criterion))
         weights = (scores[np.arange(len(scores)) - found.places + 1] / scores) ** (
             models.n[found.owners] / 2
         )
