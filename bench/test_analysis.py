@@ -66,7 +66,8 @@ def statsmodels_checks(model):
 
 def statsmodels_vif(model):
     return [
-        outliers_influence.variance_inflation_factor(model.exog, place) for place in range(1, 6)
+        outliers_influence.variance_inflation_factor(model.exog, place)
+        for place in range(1, model.exog.shape[1])
     ]
 
 
@@ -77,7 +78,7 @@ STATSMODELS = {
     ),
     "Newey-West errors": lambda model: model.fit(cov_type="HAC", cov_kwds={"maxlags": 3}).bse,
     "predict": lambda model: model.fit().get_prediction(model.exog).conf_int(obs=True),
-    "test": lambda model: model.fit().f_test(np.eye(6)[1:3]).fvalue,
+    "test": lambda model: model.fit().f_test(np.eye(2, model.exog.shape[1], 1)).fvalue,
     "vif": statsmodels_vif,
     "checks": statsmodels_checks,
 }
