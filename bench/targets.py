@@ -39,6 +39,37 @@ SUBSETS = [
 GROUPS = "best subsets of 10,000 × 100 × 12"
 
 
+class Cloud(NamedTuple):
+    points: int
+    dims: int
+    queries: int
+    kind: str = "uniform"
+    k: int = 10
+
+    def __str__(self):
+        return (
+            f"KNN, {self.points:,} × {self.dims}, {self.queries:,} queries, {self.kind}, k {self.k}"
+        )
+
+
+CLOUDS = {
+    Cloud(1_000_000, 3, 200_000): 2,
+    Cloud(200_000, 8, 20_000): 2,
+    Cloud(50_000, 20, 10_000): 2,
+    Cloud(200_000, 8, 20_000, "normal"): 2,
+    Cloud(1_000_000, 3, 200_000, "clustered"): 1,
+    Cloud(200_000, 4, 20_000, "discrete"): 1,
+    Cloud(1_000_000, 1, 200_000): 1,
+    Cloud(1_000_000, 3, 200_000, k=1): 1,
+    Cloud(1_000_000, 3, 50_000, k=200): 1,
+    # Not tuned to.
+    Cloud(70_000, 13, 7_000, "normal", 25): 1,
+    Cloud(9_000, 150, 3_000, "normal", 5): 1,
+    Cloud(3_000, 5, 400_000, "clustered", 3): 1,
+}
+SMALL_TREES = "KNN, 10,000 groups of 200 × 3, 20 queries each"
+
+
 class Target(NamedTuple):
     case: str
     against: Callable[[str, str, str], bool]  # given this case, then a timing's case and contender
@@ -85,5 +116,7 @@ TARGETS = [
     Target(GROUPS, peers("leaps, RSS only"), 0),
     Target("a lasso per group", peers(), 10),
     Target("a lasso path", peers(), 2),
+    *(Target(str(cloud), peers(), least) for cloud, least in CLOUDS.items()),
+    Target(SMALL_TREES, peers(), 20),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

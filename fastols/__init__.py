@@ -15,6 +15,8 @@ from fastols.errors import (
 if TYPE_CHECKING:
     from fastols.fit import Fit
     from fastols.least_squares import ols
+    from fastols.neighbours.comparison import Comparison, compare
+    from fastols.neighbours.model import NeighborModel, knn
     from fastols.selection.penalised import PenalisedFit, elastic_net, lasso, ridge
     from fastols.selection.searches import all_subsets, best_subset, stepwise
     from fastols.selection.selection import Selection
@@ -23,16 +25,20 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "ColumnError",
+    "Comparison",
     "DataError",
     "FastOLSError",
     "Fit",
     "FormulaError",
+    "NeighborModel",
     "PenalisedFit",
     "Selection",
     "UnknownKeyError",
     "all_subsets",
     "best_subset",
+    "compare",
     "elastic_net",
+    "knn",
     "lasso",
     "ols",
     "ridge",
@@ -43,6 +49,8 @@ __all__ = [
 _HOMES = {
     "Fit": "fastols.fit",
     "ols": "fastols.least_squares",
+    **dict.fromkeys(("NeighborModel", "knn"), "fastols.neighbours.model"),
+    **dict.fromkeys(("Comparison", "compare"), "fastols.neighbours.comparison"),
     "Selection": "fastols.selection.selection",
     **dict.fromkeys(("all_subsets", "best_subset", "stepwise"), "fastols.selection.searches"),
     **dict.fromkeys(

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fastols.errors import ArgumentError
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
@@ -30,12 +29,8 @@ class Analysis(NamedTuple):
 
     def one_model(self, key: Any) -> tuple[int, "Analysis"]:
         """Give the number and the analysis of a key's one model. The only model needs no key."""
-        if len(self.labels) == 1 and isinstance(key, tuple) and not key:
-            return 0, self
-        rows, labels = self.labels.select(key)
-        if len(labels) != 1:
-            raise ArgumentError("That is several models. End the key with a target's name.")
-        return rows.start, self.select(key)
+        model, labels = self.labels.one_model(key)
+        return model, self if labels is self.labels else self.select(key)
 
     def keys_for(self, job: Job) -> Sequence[pa.Array]:
         """Give the keys by which a job's rows find their models. One group's job needs none."""
@@ -47,3 +42,8 @@ class Analysis(NamedTuple):
         return Analysis(
             self.job.for_group(labels.keys, labels.targets), self.models.select(rows), labels
         )
+
+    @property
+    def headline(self) -> str:
+        """The model as a formula, with its keys."""
+        return self.labels.headline(self.job.design)

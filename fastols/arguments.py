@@ -145,6 +145,7 @@ def make_job(
     progress: bool | None = None,
     roles: Mapping[str, Any] | None = None,
     second_pass: str | None = None,
+    keeps_levels: bool = False,
     **unknown: Any,
 ) -> Job:
     """Check a call's arguments, and learn its formula's levels and transforms.
@@ -193,6 +194,7 @@ def make_job(
         check_weights(weight_name, source)
     if second_pass:
         source.check_rereadable(second_pass)
+    parsed = parsed._replace(keeps_levels=keeps_levels)
     design = make_design(parsed, source, learn(parsed, text, Survey(source, n_threads, progress)))
     frequency = weight_name is not None and weight_kind == "frequency"
     return Job(

@@ -203,7 +203,5 @@ def estimate(job: Job, refine: bool = True) -> tuple[Analysis, Window | None]:
     )
     if is_suspect and (narrower := job.without_unused_levels()):
         return estimate(narrower, refine)
-    fields = [pa.field(name, job.source.types(name)[0]) for name in job.grouping.names]
-    return Analysis(
-        job, models, Labels(fields, keys, job.declared, job.design.targets)
-    ), only_window
+    labels = Labels(job.key_fields, keys, job.declared, job.design.targets)
+    return Analysis(job, models, labels), only_window

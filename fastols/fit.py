@@ -13,7 +13,7 @@ from fastols.errors import UnknownKeyError, check_choice
 from fastols.new_data import prediction_job
 from fastols.output import deliver
 from fastols.report import Report
-from fastols.summary import headline, status_counts, summarise
+from fastols.summary import status_counts, summarise
 from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
@@ -346,5 +346,5 @@ class Fit:
         return len(self._labels)
 
     def __repr__(self) -> str:
-        model = headline(self._analysis)
-        return f"<Fit {model}: {status_counts(self._models)}>"
+        model = self._analysis.headline
+        return f"<Fit {model}: {status_counts(self._models.status)}>"

@@ -94,6 +94,11 @@ class Job:
         )
         return windows(map(self._note_declared, stretches), walk)
 
+    @property
+    def key_fields(self) -> list[pa.Field]:
+        """The key columns, in their input types."""
+        return [pa.field(name, self.source.types(name)[0]) for name in self.grouping.names]
+
     def for_group(self, key: Sequence[pa.Array], targets: Sequence[str]) -> "Job":
         """Give the job of some targets in one group, as if its rows were all the data."""
         source = GroupView(self.source, self.grouping, key) if self.grouping.names else self.source
@@ -107,7 +112,7 @@ class Job:
             return self
         return replace(self, source=OrderedView(self.source, self.grouping, order_by))
 
-    def _usable(self, rows: Rows) -> Flags:
+    def usable(self, rows: Rows) -> Flags:
         """Mark the rows that some target's model uses."""
         is_known = [
             ~np.isnan(as_floats(column).reshape(rows.n_rows, -1)) for column in self._columns(rows)
@@ -125,7 +130,7 @@ class Job:
         old = self.design.learnt
         if all(levels.is_closed for levels in old.levels.values()):
             return None
-        survey = Survey(self.source, self.threads, self.progress, (self.inputs, self._usable))
+        survey = Survey(self.source, self.threads, self.progress, (self.inputs, self.usable))
         new = learn(self.parsed, old.text, survey, old)
         if all(
             len(new.levels[node].values) in (0, len(levels.values))

@@ -10,8 +10,21 @@ import pyarrow as pa
 
 from fastols import tables
 from fastols.data.keys import encoded_as, first_at_or_after
-from fastols.errors import UnknownKeyError, listing, suggestion
+from fastols.errors import ArgumentError, UnknownKeyError, listing, suggestion
+from fastols.formula.design import Design
+from fastols.report import cell, printable
 from fastols_kernels.layout import Ints
+
+_MOST_NAMES = 8
+
+
+def _sum_of(names: list[str]) -> str:
+    shown = (
+        names
+        if len(names) <= _MOST_NAMES
+        else [*names[: _MOST_NAMES - 1], f"... ({len(names):,} in all)"]
+    )
+    return " + ".join(shown)
 
 
 def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
@@ -64,6 +77,20 @@ class Labels:
             leading.append((field.name, column))
         return tables.table([*leading, ("target", targets)], results)
 
+    def headline(self, design: Design) -> str:
+        """Give a model as a formula, with these keys."""
+        names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
+        predictors = (names or ["1"]) if design.intercept else ["0", *names]
+        text = f"{_sum_of(self.targets)} ~ {_sum_of(predictors)}"
+        pairs = list(zip(self.fields, self.keys, strict=True))
+        if pairs and self.n_groups == 1:
+            text += " for " + ", ".join(
+                f"{field.name} = {cell(key[0].as_py())}" for field, key in pairs
+            )
+        elif pairs:
+            text += " by " + ", ".join(field.name for field in self.fields)
+        return printable(text)
+
     def first(self, n_models: int) -> "Labels":
         """Label the first groups, enough of them to hold so many models."""
         n_groups = -(-n_models // len(self.targets))
@@ -112,3 +139,12 @@ class Labels:
             )
         model = group * n_targets + self.targets.index(values[-1])
         return slice(model, model + 1), replace(chosen, targets=[values[-1]])
+
+    def one_model(self, key: Any) -> tuple[int, "Labels"]:
+        """Give the number and the labels of a key's one model. The only model needs no key."""
+        if len(self) == 1 and isinstance(key, tuple) and not key:
+            return 0, self
+        rows, labels = self.select(key)
+        if len(labels) != 1:
+            raise ArgumentError("That is several models. End the key with a target's name.")
+        return rows.start, labels

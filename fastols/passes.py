@@ -55,7 +55,7 @@ class _SharedNumbers:
         return numbers
 
 
-def _groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
+def groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
     """Find the window's keys among the fit's. New data may hold them in other types."""
     if not known:
         return np.zeros(1, np.int64)
@@ -74,7 +74,7 @@ def visits_to(
     window: Window, names: Sequence[str], keys: Sequence[pa.Array], models: Ints
 ) -> list[Visit]:
     """List the tasks that have a model. `models` has a row for each key and a column per target."""
-    groups = _groups_of(window, names, keys)
+    groups = groups_of(window, names, keys)
     visits = []
     for part in window.parts if len(models) else ():
         own_groups = groups[window.groups[part.segments]]

@@ -5,6 +5,7 @@ import pyarrow as pa
 from fastols import tables
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
+from fastols_kernels.layout import Floats
 
 _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
@@ -35,9 +36,14 @@ def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
     )
 
 
+def status_column(statuses: Floats) -> pa.Array:
+    """Spell out places in `STATUSES`."""
+    return tables.cycled(STATUSES, 1, 1).take(tables.integers(statuses))
+
+
 def statistics_table(models: Models, labels: Labels) -> pa.Table:
     """Give a row for each model: its status, its counts, and how well it fits."""
-    results = {"status": tables.cycled(STATUSES, 1, 1).take(tables.integers(models.status))}
+    results = {"status": status_column(models.status)}
     results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
     results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
     return labels.table(results)

@@ -80,7 +80,8 @@ def _windows_of_results(
         yield window, out
 
 
-def _prefixes(job: Job) -> list[str]:
+def prefixes(job: Job) -> list[str]:
+    """Give what leads the names of each target's columns in a table of rows."""
     targets = job.design.targets
     return [f"{target}_" for target in targets] if len(targets) > 1 else [""]
 
@@ -99,7 +100,7 @@ def predictions(
     def meats(visit: Visit, _: Fitted) -> Floats | None:
         return models.robust.meats[visit.models] if models.robust and interval else None
 
-    names = [prefix + name for prefix in _prefixes(job) for name in columns]
+    names = [prefix + name for prefix in prefixes(job) for name in columns]
     for window, out in _windows_of_results(
         second, list(columns.values()), len(columns), meats, with_noise=interval == "prediction"
     ):
@@ -140,7 +141,7 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.
     def column(name: str, values: Floats) -> pa.Array:
         return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
 
-    own_names = [prefix + name for prefix in _prefixes(job) for name in places]
+    own_names = [prefix + name for prefix in prefixes(job) for name in places]
     for window, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
         makers = [
             functools.partial(column, name, own[place])

@@ -8,11 +8,10 @@ from fastols.analysis import Analysis
 from fastols.findings import findings
 from fastols.labels import Labels
 from fastols.models import STATUSES, Models
-from fastols.report import Grid, Report, cell, grid, printable
+from fastols.report import Grid, Report, cell, grid
 from fastols.results import coefficient_table, statistics_table
 from fastols_kernels.layout import Floats
 
-_MOST_NAMES = 8
 _FIRST_MODELS = 5
 _MOST_TARGETS = 4
 _FIRST_TERMS = 6
@@ -28,39 +27,14 @@ _MEANINGS = {
 }
 
 
-def _sum_of(names: list[str]) -> str:
-    shown = (
-        names
-        if len(names) <= _MOST_NAMES
-        else [*names[: _MOST_NAMES - 1], f"... ({len(names):,} in all)"]
-    )
-    return " + ".join(shown)
-
-
-def headline(analysis: Analysis) -> str:
-    """Give the model as a formula, with its keys."""
-    design, labels = analysis.job.design, analysis.labels
-    names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
-    predictors = (names or ["1"]) if design.intercept else ["0", *names]
-    text = f"{_sum_of(labels.targets)} ~ {_sum_of(predictors)}"
-    pairs = list(zip(labels.fields, labels.keys, strict=True))
-    if pairs and labels.n_groups == 1:
-        text += " for " + ", ".join(
-            f"{field.name} = {cell(key[0].as_py())}" for field, key in pairs
-        )
-    elif pairs:
-        text += " by " + ", ".join(field.name for field in labels.fields)
-    return printable(text)
-
-
-def _count_statuses(models: Models) -> dict[str, int]:
-    counts = np.bincount(models.status.astype(np.int64), minlength=len(STATUSES))
+def _count_statuses(statuses: Floats) -> dict[str, int]:
+    counts = np.bincount(statuses.astype(np.int64), minlength=len(STATUSES))
     return {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
 
 
-def status_counts(models: Models) -> str:
+def status_counts(statuses: Floats) -> str:
     """Count the models, and those of each status."""
-    counts, n_models = _count_statuses(models), len(models.status)
+    counts, n_models = _count_statuses(statuses), len(statuses)
     if n_models == 1:
         return f"1 model, {next(iter(counts))}"
     return ", ".join(
@@ -148,14 +122,16 @@ def summarise(analysis: Analysis, with_checks: bool) -> Report:
     used, dropped = models.n[first_target].sum(), models.n_dropped[first_target].sum()
     scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
     opening = [
-        headline(analysis),
-        status_counts(models),
+        analysis.headline,
+        status_counts(models.status),
         f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped",
     ]
     opening += [_AFTER_SELECTION] if models.is_selected else []
     opening += [f"Standard errors: {models.robust.name}"] if models.robust else []
     opening += [
-        f"{status}: {_MEANINGS[status]}" for status in _count_statuses(models) if status != "ok"
+        f"{status}: {_MEANINGS[status]}"
+        for status in _count_statuses(models.status)
+        if status != "ok"
     ]
     if not len(labels):
         return Report.of([opening])

@@ -110,11 +110,31 @@ class OrderedView(_View):
         yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)
 
 
-class FoldView(_View):
-    """The rows with their keys and their fold as new columns.
+class ExtendedView(_View):
+    """The rows with one more column."""
 
-    Each run of as many rows as folds is dealt round from a random start, so folds are even.
-    """
+    def __init__(self, source: Source, name: str, column: Column) -> None:
+        super().__init__(source, Grouping())
+        self._name, self._column, self.n_rows = name, column, source.n_rows
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        for rows in self._source.read([name for name in names if name != self._name], threads):
+            own = self._column[rows.first : rows.first + rows.n_rows]
+            yield rows._replace(columns={**rows.columns, self._name: own})
+
+
+def dealt_folds(rows: Ints, n_folds: int, seed: int) -> Ints:
+    """Deal each run of as many rows as folds round from a random start, so folds are even."""
+    runs, places = np.divmod(rows.astype(np.uint64), n_folds)
+    runs += seed * 0x9E3779B97F4A7C15 % 2**64
+    for _ in range(2):  # a hash, so that a row's fold does not depend on the chunks
+        runs *= 0xD1342543DE82EF95
+        runs ^= runs >> 32
+    return ((runs % n_folds + places) % n_folds).astype(np.int64)
+
+
+class FoldView(_View):
+    """The rows with their keys and their fold as new columns."""
 
     def __init__(self, source: Source, grouping: Grouping, folds: int | str, seed: int) -> None:
         super().__init__(source, grouping)
@@ -124,14 +144,8 @@ class FoldView(_View):
     def _fold_of(self, rows: Rows) -> pa.Array:
         if isinstance(self._folds, str):
             return one_array(rows.columns[self._folds])
-        runs, places = np.divmod(
-            np.arange(rows.first, rows.first + rows.n_rows, dtype=np.uint64), self._folds
-        )
-        runs += self._seed * 0x9E3779B97F4A7C15 % 2**64
-        for _ in range(2):  # a hash, so that a row's fold does not depend on the chunks
-            runs *= 0xD1342543DE82EF95
-            runs ^= runs >> 32
-        return pa.array(((runs % self._folds + places) % self._folds).astype(np.int32))
+        numbers = np.arange(rows.first, rows.first + rows.n_rows)
+        return pa.array(dealt_folds(numbers, self._folds, self._seed))
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         stored = [name for name in names if name not in self.key_names]

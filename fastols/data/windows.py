@@ -81,13 +81,21 @@ class Window(NamedTuple):
         """The number of rows."""
         return self.rows.n_rows
 
+    def order(self) -> Ints:
+        """Give the place among the window's input rows of each of the parts' rows."""
+        numbers = np.arange(self.n_rows)
+        if not self.places:
+            return numbers
+        order: Ints = empty(self.n_rows, dtype=np.int64)
+        order[np.concatenate(self.places)] = numbers
+        return order
+
     def by_part(self, name: str) -> Callable[[Part], pa.Array]:
         """Give a function from a part to its rows of one of the data's columns."""
         column = self.rows.columns[name]
         if not self.places:
             return lambda part: one_array(column[part.span])
-        array, order = decoded(one_array(column)), empty(self.n_rows, dtype=np.int32)
-        order[np.concatenate(self.places)] = np.arange(self.n_rows, dtype=np.int32)
+        array, order = decoded(one_array(column)), self.order()
         return lambda part: array.take(order[part.span])
 
     def to_input_order(self, values: Floats, threads: int) -> Floats:

@@ -9,7 +9,11 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -83,3 +87,11 @@ def spans(count: int, most: int) -> list[slice]:
     if 1 < n_spans < count:
         n_spans += n_spans % 2
     return [slice(count * i // n_spans, count * (i + 1) // n_spans) for i in range(n_spans)]
+
+
+def balanced_spans(sizes: NDArray[np.int64], most: int) -> list[slice]:
+    """Cut items into consecutive slices whose sizes add up to about `most`."""
+    cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // max(most, 1))) + 1
+    return [
+        slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(sizes)] if len(sizes) else [])
+    ]

@@ -153,6 +153,11 @@ class Design:
         add = functools.partial(keeping_infinities, np.add)
         return functools.reduce(add, (evaluator.numbers(atom.node) for atom in self.offsets))
 
+    def target_values(self, rows: Rows) -> Any:
+        """Give a row of values for each target, with no offset taken off."""
+        evaluator = Evaluator(rows, self.learnt)
+        return np.vstack([evaluator.numbers(atom.node).T for atom in self.target_atoms])
+
     def columns(
         self, rows: Rows, required: Sequence[str] = (), *, predicting: bool = False
     ) -> list[Column]:
@@ -264,9 +269,12 @@ def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
             raise FormulaError(f"An interaction can join at most {_MOST_FACTORS} factors.")
     terms = [INTERCEPT] * parsed.intercept
     effects, pieces, precisions = [], [], []
-    for term, own_pieces in zip(
-        formula_terms, code_terms(formula_terms, learnt.levels, parsed.intercept), strict=True
-    ):
+    coded = (
+        [[tuple(Use(atom, False) for atom in term)] for term in formula_terms]
+        if parsed.keeps_levels
+        else code_terms(formula_terms, learnt.levels, parsed.intercept)
+    )
+    for term, own_pieces in zip(formula_terms, coded, strict=True):
         name, first = ":".join(atom.name for atom in term), len(terms)
         for piece in own_pieces:
             labels = [_labels(use, learnt) for use in piece]

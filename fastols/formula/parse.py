@@ -28,6 +28,7 @@ class Parsed(NamedTuple):
     targets: tuple[Atom, ...]
     terms: tuple[tuple[Atom, ...], ...]
     intercept: bool
+    keeps_levels: bool = False  # every level of every factor has a column
 
 
 def column_atom(name: str) -> Atom:

@@ -44,7 +44,7 @@ def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figur
             "The 'diagnostics' plot has four panels. Choose one kind to draw on ax=."
         )
     layout, size = (_PANELS, (10, 7.5)) if kind == "diagnostics" else ([[kind]], (7, 5))
-    with new_figure(analysis, layout, size, ax) as (figure, axes):
+    with new_figure(analysis.headline, layout, size, ax) as (figure, axes):
         if kind in _OF_MODELS:
             _OF_MODELS[kind](axes[kind], analysis, terms)
         else:

@@ -5,9 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from fastols.analysis import Analysis
 from fastols.errors import FastOLSError
-from fastols.summary import headline
 
 # Users' names are never read as mathematics.
 _STYLE: Any = {
@@ -20,7 +18,7 @@ _STYLE: Any = {
 
 @contextlib.contextmanager
 def new_figure(
-    analysis: Analysis, layout: Any, size: tuple[float, float], ax: Any = None
+    title: str, layout: Any, size: tuple[float, float], ax: Any = None
 ) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Give a figure and its axes, named as in the rows of `layout`; or those of `ax`, if given."""
     try:
@@ -34,7 +32,7 @@ def new_figure(
             yield ax.figure, {layout[0][0]: ax}
             return
         figure, axes = pyplot.subplot_mosaic(layout, figsize=size, layout="constrained")
-        figure.suptitle(textwrap.fill(headline(analysis), 80), fontsize="medium")
+        figure.suptitle(textwrap.fill(title, 80), fontsize="medium")
         try:
             yield figure, axes
         except FastOLSError:

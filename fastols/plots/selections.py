@@ -28,7 +28,10 @@ def draw_selection(
     sizes = members.sum(axis=1)
     order = np.lexsort((measures["rss"], sizes))
     best = order[np.diff(sizes[order], prepend=-1) > 0]
-    with new_figure(analysis, [[name, "terms"] for name in _CRITERIA], (10, 7)) as (figure, axes):
+    with new_figure(analysis.headline, [[name, "terms"] for name in _CRITERIA], (10, 7)) as (
+        figure,
+        axes,
+    ):
         for name, label in _CRITERIA.items():
             values = measures[name]
             axes[name].plot(sizes, values, ".", color=marks.GUIDE, markersize=3, rasterized=True)
@@ -73,7 +76,7 @@ def draw_path(
     # Slopes are drawn per standard deviation, so that they can be compared.
     effects = slopes * analysis.models.roots.norms[0, :-1] / np.sqrt(analysis.models.weight_sum[0])
     layout = [["path"]] if errors is None else [["path"], ["errors"]]
-    with new_figure(analysis, layout, (8, 5 if errors is None else 7)) as (figure, axes):
+    with new_figure(analysis.headline, layout, (8, 5 if errors is None else 7)) as (figure, axes):
         for place, column in enumerate(np.argsort(-abs(effects).max(axis=0))):
             style = (
                 {"label": printable(names[column]).replace("_", "\u200b_", 1)}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 import numpy as np
 import pyarrow as pa
 
-from fastols import tables
+from fastols import folds, tables
 from fastols.analysis import Analysis
 from fastols.arguments import JobOptions, make_job
 from fastols.engine.buffers import check_fits
@@ -14,9 +14,9 @@ from fastols.engine.roots import Roots, penalised_paths
 from fastols.errors import ArgumentError
 from fastols.estimation import estimate
 from fastols.fit import Fit
-from fastols.models import STATUSES, Models, positive
-from fastols.selection import criteria, folds, submodels
-from fastols.summary import headline
+from fastols.models import Models, positive
+from fastols.results import status_column
+from fastols.selection import criteria, submodels
 from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
@@ -169,9 +169,7 @@ class PenalisedFit:
         """Give `status, n, n_dropped, alpha, n_nonzero, rss, r2` at the chosen alpha."""
         models, rss = self._analysis.models, self._rss[self._chosen]
         columns = {
-            "status": tables.cycled(STATUSES, 1, 1).take(
-                tables.integers(np.where(np.isnan(rss), models.status, 0))
-            ),
+            "status": status_column(np.where(np.isnan(rss), models.status, 0)),
             "n": tables.integers(models.n),
             "n_dropped": tables.integers(models.n_dropped),
             "alpha": tables.floats(self._alphas[self._chosen] + 0 * rss),
@@ -235,7 +233,7 @@ class PenalisedFit:
             f"{n_models:,} model{'s' * (n_models != 1)}"
             + f", {n_void:,} with no estimates" * bool(n_void)
         )
-        return f"<PenalisedFit {headline(self._analysis)}: {counts}>"
+        return f"<PenalisedFit {self._analysis.headline}: {counts}>"
 
 
 def _listed(alpha: Any) -> Floats:
@@ -275,7 +273,7 @@ def _penalised(
     models, errors = analysis.models, None
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
     if n_folds is not None:
-        split = folds.split(analysis, n_folds, seed)
+        split = folds.split(analysis, folds.check_folding(job, n_folds, seed))
         errors = split.mean_errors(
             split.squared_errors(penalty.fit(split.training, alphas[split.owners])[0]), len(alphas)
         )

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from fastols import tables
+from fastols import folds, tables
 from fastols.analysis import Analysis
 from fastols.engine.buffers import empty
 from fastols.engine.roots import fit_subsets
 from fastols.errors import ArgumentError, check_choice
 from fastols.fit import Fit
 from fastols.models import Models
-from fastols.selection import criteria, folds, submodels
+from fastols.selection import criteria, submodels
 from fastols.selection.candidates import Candidates
 from fastols.selection.found import Found, places_within
 from fastols.selection.stepping import Steps
-from fastols.summary import headline
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.subsets import Bytes
 
@@ -104,7 +103,7 @@ class Selection:
 
     def _errors(self, n_folds: Any, seed: Any) -> Floats:
         """Give each model's cross-validated mean squared error at each size."""
-        split = folds.split(self._analysis, n_folds, seed)
+        split = folds.split(self._analysis, folds.check_folding(self._analysis.job, n_folds, seed))
         found = self._by_size(split.training)
         found = found.take(found.places == 1)
         roots = split.training.roots
@@ -201,7 +200,7 @@ class Selection:
         notes += [f"{n_lacking:,} with nothing to search"] * bool(n_lacking) + ["not exact"] * (
             not found.is_exact.all()
         )
-        return f"<Selection {headline(self._analysis)}: {', '.join(notes)}>"
+        return f"<Selection {self._analysis.headline}: {', '.join(notes)}>"
 
 
 def check_has_cp(models: Models, criterion: str | None) -> None:

@@ -7,7 +7,7 @@ second look.
 
 import math
 
-from fastols_kernels.jit import inline, inner
+from fastols_kernels.jit import inline, inner, kernel
 from fastols_kernels.layout import (
     ADDRESS,
     BIT_OFFSET,
@@ -16,12 +16,33 @@ from fastols_kernels.layout import (
     SIZE,
     STRIDE,
     VALIDITY,
+    Columns,
     Floats,
     Ints,
 )
-from fastols_kernels.memory import FLOAT, bits_at, load_at, numbers_at, prefetch
+from fastols_kernels.memory import (
+    FLOAT,
+    address_of,
+    bits_at,
+    load_at,
+    numbers_at,
+    prefetch,
+    store_some_at,
+)
 from fastols_kernels.primitives import LANES
-from fastols_kernels.simd import Vector, first_lanes, product_error, splat, store, where
+from fastols_kernels.simd import (
+    Vector,
+    first_lanes,
+    lane_of,
+    load,
+    product_error,
+    splat,
+    store,
+    total,
+    where,
+)
+
+BLOCK_ROWS = 256
 
 
 @inline
@@ -72,3 +93,18 @@ def read_column(
         size += abs(value)
         done += LANES
     return size
+
+
+@kernel
+def copy_columns(
+    columns: Columns, shifts: Floats, block: Floats, out: Floats, first: int, sizes: Floats
+) -> None:
+    """Copy each column to its row of `out`, from place `first`, and add up its magnitudes."""
+    for start in range(0, columns.n_rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, columns.n_rows - start)
+        for column in range(len(shifts)):
+            size = read_column(columns.layout[column], start, count, shifts[column], block, 0, 0)
+            sizes[column] += lane_of(total(size), 0)
+            for at in range(0, count, LANES):
+                address = address_of(out[column], first + start + at)
+                store_some_at(address, first_lanes(count - at), load(block, at))

@@ -153,13 +153,29 @@ def lane_of(emit: Emitter, value: ir.Value, lane: ir.Value) -> ir.Value:
     return emit.ir.extract_element(value, lane)
 
 
+def _reduced(emit: Emitter, value: ir.Value, combine: Callable[..., ir.Value]) -> ir.Value:
+    for distance in _DISTANCES:
+        partner = emit.shuffle(value, value, [lane ^ distance for lane in range(LANES)])
+        value = combine(emit, value, partner)
+    return value
+
+
 @primitive(VECTOR, VECTOR)
 def total(emit: Emitter, value: ir.Value) -> ir.Value:
     """Sum the lanes, into every lane."""
-    for distance in _DISTANCES:
-        partner = emit.shuffle(value, value, [lane ^ distance for lane in range(LANES)])
-        value = emit.ir.fadd(value, partner)
-    return value
+    return _reduced(emit, value, _instruction("fadd"))
+
+
+@primitive(VECTOR, VECTOR)
+def least(emit: Emitter, value: ir.Value) -> ir.Value:
+    """Put the least of the lanes in every lane."""
+    return _reduced(emit, value, minimum)
+
+
+@primitive(VECTOR, VECTOR)
+def greatest(emit: Emitter, value: ir.Value) -> ir.Value:
+    """Put the greatest of the lanes in every lane."""
+    return _reduced(emit, value, maximum)
 
 
 @primitive(VECTORS)

@@ -4,17 +4,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastols.analysis import Analysis
 from fastols.arguments import one_column, whole_number
 from fastols.data import keys as keying
-from fastols.data.views import FoldView
+from fastols.data.rows import join_rows, one_array
+from fastols.data.views import FoldView, dealt_folds
 from fastols.data.windows import Grouping
 from fastols.engine.buffers import check_fits, empty
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.solving import solve
 from fastols.errors import ArgumentError
 from fastols.estimation import group_states
+from fastols.job import Job
 from fastols.models import Models
 from fastols_kernels.layout import Floats, Ints
 
@@ -27,6 +30,8 @@ class Folds(NamedTuple):
     owners: Ints
     training: Models  # fitted to the model's other folds
     held_out: Models
+    job: Job  # whose groups are the folds
+    keys: list[pa.Array]
 
     def squared_errors(self, slopes: Floats) -> Floats:
         """Give each fold's weighted squared errors, for slopes shaped (folds, fits, predictors)."""
@@ -50,26 +55,49 @@ class Folds(NamedTuple):
             return sums / np.bincount(self.owners, self.held_out.weight_sum, n_models)[:, None]
 
 
-def split(analysis: Analysis, folds: Any, seed: Any) -> Folds:
-    """Split each model's rows into a number of folds at random, or by a column."""
+class Folding(NamedTuple):
+    """How rows are held out: in a number of random folds, or by a column."""
+
+    folds: int | str
+    seed: int
+
+    def of_rows(self, job: Job, rows: Ints) -> Ints:
+        """Give the fold of each of some input rows, as a number."""
+        if not isinstance(self.folds, str):
+            _check_count(self.folds)
+            return dealt_folds(rows, self.folds, self.seed)
+        job.source.check_rereadable("Cross-validation by a column")
+        column = join_rows(list(job.source.read([self.folds], job.threads))).columns[self.folds]
+        places, (distinct,) = keying.rank([one_array(column)])
+        _check_count(len(distinct))
+        return places[rows]
+
+
+def _check_count(n_folds: int) -> None:
+    if n_folds > _MOST_FOLDS:
+        raise ArgumentError(f"There are {n_folds:,} folds, and the limit is {_MOST_FOLDS}.")
+
+
+def check_folding(job: Job, folds: Any, seed: Any) -> Folding:
+    """Check the `folds` and `seed` arguments."""
+    is_named = isinstance(folds, str)
+    fold = one_column("folds", folds, job.source) if is_named else whole_number("folds", folds, 2)
+    return Folding(fold, whole_number("seed", seed, 0))
+
+
+def split(analysis: Analysis, folding: Folding) -> Folds:
+    """Split each model's rows into folds."""
     job, models, labels = analysis
     job.source.check_rereadable("Cross-validation")
-    fold = (
-        one_column("folds", folds, job.source)
-        if isinstance(folds, str)
-        else whole_number("folds", folds, 2)
-    )
-    source = FoldView(job.source, job.grouping, fold, whole_number("seed", seed, 0))
-    keys, states = group_states(
-        replace(job, source=source, grouping=Grouping(source.key_names), declared={})
-    )
+    source = FoldView(job.source, job.grouping, *folding)
+    job = replace(job, source=source, grouping=Grouping(source.key_names), declared={})
+    keys, states = group_states(job)
     groups = np.zeros(len(states), np.int64)
     if len(keys) > 1:
         places, distinct = keying.rank(keys[:-1])
         groups = keying.locate(distinct, labels.keys)[places]
     sizes = np.bincount(groups)[groups]
-    if sizes.max(initial=0) > _MOST_FOLDS:
-        raise ArgumentError(f"There are {sizes.max():,} folds, and the limit is {_MOST_FOLDS}.")
+    _check_count(sizes.max(initial=0))
     # Each fold takes every other fold of its group. A lone fold takes only an empty state.
     takers = np.repeat(np.arange(len(states)), sizes)
     givers = (
@@ -90,4 +118,4 @@ def split(analysis: Analysis, folds: Any, seed: Any) -> Folds:
         flat = own.reshape(len(owners), own.shape[2])
         return replace(models, states=flat, solution=solve(flat, models.settings, job.threads))
 
-    return Folds(owners, as_models(merged), as_models(states))
+    return Folds(owners, as_models(merged), as_models(states), job, keys)

@@ -1,0 +1,122 @@
+"""KNN, from arrays to predictions: building and querying, with every peer on all cores."""
+
+import functools
+import os
+
+import numpy as np
+import pyarrow as pa
+import pynanoflann
+import pytest
+from numpy.testing import assert_allclose
+from pykdtree.kdtree import KDTree
+from scipy.spatial import cKDTree
+from sklearn.neighbors import KNeighborsRegressor
+
+import fastols
+from bench.targets import CLOUDS, SMALL_TREES
+from tests.naive import neighbours as naive
+
+CORES = os.cpu_count()
+
+
+def by_nanoflann(x, y, queries, k, threads=CORES):
+    tree = pynanoflann.KDTree(n_neighbors=k, leaf_size=20)
+    tree.fit(x)
+    return y[tree.kneighbors(queries, n_jobs=threads)[1]].mean(axis=1)
+
+
+def by_scipy(x, y, queries, k, threads=CORES):
+    tree = cKDTree(x, balanced_tree=False, compact_nodes=False)
+    return y[tree.query(queries, k, workers=threads)[1].reshape(-1, k)].mean(axis=1)
+
+
+def by_pykdtree(x, y, queries, k, threads=CORES):
+    return y[KDTree(x).query(queries, k, sqr_dists=True)[1].reshape(-1, k)].mean(axis=1)
+
+
+def by_scikit_learn(x, y, queries, k, threads=CORES):
+    return KNeighborsRegressor(k, n_jobs=threads).fit(x, y).predict(queries)
+
+
+def by_brute_force(x, y, queries, k):
+    return KNeighborsRegressor(k, algorithm="brute").fit(x, y).predict(queries)
+
+
+def by_fastols(x, y, queries, k):
+    return fastols.knn(x=x, y=y, k=k).predict(x=queries)["prediction"].to_numpy()
+
+
+TREES = {
+    "pykdtree": by_pykdtree,
+    "SciPy": by_scipy,
+    "pynanoflann": by_nanoflann,
+    "scikit-learn": by_scikit_learn,
+}
+CONTENDERS = {"fastols": by_fastols, **TREES, "scikit-learn's brute force": by_brute_force}
+
+
+def can_win(cloud, contender):
+    """Leave out the pairings that take several times as long as the best peer."""
+    if contender in TREES:
+        return cloud.dims < 16 and (contender != "scikit-learn" or cloud.points < 100_000)
+    return contender == "fastols" or cloud.dims > 8
+
+
+@functools.lru_cache(maxsize=1)
+def sample(cloud):
+    rng, shape = np.random.default_rng(0), (cloud.points + cloud.queries, cloud.dims)
+    points = {
+        "uniform": lambda: rng.random(shape),
+        "normal": lambda: rng.normal(size=shape),
+        "discrete": lambda: rng.integers(0, 10, shape).astype(float),
+        "clustered": lambda: (
+            rng.normal(0, 50, (100, cloud.dims))[rng.integers(0, 100, shape[0])]
+            + rng.normal(size=shape)
+        ),
+    }[cloud.kind]()
+    x, queries = np.split(points, [cloud.points])
+    return x, x.sum(axis=1) + rng.normal(size=len(x)), queries, cloud.k
+
+
+@pytest.mark.parametrize(
+    ("cloud", "contender"),
+    [(cloud, name) for cloud in CLOUDS for name in CONTENDERS if can_win(cloud, name)],
+    ids=str,
+)
+def test_one_tree(timed, cloud, contender):
+    x, y, queries, k = sample(cloud)
+    expected = [naive.predict(x, y, query, k)[0] for query in queries[:5]]
+    tolerance = (
+        2 if cloud.kind == "discrete" and contender != "fastols" else 1e-9
+    )  # they break ties
+    timed(
+        str(cloud),
+        contender,
+        lambda: CONTENDERS[contender](x, y, queries, k),
+        lambda result: assert_allclose(result[:5], expected, atol=tolerance),
+    )
+
+
+@pytest.mark.parametrize("contender", ["fastols", "pykdtree", "SciPy", "pynanoflann"])
+def test_small_trees(timed, contender):
+    rng = np.random.default_rng(0)
+    x, y, queries = (rng.random((10_000, *shape)) for shape in ((200, 3), (200,), (20, 3)))
+    expected = [naive.predict(x[0], y[0], query, 10)[0] for query in queries[0]]
+
+    def table(points, **more):
+        keys = np.repeat(np.arange(len(points)), points.shape[1])
+        return pa.table(
+            {"key": keys, **dict(zip("abc", points.reshape(-1, 3).T, strict=True)), **more}
+        )
+
+    training, new = table(x, y=y.ravel()), table(queries)
+
+    def call():
+        if contender == "fastols":
+            return fastols.knn(training, "y ~ a + b + c", by="key", k=10).predict(new)["prediction"]
+        return np.concatenate(
+            [TREES[contender](*own, 10, 1) for own in zip(x, y, queries, strict=True)]
+        )
+
+    name = contender if contender == "fastols" else f"{contender} loop"
+    timed(SMALL_TREES, name, call, lambda result: assert_allclose(result[:20], expected))

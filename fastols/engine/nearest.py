@@ -1,0 +1,125 @@
+"""Finds queries' neighbours on all threads, by trees or by brute force, whichever is quicker."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols.engine.buffers import empty
+from fastols_kernels import nearest, ranking
+from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
+from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.nearest import BUNCH, QUERY_BITS, UNANSWERABLE, Block, Found, Queries
+from fastols_kernels.primitives import LANES
+
+METRICS = {
+    "euclidean": nearest.EUCLIDEAN,
+    "manhattan": nearest.MANHATTAN,
+    "chebyshev": nearest.CHEBYSHEV,
+}
+_PLACING_ROWS = 2**15
+_TASK_QUERIES, _FEWEST_QUERIES = 2**13, 64
+_TRIAL_QUERIES = 8
+_FOUND_CAPACITY = 2**16
+_BLOCK_QUERIES = 64
+_BRIEF = 2**21  # differences that are not worth sharing among threads
+
+
+def make_queries(
+    forest: Forest,
+    coordinates: Floats,
+    rows: Ints,
+    groups: Ints,
+    is_rounded: Floats,
+    depths: Ints,
+    metric: str,
+    threads: int,
+) -> Queries:
+    """Make queries of some rows, in an order that keeps each leaf in cache.
+
+    A row is passed over if it is not finite, if its group is -1, or if that group's depth is 0.
+    """
+    points, order = empty(len(rows) * (forest.n_dims + 1)), empty(len(rows), dtype=np.int64)
+    queries = Queries(points, groups, order, depths, METRICS[metric])
+
+    def place(span: slice) -> None:
+        levels = np.empty(MOST_LEVELS, np.int64)
+        nearest.place_queries(
+            forest, coordinates, rows, is_rounded, queries, span.start, span.stop, levels
+        )
+
+    workers.run(place, workers.spans(len(rows), _PLACING_ROWS), threads)
+    if (order[1:] < order[:-1]).any():
+        order.sort()
+    return queries._replace(order=order[: np.searchsorted(order, UNANSWERABLE)])
+
+
+def numbers_of(queries: Queries) -> Ints:
+    """Give the place that each query had among the rows."""
+    return queries.order & QUERY_BITS
+
+
+def _new_found(capacity: int, n_queries: int) -> Found:
+    keys, points = empty(2, capacity + 2 * LEAF)
+    spare = empty(ranking.spare_size(capacity))
+    return Found(keys, points, np.empty(n_queries, np.int64), spare, capacity)
+
+
+def _new_block(room: int, found: Found, n_dims: int) -> Block:
+    size = max(min(_BLOCK_QUERIES, found.capacity // (2 * room)) // BUNCH, 1) * BUNCH
+    counts, limits = np.empty((2, size), np.int64)
+    points = np.zeros(size * (n_dims + 1))
+    return Block(points, np.empty(size), counts, limits, _new_found(size * room, 0), size)
+
+
+def _trees_lose(forest: Forest, queries: Queries, n_tried: int, n_scanned: int) -> bool:
+    """Tell, from the leaves that a few queries scanned, whether brute force would be quicker."""
+    groups = queries.groups[queries.order[[*range(n_tried), -1]] & QUERY_BITS]
+    n_leaves = (forest.first_leaves[groups + 1] - forest.first_leaves[groups])[:-1].sum()
+    fills_bunches = len(queries.order) >= BUNCH * (groups[-1] - groups[0] + 1)
+    n_dims = forest.n_dims
+    return bool(fills_bunches and n_scanned * (3 * n_dims + 8) > n_leaves * (n_dims + 6))
+
+
+def _batches(forest: Forest, queries: Queries) -> Iterator[tuple[Queries, Found]]:
+    """Give a task's queries with their neighbours, as many at a time as stay in cache."""
+    first, last = queries.groups[queries.order[[0, -1]] & QUERY_BITS]
+    room = 4 * (int(queries.depths[first : last + 1].max()) + LEAF)
+    levels, waiting = np.empty(MOST_LEVELS, np.int64), np.empty(MOST_LEVELS * LANES)
+    left, is_trial, by_blocks = queries.order, len(queries.order) > 4 * _TRIAL_QUERIES, False
+    while len(left):
+        capacity = max(min(_FOUND_CAPACITY, len(left) * room), 2 * BUNCH * room)
+        found = _new_found(capacity, len(left))
+        own = queries._replace(order=left[:_TRIAL_QUERIES] if is_trial else left)
+        if by_blocks:
+            block = _new_block(room, found, forest.n_dims)
+            n_done = nearest.search_blocks(forest, own, block, found)
+        else:
+            n_done, n_scanned = nearest.search_trees(forest, own, levels, waiting, found)
+            by_blocks = is_trial and _trees_lose(forest, queries, n_done, n_scanned)
+        if n_done:
+            yield own._replace(order=left[:n_done]), found
+        else:
+            room *= 4  # many points tie
+        left, is_trial = left[n_done:], False
+
+
+def search(
+    forest: Forest,
+    queries: Queries,
+    consume: Callable[[Queries, Found], workers.Result],
+    threads: int,
+) -> list[workers.Result]:
+    """Pass each batch of queries and their neighbours to `consume`, on any thread."""
+    n_queries = len(queries.order)
+    cost = n_queries * len(forest.leaves) // max(len(queries.depths), 1) + 2000 * n_queries
+    most = min(
+        max(n_queries // 16, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
+    )
+
+    def task(span: slice) -> list[workers.Result]:
+        own = queries._replace(order=queries.order[span])
+        return [consume(*batch) for batch in _batches(forest, own)]
+
+    results = workers.run(task, workers.spans(n_queries, most), threads, cost)
+    return [result for own in results for result in own]

@@ -1,0 +1,171 @@
+"""Builds a KD-tree for each group, on all threads."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols.engine.buffers import empty
+from fastols_kernels import copies, forest, ranking
+from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
+from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.primitives import LANES
+from fastols_kernels.votes import Voters
+
+_TASK_CELLS = 2**18
+_SAMPLE_RUN = 4
+
+
+class Members(NamedTuple):
+    """Some rows, group by group. Group `g` has `rows[bounds[g] : bounds[g + 1]]`, rising."""
+
+    rows: Ints
+    bounds: Ints
+
+    def kept(self, is_kept: np.ndarray) -> "Members":
+        """Keep the marked members."""
+        places = np.flatnonzero(is_kept)
+        return Members(self.rows[places], np.searchsorted(places, self.bounds))
+
+    def groups(self) -> Ints:
+        """Give each member's group."""
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+
+
+class Planted(NamedTuple):
+    """Trees whose points are numbered by their first rows."""
+
+    forest: Forest
+    voters: Voters
+    originals: Ints  # for each member, its point
+    is_pooled: bool
+
+
+def _originals(coordinates: Floats, members: Members, threads: int) -> Ints:
+    originals, sizes = empty(len(members.rows), dtype=np.int64), np.diff(members.bounds)
+
+    def find(span: slice) -> None:
+        table = empty(4 * int(sizes[span].max()) + 2, dtype=np.int64)
+        bounds = members.bounds[span.start : span.stop + 1]
+        copies.find_originals(coordinates, members.rows, bounds, table, originals)
+
+    workers.run(find, workers.balanced_spans(sizes, _TASK_CELLS // len(coordinates)), threads)
+    return originals
+
+
+def _has_many_copies(coordinates: Floats, members: Members) -> bool:
+    """Tell whether a typical row has several copies, from a sample in which they would meet."""
+    n_rows, n_groups = len(members.rows), len(members.bounds) - 1
+    if n_rows <= 2 * LEAF * n_groups:
+        return False
+    step = max(int(math.sqrt(n_rows)), 2 * _SAMPLE_RUN)
+    starts = np.arange(0, n_rows - step, step)
+    starts += starts * starts // step * 7919 % (step - _SAMPLE_RUN)  # out of step with any cycle
+    places = (starts[:, None] + np.arange(_SAMPLE_RUN)).ravel()
+    sample = Members(members.rows[places], np.searchsorted(places, members.bounds))
+    n_repeats = np.count_nonzero(_originals(coordinates, sample, 1) != sample.rows)
+    return bool(n_repeats > len(places) ** 2 / n_rows)
+
+
+def _count_nodes(n_leaves: Ints) -> Ints:
+    n_nodes = level = -(-n_leaves // LANES)
+    while (level > 1).any():
+        level = np.where(level > 1, -(-level // LANES), 0)
+        n_nodes = n_nodes + level
+    return n_nodes
+
+
+def forest_bytes(n_rows: int, n_groups: int, n_dims: int) -> int:
+    """Bound the memory that building trees takes."""
+    return 8 * (n_dims + 1) * (2 * n_rows + n_rows // 8 + n_groups * (LEAF + 2 * LANES + 2))
+
+
+def _split(trees: Forest, firsts: Ints, counts: Ints, most: int) -> None:
+    n_rows = int(counts.max()) * LEAF
+    work = forest.Scratch(
+        empty(n_rows * (trees.n_dims + 1) + LEAF),
+        empty(ranking.spare_size(n_rows)),
+        empty(n_rows // LANES, dtype=np.int64),
+        np.empty(3 * MOST_LEVELS, np.int64),
+    )
+    forest.split(trees, firsts, counts, most, work)
+
+
+def _split_large(trees: Forest, most: int, threads: int) -> Ints:
+    """Split trees, two levels a round, into ranges of at most `most` leaves. Give their edges."""
+    edges = trees.first_leaves
+    while len(large := np.flatnonzero(np.diff(edges) > most)):
+        ranges = [
+            (first, stop, 1 << max((stop - first - 1).bit_length() - 2, 0))
+            for first, stop in zip(edges[large].tolist(), edges[large + 1].tolist(), strict=True)
+        ]
+        workers.run(
+            lambda own: _split(trees, np.array(own[:1]), np.array([own[1] - own[0]]), own[2]),
+            ranges,
+            threads,
+        )
+        edges = np.union1d(edges, np.concatenate([np.arange(*own) for own in ranges]))
+    return edges
+
+
+def _grow(
+    coordinates: Floats, counts: Floats, members: Members, is_scaled: bool, threads: int
+) -> Forest:
+    n_dims, n_leaves = len(coordinates), -(-np.diff(members.bounds) // LEAF)
+    first_leaves, first_nodes = (
+        np.concatenate([[0], np.cumsum(sizes)]) for sizes in (n_leaves, _count_nodes(n_leaves))
+    )
+    trees = Forest(
+        empty(int(first_leaves[-1] * (n_dims + 1) + 1) * LEAF),
+        empty(int(first_nodes[-1]) * n_dims * 2 * LANES),
+        first_leaves,
+        first_nodes,
+        empty(len(n_leaves) * n_dims),
+        empty(len(n_leaves) * n_dims),
+        n_dims,
+        is_scaled,
+    )
+    task_leaves = max(_TASK_CELLS // (LEAF * (n_dims + 1)), 1)
+    spans = workers.balanced_spans(n_leaves, task_leaves)
+    workers.run(
+        lambda span: forest.fill(trees, coordinates, counts, *members, span.start, span.stop),
+        spans,
+        threads,
+    )
+    edges = _split_large(trees, max(task_leaves, int(first_leaves[-1]) // (2 * threads)), threads)
+    sizes = np.diff(edges)
+    workers.run(
+        lambda span: _split(trees, edges[span], sizes[span], 1),
+        workers.balanced_spans(sizes, task_leaves),
+        threads,
+    )
+    workers.run(
+        lambda span: forest.fit_boxes(
+            trees, span.start, span.stop, np.empty(MOST_LEVELS, np.int64)
+        ),
+        spans,
+        threads,
+    )
+    return trees
+
+
+def plant(
+    coordinates: Floats, voters: Voters, members: Members, is_scaled: bool, threads: int
+) -> Planted:
+    """Build each group's tree. Rows at the same place become one point, if there are many."""
+    originals, is_pooled = members.rows, _has_many_copies(coordinates, members)
+    if is_pooled:
+        originals, shape = _originals(coordinates, members, threads), voters.means.shape
+        single, voters = voters, Voters(empty(*shape), empty(*shape), *empty(2, shape[1]))
+        workers.run(
+            lambda span: copies.pool_votes(members.rows[span], originals[span], single, voters),
+            [
+                slice(members.bounds[span.start], members.bounds[span.stop])
+                for span in workers.balanced_spans(np.diff(members.bounds), _TASK_CELLS)
+            ],
+            threads,
+        )
+        members = members.kept(originals == members.rows)
+    trees = _grow(coordinates, voters.counts, members, is_scaled, threads)
+    return Planted(trees, voters, originals, is_pooled)

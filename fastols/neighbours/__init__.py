@@ -1,0 +1,1 @@
+"""K-nearest-neighbour regression, and its comparison with linear models."""
