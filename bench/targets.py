@@ -67,7 +67,7 @@ CLOUDS = {
     Cloud(9_000, 150, 3_000, "normal", 5): 1,
     Cloud(3_000, 5, 400_000, "clustered", 3): 1,
 }
-SMALL_TREES = "KNN, 10,000 groups of 200 × 3, 20 queries each"
+SMALL_TREES = {f"KNN, 10,000 groups of 200 × 3, {count} queries each": count for count in (20, 200)}
 
 
 class Target(NamedTuple):
@@ -117,6 +117,6 @@ TARGETS = [
     Target("a lasso per group", peers(), 10),
     Target("a lasso path", peers(), 2),
     *(Target(str(cloud), peers(), least) for cloud, least in CLOUDS.items()),
-    Target(SMALL_TREES, peers(), 20),
+    *(Target(case, peers(kind), 20) for case in SMALL_TREES for kind in ("groupby", "loop")),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

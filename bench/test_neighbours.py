@@ -4,7 +4,7 @@ import functools
 import os
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pynanoflann
 import pytest
 from numpy.testing import assert_allclose
@@ -97,26 +97,39 @@ def test_one_tree(timed, cloud, contender):
     )
 
 
-@pytest.mark.parametrize("contender", ["fastols", "pykdtree", "SciPy", "pynanoflann"])
-def test_small_trees(timed, contender):
-    rng = np.random.default_rng(0)
-    x, y, queries = (rng.random((10_000, *shape)) for shape in ((200, 3), (200,), (20, 3)))
+@pytest.mark.parametrize("contender", ["fastols", "pandas", "pykdtree", "SciPy", "pynanoflann"])
+@pytest.mark.parametrize("case", SMALL_TREES)
+def test_small_trees(timed, case, contender):
+    rng, shapes = np.random.default_rng(0), ((200, 3), (200,), (SMALL_TREES[case], 3))
+    x, y, queries = (rng.random((10_000, *shape)) for shape in shapes)
     expected = [naive.predict(x[0], y[0], query, 10)[0] for query in queries[0]]
 
-    def table(points, **more):
-        keys = np.repeat(np.arange(len(points)), points.shape[1])
-        return pa.table(
-            {"key": keys, **dict(zip("abc", points.reshape(-1, 3).T, strict=True)), **more}
+    def frame(points, **more):
+        columns = dict(zip("abc", points.reshape(-1, 3).T, strict=True))
+        return pd.DataFrame({"key": np.arange(10_000).repeat(points.shape[1]), **columns, **more})
+
+    training, new = frame(x, y=y.ravel()), frame(queries)
+
+    def by_model():
+        return fastols.knn(training, "y ~ a + b + c", by="key", k=10).predict(new)["prediction"]
+
+    def from_frames():
+        pairs = zip(training.groupby("key"), new.groupby("key"), strict=True)
+        arrays = ((own.to_numpy(), asked.to_numpy()) for (_, own), (_, asked) in pairs)
+        return np.concatenate(
+            [
+                by_pykdtree(own[:, 1:4].copy(), own[:, 4], asked[:, 1:].copy(), 10)
+                for own, asked in arrays
+            ]
         )
 
-    training, new = table(x, y=y.ravel()), table(queries)
-
-    def call():
-        if contender == "fastols":
-            return fastols.knn(training, "y ~ a + b + c", by="key", k=10).predict(new)["prediction"]
+    def from_stacks():
         return np.concatenate(
             [TREES[contender](*own, 10, 1) for own in zip(x, y, queries, strict=True)]
         )
 
-    name = contender if contender == "fastols" else f"{contender} loop"
-    timed(SMALL_TREES, name, call, lambda result: assert_allclose(result[:20], expected))
+    name, call = {
+        "fastols": ("fastols", by_model),
+        "pandas": ("groupby and pykdtree", from_frames),
+    }.get(contender, (f"loop on stacked arrays, {contender}", from_stacks))
+    timed(case, name, call, lambda result: assert_allclose(result[: len(expected)], expected))

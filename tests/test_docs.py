@@ -16,8 +16,10 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples(page):
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     for example in EXAMPLES[page]:
         exec(example, names)
-    assert set(names["fit"].statistics()["status"].to_pylist()) == {"ok"}
+    fitted = names.get("fit", names.get("model"))
+    assert set(fitted.statistics()["status"].to_pylist()) == {"ok"}

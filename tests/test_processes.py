@@ -118,6 +118,7 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "tests/test_inference.py",
         "tests/test_rowwise.py",
         "tests/selection",
+        "tests/neighbours",
     ]
     code = (
         f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"

@@ -19,7 +19,7 @@ METRICS = {
 }
 _PLACING_ROWS = 2**15
 _TASK_QUERIES, _FEWEST_QUERIES = 2**13, 64
-_TRIAL_QUERIES = 8
+_TRIAL_QUERIES, _TRIAL_STEP = 3, 10
 _FOUND_CAPACITY = 2**16
 _BLOCK_QUERIES = 64
 _BRIEF = 2**21  # differences that are not worth sharing among threads
@@ -72,36 +72,43 @@ def _new_block(room: int, found: Found, n_dims: int) -> Block:
     return Block(points, np.empty(size), counts, limits, _new_found(size * room, 0), size)
 
 
-def _trees_lose(forest: Forest, queries: Queries, n_tried: int, n_scanned: int) -> bool:
-    """Tell, from the leaves that a few queries scanned, whether brute force would be quicker."""
-    groups = queries.groups[queries.order[[*range(n_tried), -1]] & QUERY_BITS]
-    n_leaves = (forest.first_leaves[groups + 1] - forest.first_leaves[groups])[:-1].sum()
-    fills_bunches = len(queries.order) >= BUNCH * (groups[-1] - groups[0] + 1)
-    n_dims = forest.n_dims
-    return bool(fills_bunches and n_scanned * (3 * n_dims + 8) > n_leaves * (n_dims + 6))
+def _search_trees(forest: Forest, queries: Queries, found: Found) -> tuple[int, int]:
+    levels, waiting = np.empty(MOST_LEVELS, np.int64), np.empty(MOST_LEVELS * LANES)
+    return nearest.search_trees(forest, queries, levels, waiting, found)
+
+
+def _trees_lose(forest: Forest, queries: Queries, found: Found) -> bool:
+    """Tell, from the leaves that a few queries scan, whether brute force would be quicker."""
+    step, n_dims = len(queries.order) // _TRIAL_QUERIES, forest.n_dims
+    if step < _TRIAL_STEP:
+        return False
+    trial = queries._replace(order=queries.order[step // 2 :: step][:_TRIAL_QUERIES].copy())
+    groups = queries.groups[numbers_of(trial)]
+    n_leaves = forest.first_leaves[groups + 1] - forest.first_leaves[groups]
+    if BUNCH * (groups[1] - groups[0]) > step:  # a group's queries would not fill the registers
+        return False
+    n_done, n_scanned = _search_trees(forest, trial, found)
+    return bool(n_scanned * (3 * n_dims + 8) > n_leaves[: n_done + 1].sum() * (n_dims + 20))
 
 
 def _batches(forest: Forest, queries: Queries) -> Iterator[tuple[Queries, Found]]:
     """Give a task's queries with their neighbours, as many at a time as stay in cache."""
     first, last = queries.groups[queries.order[[0, -1]] & QUERY_BITS]
-    room = 4 * (int(queries.depths[first : last + 1].max()) + LEAF)
-    levels, waiting = np.empty(MOST_LEVELS, np.int64), np.empty(MOST_LEVELS * LANES)
-    left, is_trial, by_blocks = queries.order, len(queries.order) > 4 * _TRIAL_QUERIES, False
-    while len(left):
-        capacity = max(min(_FOUND_CAPACITY, len(left) * room), 2 * BUNCH * room)
-        found = _new_found(capacity, len(left))
-        own = queries._replace(order=left[:_TRIAL_QUERIES] if is_trial else left)
+    room, by_blocks = 4 * (int(queries.depths[first : last + 1].max()) + LEAF), None
+    while len(queries.order):
+        capacity = max(min(_FOUND_CAPACITY, len(queries.order) * room), 2 * BUNCH * room)
+        found = _new_found(capacity, len(queries.order))
+        by_blocks = _trees_lose(forest, queries, found) if by_blocks is None else by_blocks
         if by_blocks:
             block = _new_block(room, found, forest.n_dims)
-            n_done = nearest.search_blocks(forest, own, block, found)
+            n_done = nearest.search_blocks(forest, queries, block, found)
         else:
-            n_done, n_scanned = nearest.search_trees(forest, own, levels, waiting, found)
-            by_blocks = is_trial and _trees_lose(forest, queries, n_done, n_scanned)
+            n_done, _ = _search_trees(forest, queries, found)
         if n_done:
-            yield own._replace(order=left[:n_done]), found
+            yield queries._replace(order=queries.order[:n_done]), found
         else:
             room *= 4  # many points tie
-        left, is_trial = left[n_done:], False
+        queries = queries._replace(order=queries.order[n_done:])
 
 
 def search(
@@ -114,7 +121,7 @@ def search(
     n_queries = len(queries.order)
     cost = n_queries * len(forest.leaves) // max(len(queries.depths), 1) + 2000 * n_queries
     most = min(
-        max(n_queries // 16, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
+        max(n_queries // 8, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
     )
 
     def task(span: slice) -> list[workers.Result]:

@@ -11,7 +11,11 @@ import numpy as np
 
 from fastols_kernels.jit import inline, kernel
 from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.memory import address_of, prefetch
 from fastols_kernels.nearest import EUCLIDEAN, QUERY_BITS, Found, Queries, widened
+
+_CACHED = 2**16  # so few targets need no prefetch
+_AHEAD = 64
 
 
 class Voters(NamedTuple):
@@ -55,11 +59,17 @@ def vote(
     keys, points, metric = found.keys, found.points, queries.metric
     is_counted, is_weighted = len(voters.counts) > 0, len(voters.weights) > 0
     has_squares, leaves_out = voters.squares.shape[1] > 0, len(left_out.points) > 0
+    last = found.ends[len(queries.order) - 1]
     for index in range(len(queries.order)):
         query = queries.order[index] & QUERY_BITS
         start, stop = found.ends[index - 1] if index else 0, found.ends[index]
         rounding = queries.points[query * (n_dims + 1) + n_dims]
         own = left_out.points[query] if leaves_out else -1
+        later = queries.order[min(index + 8, len(queries.order) - 1)] & QUERY_BITS
+        prefetch(address_of(queries.points, later * (n_dims + 1) + n_dims))
+        for target in range(len(voters.means) if voters.means.size > _CACHED else 0):
+            for at in range(start + _AHEAD, min(stop + _AHEAD, last)):
+                prefetch(address_of(voters.means[target], int(points[at])))
         for target in range(len(voters.means)):
             row = queries.groups[query] * len(voters.means) + target if len(ks) > 1 else 0
             # Sums run from a target nearby. A row that is left out then adds nothing to them.
