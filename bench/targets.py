@@ -70,6 +70,53 @@ CLOUDS = {
 SMALL_TREES = {f"KNN, 10,000 groups of 200 × 3, {count} queries each": count for count in (20, 200)}
 
 
+class Roll(NamedTuple):
+    shape: Shape
+    window: int | str | None
+    layout: str = ""
+
+    def __str__(self):
+        return f"rolling {self.shape}, window {self.window}{self.layout}"
+
+
+LONG_SERIES = Roll(Shape(1, 1_000_000, 5), 252)
+PANEL = Roll(Shape(2_000, 2_500, 5), 252)
+ROLLS = {
+    LONG_SERIES: 8,
+    PANEL: 0,
+    # Not tuned to.
+    PANEL._replace(layout=", by date"): 0,
+    Roll(Shape(1, 700_000, 1), 20): 0,
+    Roll(Shape(30, 9_000, 14), 3_000): 0,
+    LONG_SERIES._replace(layout=", nearly collinear"): 0,
+}
+
+
+class Wide(NamedTuple):
+    rows: int
+    shared: int  # predictors, or controls
+    columns: int  # targets, or candidates
+    interface: str = "arrays"
+
+    def __str__(self):
+        return f"{self.rows:,} × {self.shared} with {self.columns:,}, from {self.interface}"
+
+
+MANY_TARGETS = {
+    Wide(1_000, 10, 20_000): 1.5,
+    Wide(1_000, 10, 20_000, "Arrow"): 0,
+    Wide(1_000, 10, 20_000, "pandas"): 0,
+    Wide(70_000, 3, 300): 0,
+    Wide(2_500, 45, 6_000): 0,
+}
+SCANS = {
+    Wide(2_000, 5, 20_000): 2,
+    Wide(2_000, 5, 20_000, "Arrow"): 0,
+    Wide(300, 0, 150_000): 0,
+    Wide(40_000, 22, 900): 0,
+}
+
+
 class Target(NamedTuple):
     case: str
     against: Callable[[str, str, str], bool]  # given this case, then a timing's case and contender
@@ -118,5 +165,9 @@ TARGETS = [
     Target("a lasso path", peers(), 2),
     *(Target(str(cloud), peers(), least) for cloud, least in CLOUDS.items()),
     *(Target(case, peers(kind), 20) for case in SMALL_TREES for kind in ("groupby", "loop")),
+    *(Target(str(roll), peers(), least) for roll, least in ROLLS.items()),
+    *(Target(f"{roll}, with errors", peers(), 100) for roll in (LONG_SERIES, PANEL)),
+    *(Target(f"targets, {case}", peers(), least) for case, least in MANY_TARGETS.items()),
+    *(Target(f"scan, {case}", peers(), least) for case, least in SCANS.items()),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

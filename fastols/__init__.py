@@ -15,8 +15,11 @@ from fastols.errors import (
 if TYPE_CHECKING:
     from fastols.fit import Fit
     from fastols.least_squares import ols
+    from fastols.moving.fit import RollingFit
+    from fastols.moving.rolling import rolling
     from fastols.neighbours.comparison import Comparison, compare
     from fastols.neighbours.model import NeighborModel, knn
+    from fastols.scanning import Scan, scan
     from fastols.selection.penalised import PenalisedFit, elastic_net, lasso, ridge
     from fastols.selection.searches import all_subsets, best_subset, stepwise
     from fastols.selection.selection import Selection
@@ -32,6 +35,8 @@ __all__ = [
     "FormulaError",
     "NeighborModel",
     "PenalisedFit",
+    "RollingFit",
+    "Scan",
     "Selection",
     "UnknownKeyError",
     "all_subsets",
@@ -42,6 +47,8 @@ __all__ = [
     "lasso",
     "ols",
     "ridge",
+    "rolling",
+    "scan",
     "stepwise",
 ]
 
@@ -51,6 +58,9 @@ _HOMES = {
     "ols": "fastols.least_squares",
     **dict.fromkeys(("NeighborModel", "knn"), "fastols.neighbours.model"),
     **dict.fromkeys(("Comparison", "compare"), "fastols.neighbours.comparison"),
+    "RollingFit": "fastols.moving.fit",
+    "rolling": "fastols.moving.rolling",
+    **dict.fromkeys(("Scan", "scan"), "fastols.scanning"),
     "Selection": "fastols.selection.selection",
     **dict.fromkeys(("all_subsets", "best_subset", "stepwise"), "fastols.selection.searches"),
     **dict.fromkeys(

@@ -4,16 +4,17 @@ import numbers
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.arrays import from_arrays
+from fastols.data.bundles import BUNDLE, FEWEST_BUNDLED
 from fastols.data.numbers import is_numeric
 from fastols.data.rows import plain_type
 from fastols.data.sources import Source, open_source
-from fastols.data.text import text_options
+from fastols.data.text import TextOptions, text_options
 from fastols.data.windows import Grouping
 from fastols.errors import ArgumentError, ColumnError, check_choice
 from fastols.formula.design import make_design
@@ -67,12 +68,12 @@ def column_names(argument: str, value: Any) -> list[str]:
     if value is None:
         return []
     names = [value] if isinstance(value, str) or not hasattr(value, "__len__") else value
-    if not all(isinstance(name, str) for name in names):
+    if not all(issubclass(kind, str) for kind in set(map(type, names))):
         raise ArgumentError(
             f"With data, {argument}= takes column names, as text. "
             "To use an array, add it to the data as a column, or pass only arrays."
         )
-    names = [str(name) for name in names]
+    names = list(map(str, names))
     if len(set(names)) < len(names):
         raise ArgumentError(f"{argument}= names {Counter(names).most_common(1)[0][0]!r} twice.")
     return names
@@ -106,15 +107,29 @@ def _additive(
     return Parsed(target_atoms, tuple((atom,) for atom in terms), intercept is not False)
 
 
-def _model(formula: Any, y: Any, x: Any, intercept: bool | None, free: Sequence[str]) -> Parsed:
-    if formula is None:
-        if y is None or x is None:
-            raise ArgumentError(
-                "Describe the model with a formula such as 'y ~ a + b', or with both y= and x=."
-            )
-        return _additive(
-            dict.fromkeys(column_names("x", x)), dict.fromkeys(column_names("y", y)), intercept
+def _named(names: list[str], source: Source, may_bundle: bool) -> dict[str, tuple[str, ...] | None]:
+    if may_bundle and len(names) >= FEWEST_BUNDLED:
+        source.check_names(names)
+        if source.bundle(names):
+            return {BUNDLE: tuple(names)}
+    return dict.fromkeys(names)
+
+
+def _of_columns(y: Any, x: Any, intercept: bool | None, source: Source, many: str) -> Parsed:
+    if y is None or x is None:
+        raise ArgumentError(
+            "Describe the model with a formula such as 'y ~ a + b', or with both y= and x=."
         )
+    predictors, targets = (
+        _named(column_names(side, names), source, side == many)
+        for side, names in (("x", x), ("y", y))
+    )
+    return _additive(predictors, targets, intercept)
+
+
+def _of_formula(
+    formula: Any, y: Any, x: Any, intercept: bool | None, free: Sequence[str]
+) -> Parsed:
     if not isinstance(formula, str):
         raise ArgumentError(
             f"The formula must be text such as 'y ~ a + b', not a {type(formula).__name__}."
@@ -129,7 +144,48 @@ def _model(formula: Any, y: Any, x: Any, intercept: bool | None, free: Sequence[
     return parsed
 
 
-def make_job(
+class Request(NamedTuple):
+    """A checked call, whose formula has yet to learn from the data."""
+
+    source: Source
+    parsed: Parsed
+    text: TextOptions
+    grouping: Grouping
+    weights: str | None
+    frequency: bool
+    threads: int
+    progress: bool | None
+    roles: dict[str, str]
+    controls: Parsed | None
+
+    def job(self) -> Job:
+        """Learn the formula's levels and transforms."""
+        if self.controls is not None:
+            raise ArgumentError("Only scan takes controls=. Add them to the predictors.")
+        source, parsed, threads, progress = self.source, self.parsed, self.threads, self.progress
+        design = make_design(
+            parsed, source, learn(parsed, self.text, Survey(source, threads, progress))
+        )
+        return Job(
+            source,
+            parsed,
+            design,
+            self.grouping,
+            self.weights,
+            self.frequency,
+            threads,
+            progress,
+            self.roles,
+        )
+
+
+def _controls(controls: Any) -> Parsed:
+    if isinstance(controls, str) and "~" in controls:
+        return parse("_ ~" + controls.partition("~")[2], ())
+    return _additive(dict.fromkeys(column_names("controls", controls)), {}, None)
+
+
+def make_request(
     data: Any,
     formula: str | None,
     *,
@@ -144,13 +200,13 @@ def make_job(
     threads: int | None = None,
     progress: bool | None = None,
     roles: Mapping[str, Any] | None = None,
-    second_pass: str | None = None,
-    keeps_levels: bool = False,
+    controls: Any = None,
+    many: str = "y",
     **unknown: Any,
-) -> Job:
-    """Check a call's arguments, and learn its formula's levels and transforms.
+) -> Request:
+    """Check a call's arguments.
 
-    `roles` holds the entry point's other columns. `second_pass` says why it will read twice.
+    `roles` holds the entry point's other columns. `many` is the argument that may name thousands.
     """
     if unknown:
         raise ArgumentError(
@@ -175,7 +231,8 @@ def make_job(
             raise ArgumentError(
                 "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
             )
-        source, predictors, targets, keys, n_stacks = from_arrays(x, y, by, given)
+        source, predictors, targets, keys, n_stacks, fixed = from_arrays(x, y, by, given, controls)
+        held = None if controls is None else _additive(fixed, {}, None)
         names, parsed = {role: role for role in given}, _additive(predictors, targets, intercept)
     else:
         if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | None):
@@ -183,28 +240,34 @@ def make_job(
         source, keys, n_stacks = open_source(data), column_names("by", by), None
         source.check_names(keys)
         names = {role: one_column(role, value, source) for role, value in given.items()}
+        held = None if controls is None else _controls(controls)
         taken = {*keys, *names.values()}
-        parsed = _model(
-            formula, y, x, intercept, [name for name in source.free_names if name not in taken]
-        )
+        taken |= {
+            name
+            for term in (held.terms if held else ())
+            for atom in term
+            for name in atom.node.columns()
+        }
+        if formula is None:
+            parsed = _of_columns(y, x, intercept, source, many)
+        else:
+            free = [name for name in source.free_names if name not in taken]
+            parsed = _of_formula(formula, y, x, intercept, free)
     for name in [*keys, *names.values()]:
         source.types(name)  # files may disagree
     weight_name = names.pop("weights", None)
     if weight_name is not None:
         check_weights(weight_name, source)
-    if second_pass:
-        source.check_rereadable(second_pass)
-    parsed = parsed._replace(keeps_levels=keeps_levels)
-    design = make_design(parsed, source, learn(parsed, text, Survey(source, n_threads, progress)))
     frequency = weight_name is not None and weight_kind == "frequency"
-    return Job(
-        source,
-        parsed,
-        design,
-        Grouping(tuple(keys), n_stacks),
-        weight_name,
-        frequency,
-        n_threads,
-        progress,
-        names,
+    grouping = Grouping(tuple(keys), n_stacks)
+    return Request(
+        source, parsed, text, grouping, weight_name, frequency, n_threads, progress, names, held
     )
+
+
+def make_job(data: Any, formula: str | None, second_pass: str | None = None, **options: Any) -> Job:
+    """Check a call's arguments, and learn its formula. `second_pass` says why it reads twice."""
+    request = make_request(data, formula, **options)
+    if second_pass:
+        request.source.check_rereadable(second_pass)
+    return request.job()

@@ -1,6 +1,7 @@
 """The passes over the data that estimate a job's models."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from fastols.progress import Progress
 from fastols_kernels.layout import Floats, Segments, state_size
 from fastols_kernels.solve import Settings, Solution
 
-_TASK_CELLS = 2**23
+_TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
 _UNMERGED_BYTES = 2**26
 _THOROUGH_CELLS = 2**20
 _MOST_REFINEMENTS = 4
@@ -87,13 +88,11 @@ def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
         factor_segments(numbers.columns, segments, flat)
         progress.advance(numbers.columns.n_rows * (targets.stop - targets.start) / n_targets)
 
-    tasks = [
-        (part, targets)
-        for part in window.parts
-        for targets in workers.spans(
-            n_targets, _TASK_CELLS // (n_columns * (int(part.bounds[-1]) + n_columns))
-        )
-    ]
+    tasks: list[tuple[Part, slice]] = []
+    for part in window.parts:
+        n_cells = int(part.bounds[-1]) + n_columns * (len(part.bounds) - 1) * n_columns
+        spans = workers.spans(n_targets, max(_TASK_CELLS // n_cells, _FEWEST_TARGETS))
+        tasks += itertools.product([part.shared(len(spans))], spans)
     workers.run(factor, tasks, job.threads, _cost(window, job))
     return Groups(window.keys, merge_slots(states, slots, n_columns, job.threads))
 
@@ -178,9 +177,7 @@ def _fit(job: Job, refine: bool) -> tuple[Estimates, Window | None]:
     design = job.design
     (keys, states), only_window, n_rows = _gather(job)
     states = states.reshape(-1, states.shape[2])
-    thorough = n_rows * design.n_columns <= _THOROUGH_CELLS
-    precision = np.array([0.0, *design.precision, 0.0])
-    settings = Settings(precision, design.intercept, job.frequency, thorough)
+    settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)
     estimates = Estimates(keys, states, settings, solve(states, settings, job.threads))
     if refine and only_window:
         _refine(estimates, lambda: [only_window], job)

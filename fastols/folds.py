@@ -12,7 +12,7 @@ from fastols.data import keys as keying
 from fastols.data.rows import join_rows, one_array
 from fastols.data.views import FoldView, dealt_folds
 from fastols.data.windows import Grouping
-from fastols.engine.buffers import check_fits, empty
+from fastols.engine.buffers import check_fits, empty, ranges
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.solving import solve
 from fastols.errors import ArgumentError
@@ -100,11 +100,7 @@ def split(analysis: Analysis, folding: Folding) -> Folds:
     _check_count(sizes.max(initial=0))
     # Each fold takes every other fold of its group. A lone fold takes only an empty state.
     takers = np.repeat(np.arange(len(states)), sizes)
-    givers = (
-        np.searchsorted(groups, groups)[takers]
-        + np.arange(len(takers))
-        - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    )
+    givers = ranges(np.searchsorted(groups, groups), sizes)
     check_fits(len(takers) * states[:1].nbytes, "The folds' states", "Use fewer folds.")
     slots = assign_slots(takers, len(states))
     parts = empty(len(takers), *states.shape[1:])

@@ -17,6 +17,7 @@ from fastols.formula.design import Design, make_design
 from fastols.formula.learning import Survey, learn
 from fastols.formula.parse import Parsed
 from fastols_kernels.layout import Flags
+from fastols_kernels.solve import Settings
 
 
 @dataclass
@@ -80,10 +81,19 @@ class Job:
                 self.declared[name] = decoded(chunks[0].dictionary)
         return rows
 
-    def windows(self, more: Sequence[str] = ()) -> Iterator[Window]:
+    def settings(self, thorough: bool = False, min_rows: float = 0.0) -> Settings:
+        """Give what the solver needs to know of the model."""
+        precision = np.array([0.0, *self.design.precision, 0.0])
+        return Settings(precision, self.design.intercept, self.frequency, thorough, min_rows)
+
+    def stretches(self, more: Sequence[str] = ()) -> Iterator[Rows]:
         """Read the data from its start, with some more columns if wanted."""
+        names = list(dict.fromkeys([*self.inputs, *more]))
+        return map(self._note_declared, self.source.read(names, self.threads))
+
+    def windows(self, more: Sequence[str] = ()) -> Iterator[Window]:
+        """Read the data from its start, as windows."""
         design = self.design
-        stretches = self.source.read(list(dict.fromkeys([*self.inputs, *more])), self.threads)
         walk = Walk(
             self.grouping,
             self.numbers,
@@ -92,7 +102,7 @@ class Job:
             design.is_built,
             self.threads,
         )
-        return windows(map(self._note_declared, stretches), walk)
+        return windows(self.stretches(more), walk)
 
     @property
     def key_fields(self) -> list[pa.Field]:

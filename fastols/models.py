@@ -72,8 +72,8 @@ class Models:
     robust: Robust | None = None
     is_selected: bool = False  # a search chose the terms
 
-    def select(self, rows: slice) -> "Models":
-        """View some of the models."""
+    def select(self, rows: slice | Ints) -> "Models":
+        """Give some of the models."""
         robust = self.robust and Robust(
             self.robust.meats[rows],
             self.robust.errors[rows],
@@ -159,7 +159,7 @@ class Models:
     @cached_property
     def roots(self) -> Roots:
         """The centred columns in brief, with their weighted means and their lengths."""
-        return make_roots(self.states, self.settings, self.threads)
+        return make_roots(self.states[:], self.settings, self.threads)
 
     @statistic
     def fitted_spread(self) -> Floats:

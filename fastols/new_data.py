@@ -52,7 +52,7 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
         raise ColumnError(
             f"x has {x.shape[-1]} columns, but the model needs {len(names)}: {listing(names)}."
         )
-    source, _, _, keys, n_stacks = from_arrays(x, None, by, {"weights": weights})
+    source, _, _, keys, n_stacks, _ = from_arrays(x, None, by, {"weights": weights})
     if len(keys) != len(job.grouping.names):
         needs = (
             "by= with each row's key, or x with a stack for each model"

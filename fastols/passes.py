@@ -1,6 +1,5 @@
 """Second passes: going over rows again, each with its fitted model."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
-from fastols.data.numbers import Numbers
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, zeros
@@ -40,21 +38,6 @@ class Visit(NamedTuple):
         )
 
 
-class _SharedNumbers:
-    """Loads a part's columns once for all of its targets, and lets go of them after the last."""
-
-    def __init__(self, load: Callable[[], Numbers], n_uses: int) -> None:
-        self._load, self._n_uses, self._lock = load, n_uses, threading.Lock()
-        self._held: Numbers | None = None
-
-    def __call__(self) -> Numbers:
-        with self._lock:
-            numbers = self._held or self._load()
-            self._n_uses -= 1
-            self._held = numbers if self._n_uses else None
-        return numbers
-
-
 def groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
     """Find the window's keys among the fit's. New data may hold them in other types."""
     if not known:
@@ -80,9 +63,17 @@ def visits_to(
         own_groups = groups[window.groups[part.segments]]
         own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
         targets = np.flatnonzero((own >= 0).any(axis=0)).tolist()
-        shared = part._replace(numbers=_SharedNumbers(part.numbers, len(targets)))
+        shared = part.shared(len(targets))
         visits += [Visit(shared, target, own[:, target].copy()) for target in targets]
     return visits
+
+
+def model_constants(models: Models) -> Floats:
+    """Give what the row kernels need to know of each model, beside its basis."""
+    constants: Floats = zeros(len(models.rank), rowwise.N_CONSTANTS)
+    constants[:, rowwise.RSE], constants[:, rowwise.DF_RESID] = models.rse, models.df_resid
+    constants[:, rowwise.RANK] = models.rank
+    return constants
 
 
 class Pass:
@@ -102,13 +93,7 @@ class Pass:
         self._keys, self._purpose, self._at_hand = keys, purpose, at_hand
         numbers = np.where(np.isnan(models.rank), -1, np.arange(len(models.rank)))
         self._numbers = numbers.reshape(-1, len(job.design.targets))
-        self.constants = zeros(len(numbers), rowwise.N_CONSTANTS)
-        for field, values in (
-            (rowwise.RSE, models.rse),
-            (rowwise.DF_RESID, models.df_resid),
-            (rowwise.RANK, models.rank),
-        ):
-            self.constants[:, field] = values
+        self.constants = model_constants(models)
         self._noted: list[tuple[Ints, Floats]] = []
 
     def windows(self, more: Sequence[str] = ()) -> Iterator[tuple[Window, list[Visit]]]:

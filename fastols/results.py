@@ -41,9 +41,14 @@ def status_column(statuses: Floats) -> pa.Array:
     return tables.cycled(STATUSES, 1, 1).take(tables.integers(statuses))
 
 
-def statistics_table(models: Models, labels: Labels) -> pa.Table:
-    """Give a row for each model: its status, its counts, and how well it fits."""
+def statistics_columns(models: Models) -> dict[str, pa.Array]:
+    """Give each model's status, its counts, and how well it fits."""
     results = {"status": status_column(models.status)}
     results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
     results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
-    return labels.table(results)
+    return results
+
+
+def statistics_table(models: Models, labels: Labels) -> pa.Table:
+    """Give a row for each model."""
+    return labels.table(statistics_columns(models))

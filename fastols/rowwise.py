@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols import tables
 from fastols.analysis import Analysis
-from fastols.data.rows import one_array
+from fastols.data.rows import Rows, one_array
 from fastols.data.windows import Window
 from fastols.engine.basis import lengths
 from fastols.engine.buffers import empty
@@ -22,7 +22,7 @@ from fastols_kernels import rowwise as kinds
 from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats
 
-_DIAGNOSTICS = {
+DIAGNOSTICS = {
     "fitted": kinds.FITTED,
     "residual": kinds.RESIDUAL,
     "leverage": kinds.LEVERAGE,
@@ -37,6 +37,19 @@ _DIAGNOSTICS = {
 _LIMITS = {"outlier": OUTLIER, "high_leverage": HIGH_LEVERAGE}
 _DFBETAS = "dfbetas"
 _MOVED_BY_OFFSETS = (kinds.FITTED, kinds.LOWER, kinds.UPPER)
+
+
+def add_offsets(job: Job, rows: Rows, results: Sequence[int], out: Floats) -> None:
+    """Add the formula's offsets to those results that they move."""
+    if job.design.offsets:
+        offset = job.design.offset(rows)
+        for index in np.flatnonzero(np.isin(results, _MOVED_BY_OFFSETS)):
+            out[:, index] += np.where(np.isfinite(offset), offset, np.nan)
+
+
+def diagnostic_column(name: str, values: Floats) -> pa.Array:
+    """Make a diagnostic's column from the result behind it."""
+    return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
 
 
 def _windows_of_results(
@@ -71,12 +84,7 @@ def _windows_of_results(
                 out[target, :, part.span] = np.nan
         second.run(functools.partial(fill, out), visits)
         out = window.to_input_order(out, job.threads)
-        if job.design.offsets:
-            offset = job.design.offset(window.rows)
-            for index in (
-                index for index, result in enumerate(results) if result in _MOVED_BY_OFFSETS
-            ):
-                out[:, index] += np.where(np.isfinite(offset), offset, np.nan)
+        add_offsets(job, window.rows, results, out)
         yield window, out
 
 
@@ -113,13 +121,13 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.
     """Give the wanted diagnostics, and any of the data's own columns, a window at a time."""
     job, models = analysis.job, analysis.models
     second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
-    names = list(_DIAGNOSTICS) if names is None else names
-    copied = [name for name in names if name not in _DIAGNOSTICS and name != _DFBETAS]
+    names = list(DIAGNOSTICS) if names is None else names
+    copied = [name for name in names if name not in DIAGNOSTICS and name != _DFBETAS]
     for name in set(copied) - set(job.source.names):
-        choices = [*_DIAGNOSTICS, _DFBETAS, *job.source.names]
+        choices = [*DIAGNOSTICS, _DFBETAS, *job.source.names]
         raise ColumnError(f"There is no diagnostic or column {name!r}. {suggestion(name, choices)}")
-    results = list(dict.fromkeys(_DIAGNOSTICS[name] for name in names if name in _DIAGNOSTICS))
-    places = {name: results.index(_DIAGNOSTICS[name]) for name in names if name in _DIAGNOSTICS}
+    results = list(dict.fromkeys(DIAGNOSTICS[name] for name in names if name in DIAGNOSTICS))
+    places = {name: results.index(DIAGNOSTICS[name]) for name in names if name in DIAGNOSTICS}
     n_values = len(results)
     if _DFBETAS in names:
         places |= {
@@ -138,13 +146,10 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.
                 / np.where(np.isnan(models.params[visit.models]), np.nan, lengths(rows))[:, :, None]
             )
 
-    def column(name: str, values: Floats) -> pa.Array:
-        return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
-
     own_names = [prefix + name for prefix in prefixes(job) for name in places]
     for window, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
         makers = [
-            functools.partial(column, name, own[place])
+            functools.partial(diagnostic_column, name, own[place])
             for own in out
             for name, place in places.items()
         ]

@@ -87,7 +87,8 @@ def _spread(models: Models, rows: slice, terms: list[str]) -> Grid:
     return Grid(header, lines, [True] + [False] * (len(header) - 1))
 
 
-def _first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
+def first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
+    """Give the first few models in brief."""
     labels = labels.first(_FIRST_MODELS)
     models = models.select(slice(len(labels)))
     statistics = statistics_table(models, labels)
@@ -97,7 +98,8 @@ def _first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
     return labels.table(results)[:_FIRST_MODELS]
 
 
-def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
+def spreads(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
+    """Describe the spread of a batch's estimates, for each target if they are few."""
     blocks: list[list[str] | Grid] = []
     n_targets = len(labels.targets)
     if n_targets > _MOST_TARGETS:
@@ -111,8 +113,12 @@ def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] |
                 [f"The spread of the estimates for {target}:"],
                 _spread(models, slice(index, None, n_targets), terms),
             ]
+    return blocks
+
+
+def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
     title = "The first models:" if len(labels) > _FIRST_MODELS else "The models:"
-    return [*blocks, [title], grid(_first_models(models, labels, terms))]
+    return [*spreads(models, labels, terms), [title], grid(first_models(models, labels, terms))]
 
 
 def summarise(analysis: Analysis, with_checks: bool) -> Report:

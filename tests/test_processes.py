@@ -119,6 +119,8 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "tests/test_rowwise.py",
         "tests/selection",
         "tests/neighbours",
+        "tests/test_rolling.py",
+        "tests/test_many_targets.py",
     ]
     code = (
         f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"

@@ -1,5 +1,6 @@
 """Bare arrays, passed as `x=` and `y=`, as a source with named columns."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ class Arrays(NamedTuple):
     predictors: dict[str, tuple[str, ...] | None]
     targets: dict[str, tuple[str, ...] | None]
     keys: list[str]
-    n_stacks: int | None = None
+    n_stacks: int | None
+    controls: dict[str, tuple[str, ...] | None]
 
 
 def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
@@ -47,6 +49,11 @@ def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
             f"{array.shape}."
         )
     return as_column(name, array)
+
+
+@functools.lru_cache(maxsize=4)
+def _numbered(name: str, count: int) -> tuple[str, ...]:
+    return tuple([f"{name}{index}" for index in range(count)])
 
 
 def _add(columns: dict[str, Column], name: str, column: Column) -> None:
@@ -75,11 +82,7 @@ def _labelled(
         )
     own_name = "x0" if name == "x" and n_dimensions == 1 else name
     _add(columns, own_name, array)
-    return {
-        own_name: tuple(f"{name}{index}" for index in range(array.shape[1]))
-        if n_dimensions == 2
-        else None
-    }
+    return {own_name: _numbered(name, array.shape[1]) if n_dimensions == 2 else None}
 
 
 def _from_stacks(x: Column, others: Mapping[str, Any]) -> Arrays:
@@ -95,11 +98,11 @@ def _from_stacks(x: Column, others: Mapping[str, Any]) -> Arrays:
         columns[name] = as_column(name, np.broadcast_to(array, (n_models, n_rows)).reshape(-1))
     columns[STACK_KEY] = pa.chunked_array([], pa.int64())  # the stacks stand in for its rows
     source = MemorySource(list(columns), columns.__getitem__, n_models * n_rows)
-    labels = tuple(f"x{index}" for index in range(n_predictors))
-    return Arrays(source, {"x": labels}, {"y": None}, [STACK_KEY], n_models)
+    labels = _numbered("x", n_predictors)
+    return Arrays(source, {"x": labels}, {"y": None}, [STACK_KEY], n_models, {})
 
 
-def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any]) -> Arrays:
+def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any], controls: Any = None) -> Arrays:
     """Name the arrays of a call that has no `data`. Those in `others` keep their names."""
     others = {name: values for name, values in others.items() if values is not None}
     if isinstance(x, list | tuple):
@@ -109,14 +112,17 @@ def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any]) -> Arrays:
             raise ArgumentError(
                 "A three-dimensional x is already one model per stack, so leave out by=."
             )
+        if controls is not None:
+            raise ArgumentError("Stacks take no controls=. Pass flat arrays with by=.")
         return _from_stacks(as_array("x", x), others if y is None else {"y": y, **others})
     columns: dict[str, Column] = {}
     predictors = _labelled("x", x, columns)
     targets = {} if y is None else _labelled("y", y, columns)
+    fixed = {} if controls is None else _labelled("control", controls, columns)
     for name, values in (others if by is None else {"by": by, **others}).items():
         column = as_array(name, values, may_be_text=True)
         if getattr(column, "ndim", 1) != 1:
             raise ColumnError(f"{name} has shape {column.shape}, but must have one dimension.")
         _add(columns, GROUP_KEY if name == "by" else name, column)
     source = MemorySource(list(columns), columns.__getitem__, common_length(columns))
-    return Arrays(source, predictors, targets, [] if by is None else [GROUP_KEY])
+    return Arrays(source, predictors, targets, [] if by is None else [GROUP_KEY], None, fixed)

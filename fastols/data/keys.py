@@ -133,6 +133,25 @@ def is_sorted(keys: Sequence[pa.Array]) -> bool:
     return _rises([part for key in keys for part in _comparable(key)]) is not None
 
 
+def run_bounds(keys: Sequence[pa.Array], n_rows: int) -> Ints | None:
+    """Give the bounds of the groups, if each group's rows are together."""
+    if not keys:
+        return np.array([0, n_rows])
+    starts, heads = find_runs(keys)
+    if not is_sorted(heads[:1]) and len(starts) > max(n_rows // 4, 1024):
+        return None  # not worth a closer look
+    return np.append(starts, n_rows) if len(rank(heads)[1][0]) == len(starts) else None
+
+
+def rises_within(keys: Sequence[pa.Array], bounds: Ints) -> bool:
+    """Tell whether a key with no nulls certainly falls only where a group begins."""
+    parts = [part for key in keys for part in _comparable(key)]
+    if len(parts) != 1:
+        return not parts
+    falls = np.flatnonzero(_neighbours(parts[0], "greater")) + 1
+    return len(falls) <= len(bounds) and bool(np.isin(falls, bounds).all())
+
+
 def _column_codes(array: pa.Array) -> tuple[Codes, int]:
     values = _integers(array)
     if values is not None:

@@ -5,18 +5,20 @@ Dates count days, and times, timestamps and durations count seconds, whatever th
 
 import functools
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.bundles import locate_columns
 from fastols.data.rows import Column, decoded, one_array, plain_type
+from fastols.engine.buffers import numpy_fields
 from fastols.errors import ColumnError
 from fastols_kernels.layout import ADDRESS, ADJACENT, N_FIELDS, POSITION, Columns, Floats, Ints
 from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 _ONES_FIELDS: tuple[int, ...] = (0, 0, 8, ONES, 0, 0, 1, 0, 0)
 
 
@@ -69,10 +71,20 @@ def _reading(kind: pa.DataType) -> tuple[int, int, int] | None:
     return None
 
 
+def tick_seconds(kind: pa.DataType) -> Fraction:
+    """Give the step in which a type stores times."""
+    if pa.types.is_date(kind):
+        return Fraction(86_400) if kind == pa.date32() else Fraction(1, 1000)
+    return Fraction(1, _TICKS_PER_SECOND[kind.unit])
+
+
 def readable(column: Column) -> Column:
     """Give a column in a form that kernels can read, converting it only if they cannot."""
     if isinstance(column, np.ndarray):
         return column.astype(np.float32) if column.dtype == np.float16 else column
+    if isinstance(column, pa.Table):
+        batches = column.to_batches() or [pa.RecordBatch.from_pylist([], column.schema)]
+        return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
     array = one_array(column)
     if not _reading(array.type):
         array = decoded(array)
@@ -86,6 +98,8 @@ def as_floats(column: Column) -> Floats:
     array = readable(column)
     if isinstance(array, np.ndarray):
         return array.astype(np.float64, copy=False)
+    if isinstance(array, pa.RecordBatch):
+        return np.array([as_floats(own) for own in array.columns]).T
     size, _, divisor = _reading(array.type) or (8, FLOAT, 1)
     if pa.types.is_temporal(array.type):
         array = array.view(pa.int64() if size == 8 else pa.int32())
@@ -103,27 +117,20 @@ def _arrow_fields(array: pa.Array) -> tuple[int, ...]:
     return address, size, size, kind, bitmap, array.offset, divisor, 0, 0
 
 
-def _numpy_fields(array: Column) -> tuple[int, ...]:
-    return (
-        array.ctypes.data,
-        array.strides[0],
-        array.itemsize,
-        _NUMPY_KINDS[array.dtype.kind],
-        0,
-        0,
-        1,
-        0,
-        0,
-    )
-
-
 def _matrix_layout(matrix: Column) -> Ints:
     positions = np.arange(matrix.shape[1])
     layout = np.empty((len(positions), N_FIELDS), np.int64)
-    layout[:] = _numpy_fields(matrix)
+    layout[:] = numpy_fields(matrix)
     layout[:, ADDRESS] += positions * matrix.strides[1]
     if matrix.dtype == np.float64 and matrix.strides[1] == 8:
         layout[:, ADJACENT], layout[:, POSITION] = len(positions) - positions, positions
+    return layout
+
+
+def _batch_layout(batch: pa.RecordBatch) -> Ints:
+    layout = np.tile(_arrow_fields(batch.column(0)), (batch.num_columns, 1))
+    if batch.num_rows:
+        locate_columns(batch, layout)
     return layout
 
 
@@ -133,12 +140,13 @@ def describe(weights: Column | None, columns: Sequence[Column], n_rows: int) -> 
     blocks: list[Ints] = []
     fields = [_ONES_FIELDS] if weights is None else []
     for column in owners:
-        if not isinstance(column, np.ndarray):
+        if isinstance(column, pa.Array):
             fields.append(_arrow_fields(column))
-        elif column.ndim == 1:
-            fields.append(_numpy_fields(column))
+        elif isinstance(column, np.ndarray) and column.ndim == 1:
+            fields.append(numpy_fields(column))
         else:
-            blocks += [np.array(fields, np.int64).reshape(-1, N_FIELDS), _matrix_layout(column)]
+            block = (_matrix_layout if isinstance(column, np.ndarray) else _batch_layout)(column)
+            blocks += [np.array(fields, np.int64).reshape(-1, N_FIELDS), block]
             fields = []
     last = np.array(fields, np.int64).reshape(-1, N_FIELDS)
     return Numbers(Columns(np.concatenate([*blocks, last]) if blocks else last, n_rows), owners)

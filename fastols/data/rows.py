@@ -10,6 +10,7 @@ import pyarrow as pa
 from fastols.engine.workers import spans
 
 # A NumPy column holds numbers, and may be a matrix that stands for several columns.
+# So may an Arrow table, if its columns have one numeric type.
 Column: TypeAlias = Any
 
 _SHORTEST_IN_PLACE = 2**13  # rows; shorter Arrow chunks cost less to join than to visit
@@ -72,6 +73,8 @@ def join_rows(stretches: Sequence[Rows]) -> Rows:
 
 def type_of(column: Column) -> pa.DataType:
     """Give the Arrow type of a column's items."""
+    if isinstance(column, pa.Table):
+        return column.schema.field(0).type
     return pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
 
 

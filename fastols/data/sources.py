@@ -3,12 +3,15 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.data import bundles
+from fastols.data.bundles import BUNDLE
 from fastols.data.rows import Column, Rows, rows_of, type_of
 from fastols.errors import ColumnError, DataError, suggestion
 
@@ -41,15 +44,21 @@ class Source(ABC):
     def check_names(self, wanted: Iterable[str]) -> None:
         """Refuse a name that is missing, or that two columns share."""
         known = set(self.names)
+        n_repeats = len(self.names) - len(known)
+        known.add(BUNDLE)
         for name in wanted:
             if name not in known:
                 raise ColumnError(
                     f"The data has no column {name!r}. {suggestion(name, self.names)}"
                 )
-            if len(known) < len(self.names) and self.names.count(name) > 1:
+            if n_repeats and self.names.count(name) > 1:
                 raise ColumnError(
                     f"The data has several columns named {name!r}. Rename or drop all but one."
                 )
+
+    def bundle(self, names: Sequence[str]) -> bool:
+        """Offer these columns as one named `BUNDLE`, and tell whether that was possible."""
+        return False
 
     @abstractmethod
     def types(self, name: str) -> Sequence[pa.DataType]:
@@ -103,11 +112,16 @@ class MemorySource(Source):
         column: Callable[[str], Column],
         n_rows: int,
         n_index_names: int = 0,
+        bundler: Callable[[Sequence[str]], Column | None] = lambda _: None,
     ) -> None:
         self.names, self.n_rows = names, n_rows
         self._n_index_names = n_index_names
-        self._fetch = column
+        self._fetch, self._bundler = column, bundler
         self._columns: dict[str, Column] = {}
+
+    def bundle(self, names: Sequence[str]) -> bool:
+        self._columns[BUNDLE] = self._bundler(names)
+        return self._columns[BUNDLE] is not None
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
@@ -202,7 +216,9 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
 
 
 def _from_pandas(frame: Any) -> Source:
-    labels = {str(label): label for label in frame.columns}
+    originals = frame.columns.tolist()
+    names = list(map(str, originals))
+    labels = dict(zip(names, originals, strict=True))
     levels = {
         str(level): level
         for level in frame.index.names
@@ -215,7 +231,11 @@ def _from_pandas(frame: Any) -> Source:
         )
         return as_column(name, values)
 
-    return MemorySource([*map(str, frame.columns), *levels], column, len(frame), len(levels))
+    def bundler(wanted: Sequence[str]) -> Column | None:
+        own = list(map(labels.get, wanted))
+        return None if None in own else bundles.from_pandas(frame, own)
+
+    return MemorySource([*names, *levels], column, len(frame), len(levels), bundler)
 
 
 def _from_stream(data: Any) -> Source:
@@ -247,7 +267,9 @@ def open_source(data: Any) -> Source:
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     if isinstance(data, pa.Table):
-        return MemorySource(data.column_names, data.column, data.num_rows)
+        return MemorySource(
+            data.schema.names, data.column, data.num_rows, 0, partial(bundles.from_arrow, data)
+        )
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -262,7 +284,13 @@ def open_source(data: Any) -> Source:
         return _from_pandas(data.copy(deep=False))
     if ("polars", "DataFrame") in kinds:
         frame = data.clone()
-        return MemorySource(frame.columns, lambda name: as_column(name, frame[name]), frame.height)
+        return MemorySource(
+            frame.columns,
+            lambda name: as_column(name, frame[name]),
+            frame.height,
+            0,
+            partial(bundles.from_polars, frame),
+        )
     if ("pyarrow", "Dataset") in kinds:
         source = StreamSource(data.schema, lambda names: data.to_batches(columns=names), True)
         source.files = [Path(file) for file in getattr(data, "files", ())]

@@ -15,10 +15,17 @@ from fastols_kernels.layout import Ints
 def _taken(column: Column, rows: Ints) -> Column:
     if isinstance(column, np.ndarray):
         return column[rows]
+    if isinstance(column, pa.Table):
+        return column.take(rows)
     span = column[int(rows.min()) : int(rows.max()) + 1] if len(rows) else column[:0]
     array = one_array(span)
     array = array if pa.types.is_dictionary(array.type) else decoded(array)
     return pa.chunked_array([array.take(rows - (rows.min() if len(rows) else 0))])
+
+
+def taken_rows(rows: Rows, places: Ints) -> Rows:
+    """Copy some of the rows."""
+    return Rows({name: _taken(own, places) for name, own in rows.columns.items()}, 0, len(places))
 
 
 def order_key(column: Column) -> pa.Array:
@@ -108,6 +115,15 @@ class OrderedView(_View):
         rows = join_rows(list(self._with_keys([*names, self._order_by], threads)))
         order = np.argsort(keying.rank(self._sort_keys(rows))[0], kind="stable")
         yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)
+
+
+class StackView(_View):
+    """Stacks, with their numbers as a column."""
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        for rows in self._source.read(names, threads):
+            (name,), keys = self._grouping.names, pa.chunked_array(self._grouping.keys_of(rows))
+            yield rows._replace(columns={**rows.columns, name: keys})
 
 
 class ExtendedView(_View):

@@ -5,6 +5,7 @@ fixed size and sorted by group into scratch. The cuts depend on the data alone, 
 number of threads.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise, product
@@ -47,6 +48,21 @@ class Grouping(NamedTuple):
         return [one_array(rows.columns[name]) for name in self.names]
 
 
+class _SharedNumbers:
+    """Loads a part's columns once for several tasks, and lets go of them after the last."""
+
+    def __init__(self, load: Callable[[], Numbers], n_uses: int) -> None:
+        self._load, self._n_uses, self._lock = load, n_uses, threading.Lock()
+        self._held: Numbers | None = None
+
+    def __call__(self) -> Numbers:
+        with self._lock:
+            numbers = self._held or self._load()
+            self._n_uses -= 1
+            self._held = numbers if self._n_uses else None
+        return numbers
+
+
 class Part(NamedTuple):
     """The rows of one task. Segment `i` is rows `bounds[i]` to `bounds[i + 1]`."""
 
@@ -64,6 +80,12 @@ class Part(NamedTuple):
     def segments(self) -> slice:
         """This part's place among the window's segments."""
         return slice(self.first_segment, self.first_segment + len(self.bounds) - 1)
+
+    def shared(self, n_tasks: int) -> "Part":
+        """Give this part with columns that are loaded once for so many tasks."""
+        return (
+            self if n_tasks == 1 else self._replace(numbers=_SharedNumbers(self.numbers, n_tasks))
+        )
 
 
 class Window(NamedTuple):

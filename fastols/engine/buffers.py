@@ -8,6 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import ArgumentError
+from fastols_kernels.memory import FLOAT, SIGNED, UNSIGNED
+
+_NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 
 
 def empty(*shape: int, dtype: Any = np.float64) -> Any:
@@ -34,6 +37,17 @@ def check_fits(n_bytes: int, what: str, mend: str = "Ask for less at a time.") -
                 f"{what} would take {n_bytes / 2**30:,.0f} GiB, and this machine has "
                 f"{total / 2**30:,.0f}. {mend}"
             )
+
+
+def numpy_fields(array: Any) -> tuple[int, ...]:
+    """Describe an array's first axis to the kernels, as a row of `Columns.layout`."""
+    kind = _NUMPY_KINDS[array.dtype.kind]
+    return array.ctypes.data, array.strides[0], array.itemsize, kind, 0, 0, 1, 0, 0
+
+
+def ranges(starts: Any, lengths: Any) -> Any:
+    """Join the ranges of whole numbers that have these starts and lengths."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
 def as_slice(rows: Any) -> Any:

@@ -1,22 +1,38 @@
 """Chooses, for each segment, the fastest kernel that factors it accurately."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols_kernels import crossproducts, householder
+from fastols.engine import workers
+from fastols.engine.basis import pack_factors, shifted_factors
+from fastols_kernels import crossproducts, householder, targets
 from fastols_kernels.factor import factor_by_cholesky, factor_by_qr, new_workspace
-from fastols_kernels.layout import Columns, Flags, Floats, Segments, aligned
+from fastols_kernels.layout import (
+    ADJACENT,
+    N_COUNTS,
+    N_ROWS,
+    SHIFT,
+    Columns,
+    Flags,
+    Floats,
+    Segments,
+    aligned,
+    state_size,
+)
 from fastols_kernels.packs import new_plan, split_by_width
 from fastols_kernels.tiles import new_tile
 from fastols_kernels.triangles import new_triangles
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
+_SHARING_COST = 2**15
+_BUNDLE, _BUNDLED_COLUMNS = 32, 16
 
 
 class Routes(NamedTuple):
     """How many segments, counted once for each target, each method answered."""
 
+    shared: int
     cholesky: int
     qr: int
     careful_qr: int
@@ -62,14 +78,22 @@ def _by_qr(
     )
 
 
-def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Routes:
-    """Write the state of each segment, for each of its targets."""
+def with_targets(columns: Columns, n_columns: int, chosen: Any) -> Columns:
+    """Describe the predictors with only some of the targets."""
+    layout = columns.layout[[*range(n_columns - 1), *(n_columns - 1 + own for own in chosen)]]
+    # The columns that lay beside these may have gone.
+    layout[:, ADJACENT] = np.minimum(
+        layout[:, ADJACENT], np.maximum(n_columns - 1 - np.arange(len(layout)), 1)
+    )
+    return Columns(layout, columns.n_rows)
+
+
+def _one_by_one(columns: Columns, segments: Segments, wanted: Flags, states: Floats) -> Routes:
     n_columns = len(columns.layout) - segments.n_targets + 1
     lengths = segments.stops - segments.starts
-    everything = np.ones((segments.stop_target - segments.first_target, len(lengths)), bool)
-    may_square = columns.n_rows * n_columns * len(everything) > _FEW_CELLS
-    n_for_qr, n_for_care = 0, 0
-    for width, pending in split_by_width(lengths, everything, n_columns):
+    may_square = columns.n_rows * n_columns * len(wanted) > _FEW_CELLS
+    n_wanted, n_for_qr, n_for_care = int(np.count_nonzero(wanted)), 0, 0
+    for width, pending in split_by_width(lengths, wanted, n_columns):
         if may_square and (tried := pending & (lengths > 2 * n_columns)).any():
             pending ^= tried
             _by_cholesky(columns, segments, n_columns, width, tried, states)
@@ -80,4 +104,84 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
         if n_left := int(np.count_nonzero(pending)):
             n_for_care += n_left
             _by_qr(columns, segments, n_columns, width, pending, states, careful=True)
-    return Routes(everything.size - n_for_qr, n_for_qr - n_for_care, n_for_care)
+    return Routes(0, n_wanted - n_for_qr, n_for_qr - n_for_care, n_for_care)
+
+
+def _as_one_model(
+    columns: Columns, segments: Segments, n_columns: int, chosen: Any, is_wanted: Flags
+) -> tuple[Floats, Routes]:
+    """Factor the wanted segments' predictors, with some targets as more columns."""
+    own, count = with_targets(columns, n_columns, chosen), len(is_wanted)
+    states = np.empty((count, state_size(len(own.layout))))
+    whole = Segments(segments.starts, segments.stops, np.arange(count), 0, 1, 1)
+    return states, _one_by_one(own, whole, is_wanted[None].copy(), states)
+
+
+def _in_bundles(
+    columns: Columns,
+    segments: Segments,
+    n_columns: int,
+    bases: Floats,
+    pending: Flags,
+    states: Floats,
+) -> None:
+    """Factor pending targets several at a time, beside predictors that Cholesky could not take."""
+    last, waiting = n_columns - 1, np.flatnonzero(pending.any(axis=1))
+    for span in workers.spans(len(waiting), max(n_columns, _BUNDLE)):
+        own = waiting[span]
+        is_wanted: Any = pending[own].any(axis=0)
+        wide, _ = _as_one_model(
+            columns, segments, n_columns, own + segments.first_target, is_wanted
+        )
+        # A null or an infinity in one target must not touch the others.
+        corner = SHIFT + last + len(own)
+        done = np.flatnonzero(
+            is_wanted & (wide[:, N_ROWS] == bases[:, N_ROWS]) & ~np.isnan(wide[:, corner])
+        )
+        factors = shifted_factors(wide[done], last + len(own))
+        squares = np.zeros((len(done), len(own), n_columns, n_columns))
+        squares[:, :, :last, :last] = factors[:, None, :last, :last]
+        squares[:, :, :last, last] = factors[:, :last, last:].transpose(0, 2, 1)
+        squares[:, :, last, last] = np.hypot.reduce(factors[:, last:, last:], axis=1)
+        heads = np.repeat(wide[done, : SHIFT + n_columns], len(own), axis=0)
+        heads[:, -1] = wide[done, SHIFT + last : corner].ravel()
+        rows = segments.slots[done, None] * segments.n_targets + segments.first_target + own
+        states[rows.ravel()] = pack_factors(
+            heads[:, :N_COUNTS], heads[:, N_COUNTS:], squares.reshape(-1, n_columns, n_columns)
+        )
+        pending[own[:, None], done] = False
+
+
+def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Floats) -> None:
+    """Answer the targets that can share one factorisation of the predictors."""
+    n_columns = len(columns.layout) - segments.n_targets + 1
+    bases, _ = _as_one_model(columns, segments, n_columns, [], pending[0])
+    is_inexact = np.zeros_like(pending)
+    targets.extend_factors(
+        columns,
+        segments,
+        bases,
+        new_tile(n_columns - 1, targets.TILE_CAPACITY),
+        new_triangles(n_columns - 1, 1),
+        targets.new_workspace(n_columns),
+        pending,
+        is_inexact,
+        states,
+    )
+    if n_columns >= _BUNDLED_COLUMNS and is_inexact.any():
+        pending ^= is_inexact
+        _in_bundles(columns, segments, n_columns, bases, is_inexact, states)
+        pending |= is_inexact
+
+
+def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Routes:
+    """Write the state of each segment, for each of its targets."""
+    n_columns = len(columns.layout) - segments.n_targets + 1
+    pending = np.ones((segments.stop_target - segments.first_target, len(segments.starts)), bool)
+    n_rows = int((segments.stops - segments.starts).sum()) if len(pending) > 1 else 0
+    # Sharing pays if it saves more on the rows than it spends on each segment.
+    saving = n_rows * n_columns * (len(pending) * (n_columns + 16) - n_columns - 64)
+    if n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8):
+        _sharing(columns, segments, pending, states)
+    n_shared = pending.size - int(np.count_nonzero(pending))
+    return _one_by_one(columns, segments, pending, states)._replace(shared=n_shared)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols_kernels import householder
-from fastols_kernels.layout import Floats, Ints, aligned
-from fastols_kernels.merge import merge_states
+from fastols.engine.buffers import ranges
+from fastols_kernels import householder, merge
+from fastols_kernels.layout import Floats, Ints, round_up
+from fastols_kernels.merge import Pairs
+from fastols_kernels.packs import widest_pack
 from fastols_kernels.tiles import new_tile
 
 _TASK_COST = 2**22
@@ -34,31 +36,42 @@ def assign_slots(groups: Ints, n_groups: int) -> Slots:
     return Slots(slots, groups[others], n_groups)
 
 
+def merge_pairs(states: Floats, pairs: Pairs, n_columns: int, threads: int, out: Floats) -> None:
+    """Merge pairs of rows of `states` into rows of `out`."""
+    width, cost = widest_pack(n_columns), n_columns**3 + 500
+    capacity = round_up(n_columns) if width > 1 else householder.tile_capacity(n_columns)
+
+    def merge_span(span: slice) -> None:
+        merge.merge_pairs(
+            states,
+            Pairs._make(field[span] for field in pairs),
+            new_tile(n_columns, capacity),
+            householder.new_reflectors(n_columns),
+            merge.new_workspace(n_columns, width),
+            out,
+        )
+
+    count = len(pairs.outs)
+    workers.run(merge_span, workers.spans(count, _TASK_COST // cost), threads, count * cost)
+
+
 def merge_slots(states: Floats, slots: Slots, n_columns: int, threads: int) -> Floats:
     """Merge states shaped (slots, targets, state) in place, and give those of the groups."""
     n_spare, (n_slots, n_targets, size) = len(slots.spare_groups), states.shape
     if not n_spare:
         return states
-    split = np.unique(slots.spare_groups)
+    counts = np.bincount(slots.spare_groups)
+    split = np.flatnonzero(counts)
     order = np.argsort(np.concatenate([split, slots.spare_groups]), kind="stable")
     parts = np.concatenate([split, np.arange(slots.n_groups, n_slots)])[order]
-    starts = np.flatnonzero(order < len(split))
-    targets = np.arange(n_targets)[:, None]
-    rows = (parts * n_targets + targets).ravel()
-    bounds = np.append(starts + len(parts) * targets, len(rows))
-
-    def merge(span: slice) -> None:
-        merge_states(
-            states.reshape(-1, size),
-            rows,
-            bounds[span.start : span.stop + 1],
-            new_tile(n_columns, householder.tile_capacity(n_columns)),
-            householder.new_reflectors(n_columns),
-            aligned(size)[0],
+    sizes, flat = counts[split] + 1, states.reshape(-1, size)
+    places = ranges(0, sizes)
+    while len(seconds := np.flatnonzero(places & 1)):  # each round halves every group's parts
+        kept, other = (
+            (parts[own, None] * n_targets + np.arange(n_targets)).ravel()
+            for own in (seconds - 1, seconds)
         )
-
-    cost = n_spare * n_targets * (n_columns**3 + 2000)
-    n_models = len(bounds) - 1
-    workers.run(merge, workers.spans(n_models, n_models * _TASK_COST // cost), threads, cost)
+        merge_pairs(flat, Pairs(kept, other, kept, np.empty(0)), n_columns, threads, flat)
+        parts, places = parts[places & 1 == 0], places[places & 1 == 0] >> 1
     merged = states[: slots.n_groups]
     return merged.copy() if 4 * n_spare > slots.n_groups else merged

@@ -8,7 +8,7 @@ import numpy as np
 from fastols.engine.buffers import empty
 from fastols_kernels import crossproducts, rowwise, sandwich
 from fastols_kernels.layout import Columns, Floats, Segments, aligned, round_up
-from fastols_kernels.packs import WIDE_PACK_COLUMNS, new_plan, split_by_width
+from fastols_kernels.packs import new_plan, split_by_width, widest_pack
 from fastols_kernels.primitives import LANES
 from fastols_kernels.projection import N_TALLIES, new_basis
 from fastols_kernels.tiles import new_tile
@@ -109,7 +109,7 @@ def row_scores(fitted: Fitted) -> tuple[Floats, Floats]:
 def robust_unit_errors(bases: Floats, meats: Floats, n_columns: int, n_terms: int) -> Floats:
     """Give the standard errors that these meats imply, for a residual standard error of 1."""
     errors = empty(len(bases), n_terms)
-    width = LANES if n_columns <= WIDE_PACK_COLUMNS else 1
+    width = widest_pack(n_columns)
     rows = np.empty(LANES, np.int64)
     sandwich.robust_unit_errors(
         bases, meats, n_columns, width, rows, _workspace(n_columns, width), errors

@@ -4,8 +4,8 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels.layout import Floats
-from fastols_kernels.packs import WIDE_PACK_COLUMNS
+from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.packs import widest_pack
 from fastols_kernels.primitives import LANES
 from fastols_kernels.solve import (
     N_SUMMARY,
@@ -18,11 +18,30 @@ from fastols_kernels.solve import (
 from fastols_kernels.triangles import new_triangles
 
 _TASK_COST = 2**23
+_MOST_SHARED = 500  # columns at which a wide pack is still small
 
 
-def solution_rows(solution: Solution, rows: slice) -> Solution:
-    """View some models' rows."""
-    return Solution(*(field[rows] for field in solution))
+def solution_rows(solution: Solution, rows: slice | Ints) -> Solution:
+    """Give some models' rows."""
+    return Solution(*(field[rows] if len(field) else field for field in solution))
+
+
+def new_solution(n_models: int, settings: Settings, with_basis: bool = False) -> Solution:
+    """Allocate the solutions of some models."""
+    n_columns = len(settings.precision)
+    n_terms = n_columns - 2 + settings.intercept
+    return Solution(
+        empty(n_models, n_terms),
+        empty(n_models, n_terms),
+        empty(n_models, N_SUMMARY),
+        empty(n_models if with_basis else 0, basis_size(n_columns)),
+    )
+
+
+def _starts_alike(states: Floats, n_columns: int) -> bool:
+    """Tell whether the first states seem to share their predictors, so need one inverse."""
+    corners = states[: 8 * LANES, -3]
+    return n_columns > 2 and bool(corners[0] > 0 and (corners == corners[0]).all())
 
 
 def solve(
@@ -30,14 +49,10 @@ def solve(
 ) -> Solution:
     """Solve each row of `states`."""
     n_models, n_columns = len(states), len(settings.precision)
-    n_terms = n_columns - 2 + settings.intercept
-    solution = Solution(
-        empty(n_models, n_terms),
-        empty(n_models, n_terms),
-        empty(n_models, N_SUMMARY),
-        empty(n_models if with_basis else 0, basis_size(n_columns)),
-    )
-    width = LANES if n_columns <= WIDE_PACK_COLUMNS else 1
+    solution = new_solution(n_models, settings, with_basis)
+    width, cost = widest_pack(n_columns), n_columns**2 * (n_columns // 6 + 16)
+    if n_models > 8 * LANES and n_columns <= _MOST_SHARED and _starts_alike(states, n_columns):
+        width, cost = LANES, 4 * n_columns**2
 
     def solve_span(span: slice) -> None:
         solve_states(
@@ -49,6 +64,6 @@ def solve(
             solution_rows(solution, span),
         )
 
-    cost = n_columns**2 * (n_columns // 6 + 16)
-    workers.run(solve_span, workers.spans(n_models, _TASK_COST // cost), threads, n_models * cost)
+    most = max(_TASK_COST // cost, 32 * LANES if width > 1 else 1)
+    workers.run(solve_span, workers.spans(n_models, most), threads, n_models * cost)
     return solution

@@ -32,6 +32,14 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
     return present, tallies[present, 0], tallies[present, 1]
 
 
+def stable_places(codes: Ints, n_codes: int) -> tuple[Ints, Ints]:
+    """Give each row's place in a stable sort by code, and where each code's rows begin and end."""
+    bounds = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=n_codes))])
+    places = empty(len(codes), dtype=np.int64)
+    regroup.place_by_code(codes, bounds.copy(), places)
+    return places, bounds
+
+
 def _copied(columns: Columns) -> Ints:
     return columns.layout[columns.layout[:, KIND] != ONES]
 

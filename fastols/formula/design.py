@@ -227,7 +227,7 @@ def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
     return [name] if labels is None else labels
 
 
-def _precision(node: Node, source: Source, learnt: Learnt) -> float:
+def node_precision(node: Node, source: Source, learnt: Learnt) -> float:
     """Estimate the relative rounding error in a node's values."""
     if node in learnt.levels or node.operation in ("constant", "is", *TESTS):
         return 0.0
@@ -235,7 +235,7 @@ def _precision(node: Node, source: Source, learnt: Learnt) -> float:
         return max(
             _ROUNDING if is_text(kind) else precision(kind) for kind in source.types(node.value)
         )
-    inherited = max(_precision(operand, source, learnt) for operand in node.operands)
+    inherited = max(node_precision(operand, source, learnt) for operand in node.operands)
     moments = learnt.moments.get(node.operands[0])
     if node.operation in ("center", "scale", "poly") and moments and moments.spreads:
         inherited *= math.hypot(
@@ -282,7 +282,9 @@ def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
             if len(terms) + width > MOST_TERMS:
                 raise _too_wide(name, len(terms) + width)
             terms += [":".join(reversed(names)) for names in itertools.product(*reversed(labels))]
-            precisions += [sum(_precision(use.atom.node, source, learnt) for use in piece)] * width
+            precisions += [
+                sum(node_precision(use.atom.node, source, learnt) for use in piece)
+            ] * width
             pieces.append(piece)
         nodes = frozenset(atom.node for atom in term)
         if term[0].labels is None:
@@ -294,7 +296,11 @@ def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
                 Effect(terms[place], nodes, range(place, place + 1), False)
                 for place in range(first, len(terms))
             ]
-    targets = [label for atom in parsed.targets for label in _labels(Use(atom, False), learnt)]
+    targets = list(
+        itertools.chain(
+            *(atom.labels or [atom.name] for atom in parsed.targets if atom.labels != ())
+        )
+    )
     if not terms or not targets:
         raise ArgumentError("The model needs a target, and a predictor or an intercept.")
     if len(set(terms)) < len(terms):

@@ -99,11 +99,13 @@ class Evaluator:
             )
         if operation == "is":
             return as_floats(pc.equal(decoded(self.categories(node.operands[0])), node.value))
+        if operation == "pick":  # one column of a matrix
+            matrix = self._rows.columns[node.operands[0].value]
+            is_table = isinstance(matrix, pa.Table)
+            return as_floats(matrix.column(node.value) if is_table else matrix[:, node.value])
         operands = [self.numbers(operand) for operand in node.operands]
         if operation in ("offset", "positive"):
             return operands[0]
-        if operation == "pick":  # one column of a matrix
-            return operands[0][:, node.value]
         if operation in ("center", "scale", "poly"):
             return self._transform(node, operands[0])
         if operation == "powers":

@@ -142,6 +142,14 @@ def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt) -> None:
     learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
 
 
+def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
+    """Find the transforms whose parameters come from the data, each with an atom that has it."""
+    atoms = [*parsed.targets, *(atom for term in parsed.terms for atom in term)]
+    return {
+        node: atom for atom in atoms for node in atom.node.walk() if node.operation in _TRANSFORMS
+    }
+
+
 def learn(
     parsed: Parsed, text: TextOptions, survey: Survey, before: Learnt | None = None
 ) -> Learnt:
@@ -170,9 +178,7 @@ def learn(
             learnt.levels[atom.node] = choose_levels(atom.name, atom.node.value, None)
         elif before is None or atom.node in before.levels:
             factors.append(atom)
-    transforms = {
-        node: atom for atom in atoms for node in atom.node.walk() if node.operation in _TRANSFORMS
-    }
+    transforms = learnt_transforms(parsed)
     degrees: dict[Node, int] = {}
     for node in () if before else transforms:
         degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)

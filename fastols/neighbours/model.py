@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols import tables
-from fastols.arguments import JobOptions, make_job
+from fastols.arguments import JobOptions, make_request
 from fastols.errors import ArgumentError
 from fastols.folds import Folding, check_folding
 from fastols.job import Job
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
     """Describe a job in which each level of a factor is a dimension."""
-    job = make_job(data, formula, keeps_levels=True, **options)
+    request = make_request(data, formula, **options)
+    job = request._replace(parsed=request.parsed._replace(keeps_levels=True)).job()
     if job.design.n_columns == 2:
         raise ArgumentError("Neighbours need a predictor to measure distance by.")
     return job

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
-from fastols.engine.buffers import check_fits, empty
+from fastols.engine.buffers import check_fits, empty, ranges
 from fastols.engine.planting import Members, forest_bytes
 from fastols.gathering import Origin, choose_origin, gather
 from fastols.job import Job
@@ -61,11 +61,10 @@ def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
     bounds = np.concatenate(
         [[0], np.cumsum(np.bincount(groups, lengths, n_groups), dtype=np.int64)]
     )
-    rows = np.arange(bounds[-1])
-    if (np.diff(groups) < 0).any():
-        order = np.argsort(groups, kind="stable")
-        rows += np.repeat(np.cumsum(lengths)[order] - np.cumsum(lengths[order]), lengths[order])
-    return Members(rows, bounds)
+    if (np.diff(groups) >= 0).all():
+        return Members(np.arange(bounds[-1]), bounds)
+    order = np.argsort(groups, kind="stable")
+    return Members(ranges((np.cumsum(lengths) - lengths)[order], lengths[order]), bounds)
 
 
 def read_training(job: Job) -> Training:

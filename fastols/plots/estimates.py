@@ -17,7 +17,7 @@ _MOST_NUMBERED = 12
 _MOST_INTERVALS = 600
 
 
-def _places(analysis: Analysis, terms: Sequence[str], count: int) -> list[int]:
+def term_places(analysis: Analysis, terms: Sequence[str], count: int) -> list[int]:
     """Find the terms that were named, or else the first ones, the intercept last."""
     known = analysis.terms
     for term in set(terms) - set(known):
@@ -58,7 +58,7 @@ def correlations(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
 
 def rss_contours(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
     """Draw the RSS as two coefficients vary, with the others at their best for each pair."""
-    models, places = replace(analysis.models, robust=None), _places(analysis, terms, 2)
+    models, places = replace(analysis.models, robust=None), term_places(analysis, terms, 2)
     estimates, errors = models.params[0, places], models.bse[0, places]
     if not (errors > 0).all():
         raise ArgumentError("The contours need two terms that have estimates and errors.")
@@ -85,7 +85,7 @@ def rss_contours(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
 
 def across_groups(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
     """Draw one coefficient of every model in order of size, with its 95% interval."""
-    models, (place,) = analysis.models, _places(analysis, terms, 1)
+    models, (place,) = analysis.models, term_places(analysis, terms, 1)
     estimates, label = models.params[:, place], f"Coefficient of {printable(analysis.terms[place])}"
     known = np.flatnonzero(~np.isnan(estimates))
     if not len(known):

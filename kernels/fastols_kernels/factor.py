@@ -57,9 +57,9 @@ from fastols_kernels.triangles import DEPTH, Triangles, cholesky, invert_panel
 
 # The trace of the inverse of the scaled cross-products bounds the factor by which their
 # rounding errors grow. Below this, ten digits are safe.
-_MOST_GROWTH = 1e5
+MOST_GROWTH = 1e5
 # Columns of these sizes can be squared, rounding errors and all, without leaving float64.
-_SMALLEST, _LARGEST = 1e-100, 1e100
+SMALLEST, LARGEST = 1e-100, 1e100
 # A shift this many variances from the weighted mean has cost the column two digits.
 _FAR_SHIFT = 1e4
 
@@ -108,7 +108,7 @@ def _finish(tile: Tile, pack: Pack, sizes: Floats, state: Floats) -> Mask:
     for column in range(tile.n_columns):
         size = across(load(sizes, column * LANES), width)
         finite &= is_finite(size)
-        unsafe |= (size > _LARGEST) | ((size < _SMALLEST) & (size > 0.0))
+        unsafe |= (size > LARGEST) | ((size < SMALLEST) & (size > 0.0))
         if column:
             put(state, SHIFT + column, width, load(tile.shift, column * LANES))
     corner = factor_row(0, tile.n_columns)
@@ -154,7 +154,7 @@ def _growth_bound(work: Triangles, squares: Floats, lengths: Floats) -> Vector:
 
 
 @inner
-def _error_growth(work: Triangles, squares: Floats) -> Vector:
+def error_growth(work: Triangles, squares: Floats) -> Vector:
     """Give the trace of the inverse cross-products, scaled to a unit diagonal."""
     growth = splat(0.0)
     for begin in range(0, work.n_columns, work.panel):
@@ -170,10 +170,9 @@ def _error_growth(work: Triangles, squares: Floats) -> Vector:
 
 
 @inner
-def _factor_products(products: Floats, triangles: Triangles, work: Workspace) -> Mask:
+def factor_square(triangles: Triangles, work: Workspace) -> Mask:
     """Put the products' Cholesky factor in the state, and mask the models where it is accurate."""
     n_columns, stride, width = triangles.n_columns, triangles.stride, triangles.width
-    unblock(products, triangles)
     for column in range(n_columns):
         store(work.squares, column * LANES, fetch(triangles.factor, column * (stride + 1), width))
     accurate = cholesky(triangles)
@@ -182,9 +181,9 @@ def _factor_products(products: Floats, triangles: Triangles, work: Workspace) ->
         # A narrow row runs over into the next one's place, which is written after it.
         for part in range(((n_columns - row) * width + LANES - 1) // LANES):
             store(work.state, at + part * LANES, load(triangles.factor, source + part * LANES))
-    is_tame = _growth_bound(triangles, work.squares, work.lengths) <= _MOST_GROWTH
+    is_tame = _growth_bound(triangles, work.squares, work.lengths) <= MOST_GROWTH
     if any_lane(accurate & ~is_tame):
-        is_tame |= _error_growth(triangles, work.squares) <= _MOST_GROWTH
+        is_tame |= error_growth(triangles, work.squares) <= MOST_GROWTH
     return accurate & is_tame
 
 
@@ -212,7 +211,8 @@ def factor_by_cholesky(
                 n_vectors = load_tile(columns, target, pack, offset, True, False, tile)
                 _add_sizes(tile, work.sizes)
                 add_products(tile, n_vectors, pack.width, offset == 0, products)
-            failed = ~_factor_products(products, triangles, work)
+            unblock(products, triangles)
+            failed = ~factor_square(triangles, work)
             failed |= _finish(tile, pack, work.sizes, work.state)
             _deliver(segments, members, target, pack.width, failed, work, wanted, states)
 

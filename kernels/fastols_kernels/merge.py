@@ -1,81 +1,128 @@
-"""Merging the states of one model's parts into the state of all its rows.
+"""Merging the states of two parts of a model into the state of all their rows.
 
-The heaviest part lends its shift. The others' factors are moved to that shift, which changes
-only their first rows, and are folded in by QR. Columns are scaled first, so no square overflows.
+The heavier part lends its shift. The other's factor is moved to that shift, which changes only
+its first row, and is folded in by QR. Columns are scaled first, so no square overflows.
 """
 
+from typing import NamedTuple
+
+import numpy as np
+
+from fastols_kernels.elementary import exp
 from fastols_kernels.factor import rescale
 from fastols_kernels.householder import Reflectors, fold_tile
 from fastols_kernels.jit import inner, kernel
-from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Floats, Ints
-from fastols_kernels.packs import factor_row
+from fastols_kernels.layout import (
+    LOG_WEIGHT_SUM,
+    N_COUNTS,
+    N_ROWS,
+    SHIFT,
+    WEIGHT_SUM,
+    Floats,
+    Ints,
+    aligned,
+    round_up,
+    state_size,
+)
+from fastols_kernels.packs import EMPTY, factor_row, fetch, gather_rows, put, scatter_rows
 from fastols_kernels.primitives import LANES
-from fastols_kernels.simd import store, unit_scale
+from fastols_kernels.simd import Vector, load, multiply_add, splat, store, unit_scale, where
 from fastols_kernels.tiles import Tile
 
 
-@inner
-def _entry(part: Floats, merged: Floats, n_columns: int, row: int, column: int) -> float:
-    """Read an entry of a part's factor, as it is at the merged state's shift."""
-    at = factor_row(row, n_columns)
-    if row == 0 and column > 0:
-        return float(part[at + column] + part[at] * (part[SHIFT + column] - merged[SHIFT + column]))
-    return float(part[at + column])
+class Pairs(NamedTuple):
+    """Rows of a table of states: two to merge, and where the result goes."""
+
+    firsts: Ints
+    seconds: Ints
+    outs: Ints
+    fades: Floats  # the logarithm of what the first's weights are multiplied by; may be empty
+
+
+class Workspace(NamedTuple):
+    """Scratch for one pack."""
+
+    heavy: Floats
+    light: Floats
+    fades: Floats
+    rows: Ints
+    width: int
+
+
+def new_workspace(n_columns: int, width: int) -> Workspace:
+    """Allocate the scratch."""
+    size = round_up(state_size(n_columns)) * width
+    heavy, light, fades = aligned(size, size, LANES)
+    return Workspace(heavy, light, fades, np.empty(LANES, np.int64), width)
 
 
 @inner
-def _flush(tile: Tile, n_rows: int, first_column: int, work: Reflectors, merged: Floats) -> None:
-    n_vectors = (n_rows + LANES - 1) // LANES
-    for column in range(first_column, tile.n_columns):
-        for row in range(n_rows, n_vectors * LANES):
-            tile.values[column * tile.pitch + row] = 0.0
-    fold_tile(tile, n_vectors, first_column, 1, work, merged)
+def _fade(state: Floats, n_columns: int, width: int, fade: Vector) -> None:
+    root = exp(fade * 0.5)
+    for entry in range(factor_row(0, n_columns), factor_row(n_columns - 1, n_columns) + n_columns):
+        put(state, entry, width, fetch(state, entry, width) * root)
+    put(state, WEIGHT_SUM, width, fetch(state, WEIGHT_SUM, width) * root * root)
+    logs = multiply_add(fetch(state, N_ROWS, width), fade, fetch(state, LOG_WEIGHT_SUM, width))
+    put(state, LOG_WEIGHT_SUM, width, logs)
 
 
 @inner
-def _merge(
-    states: Floats, parts: Ints, n_parts: int, tile: Tile, work: Reflectors, merged: Floats
-) -> None:
-    n_columns = tile.n_columns
-    heaviest = parts[0]
-    for index in range(n_parts):
-        if states[parts[index], WEIGHT_SUM] > states[heaviest, WEIGHT_SUM]:
-            heaviest = parts[index]
-    for entry in range(states.shape[1]):
-        merged[entry] = states[heaviest, entry]
+def _merge(n_entries: int, tile: Tile, reflectors: Reflectors, work: Workspace) -> None:
+    heavy, light, width, n_columns = work.heavy, work.light, work.width, tile.n_columns
+    is_swapped = fetch(light, WEIGHT_SUM, width) > fetch(heavy, WEIGHT_SUM, width)
+    for at in range(0, n_entries * width, LANES):
+        first, second = load(heavy, at), load(light, at)
+        store(heavy, at, where(is_swapped, second, first))
+        store(light, at, where(is_swapped, first, second))
+    for count in range(N_COUNTS):
+        put(heavy, count, width, fetch(heavy, count, width) + fetch(light, count, width))
+    top = factor_row(0, n_columns)
     for column in range(n_columns):
-        size = 0.0
-        for index in range(n_parts):
-            for row in range(column + 1):
-                size += abs(_entry(states[parts[index]], merged, n_columns, row, column))
+        if column:
+            gap = fetch(light, SHIFT + column, width) - fetch(heavy, SHIFT + column, width)
+            moved = multiply_add(fetch(light, top, width), gap, fetch(light, top + column, width))
+            put(light, top + column, width, moved)
+        size = splat(0.0)
+        for row in range(column + 1):
+            at = factor_row(row, n_columns) + column
+            size += abs(fetch(heavy, at, width)) + abs(fetch(light, at, width))
         store(tile.scale, column * LANES, unit_scale(size))
-    rescale(n_columns, 1, tile.scale, False, merged)
-    n_rows, first_column = 0, n_columns
-    for index in range(n_parts):
-        if parts[index] == heaviest:
-            continue
-        state = states[parts[index]]
-        for count in range(N_COUNTS):
-            merged[count] += state[count]
-        for row in range(n_columns if state[N_ROWS] else 0):
-            for column in range(n_columns):
-                value = _entry(state, merged, n_columns, row, column) if column >= row else 0.0
-                tile.values[column * tile.pitch + n_rows] = value * tile.scale[column * LANES]
-            n_rows, first_column = n_rows + 1, min(first_column, row)
-            if n_rows == tile.capacity * LANES:
-                _flush(tile, n_rows, first_column, work, merged)
-                n_rows, first_column = 0, n_columns
-    _flush(tile, n_rows, first_column, work, merged)
-    rescale(n_columns, 1, tile.scale, True, merged)
+    rescale(n_columns, width, tile.scale, False, heavy)
+    step, pitch = LANES // width, tile.pitch // width
+    for begin in range(0, n_columns, tile.capacity * step):
+        n_vectors = min((n_columns - begin + step - 1) // step, tile.capacity)
+        for column in range(begin, n_columns):
+            scale = load(tile.scale, column * LANES)
+            for vector in range(n_vectors):
+                store(tile.values, column * tile.pitch + vector * LANES, 0.0)
+            for row in range(begin, min(begin + n_vectors * step, column + 1)):
+                entry = fetch(light, factor_row(row, n_columns) + column, width)
+                put(tile.values, column * pitch + row - begin, width, entry * scale)
+        fold_tile(tile, n_vectors, begin, width, reflectors, heavy)
+    rescale(n_columns, width, tile.scale, True, heavy)
+
+
+@inner
+def _take(rows: Ints, first: int, count: int, work: Workspace) -> None:
+    for lane in range(work.width):
+        work.rows[lane] = rows[first + lane] if lane < count else EMPTY
 
 
 @kernel
-def merge_states(
-    states: Floats, parts: Ints, bounds: Ints, tile: Tile, work: Reflectors, merged: Floats
+def merge_pairs(
+    states: Floats, pairs: Pairs, tile: Tile, reflectors: Reflectors, work: Workspace, out: Floats
 ) -> None:
-    """Merge the rows `parts[bounds[i] : bounds[i + 1]]` of `states` into the first of them."""
-    for model in range(len(bounds) - 1):
-        own_parts = parts[bounds[model] : bounds[model + 1]]
-        _merge(states, own_parts, len(own_parts), tile, work, merged)
-        for entry in range(states.shape[1]):
-            states[own_parts[0], entry] = merged[entry]
+    """Merge each pair. `out` may be `states`, if no pair reads a row that another writes."""
+    for first in range(0, len(pairs.outs), work.width):
+        count = min(len(pairs.outs) - first, work.width)
+        _take(pairs.firsts, first, count, work)
+        gather_rows(states, work.rows, work.width, work.heavy)
+        _take(pairs.seconds, first, count, work)
+        gather_rows(states, work.rows, work.width, work.light)
+        if len(pairs.fades):
+            for lane in range(LANES):
+                work.fades[lane] = pairs.fades[first + min(lane, count - 1)]
+            _fade(work.heavy, tile.n_columns, work.width, load(work.fades, 0))
+        _merge(states.shape[1], tile, reflectors, work)
+        _take(pairs.outs, first, count, work)
+        scatter_rows(work.heavy, work.width, work.rows, out)

@@ -144,6 +144,11 @@ def split_by_width(lengths: Ints, wanted: Flags, n_columns: int) -> list[tuple[i
     return [(width, own) for width, own in choices if own.any()]
 
 
+def widest_pack(n_columns: int) -> int:
+    """Give the width at which to work on many states."""
+    return LANES if n_columns <= WIDE_PACK_COLUMNS else 1
+
+
 def new_plan(n_segments: int, width: int) -> Plan:
     """Allocate a plan."""
     filling = np.empty((_WIDE_PACK_ROWS // _LENGTH_STEP + 1, 2), np.int64)

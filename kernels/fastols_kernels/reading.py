@@ -28,6 +28,7 @@ from fastols_kernels.memory import (
     numbers_at,
     prefetch,
     store_some_at,
+    word_at,
 )
 from fastols_kernels.primitives import LANES
 from fastols_kernels.simd import (
@@ -43,6 +44,7 @@ from fastols_kernels.simd import (
 )
 
 BLOCK_ROWS = 256
+_NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 8, 16, 40, 48  # bytes into an `ArrowArray`
 
 
 @inline
@@ -108,3 +110,14 @@ def copy_columns(
             for at in range(0, count, LANES):
                 address = address_of(out[column], first + start + at)
                 store_some_at(address, first_lanes(count - at), load(block, at))
+
+
+@kernel
+def locate_children(parent: int, layout: Ints) -> None:
+    """Fill in the addresses of the primitive children of an `ArrowArray`, given their sizes."""
+    for column in range(len(layout)):
+        child = word_at(word_at(parent + _CHILDREN) + 8 * column)
+        offset, buffers = word_at(child + _OFFSET), word_at(child + _BUFFERS)
+        layout[column, ADDRESS] = word_at(buffers + 8) + offset * layout[column, SIZE]
+        layout[column, VALIDITY] = word_at(buffers) if word_at(child + _NULL_COUNT) else 0
+        layout[column, BIT_OFFSET] = offset

@@ -112,3 +112,12 @@ def scatter(
                     load(by_row, row * row_size + at),
                 )
     fence()
+
+
+@kernel
+def place_by_code(codes: Ints, cursors: Ints, places: Ints) -> None:
+    """Give each row the place where its code's cursor points, and advance that cursor."""
+    for row in range(len(codes)):
+        code = np.uint64(codes[row])
+        places[row] = cursors[code]
+        cursors[code] += 1

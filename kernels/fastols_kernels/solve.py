@@ -65,6 +65,7 @@ class Settings(NamedTuple):
     intercept: bool
     frequency: bool  # the weights count rows
     thorough: bool  # a second pass is cheap, so even the last digits are worth it
+    min_rows: float = 0.0
 
 
 class Solution(NamedTuple):
@@ -86,7 +87,7 @@ class Workspace(NamedTuple):
     noise: Floats
     kept: Floats
     offered: Floats
-    lengths: Floats  # of the inverse's rows
+    lengths: Floats  # of the inverse's rows, and last the condition number
     first_row: Floats  # of the inverse, with the shift undone
     output: Floats
 
@@ -103,14 +104,16 @@ def new_workspace(n_columns: int, width: int) -> Workspace:
 
 
 @inner
-def _unpack(settings: Settings, triangles: Triangles, work: Workspace) -> tuple[Vector, Mask]:
+def _unpack(
+    first: int, settings: Settings, triangles: Triangles, work: Workspace
+) -> tuple[Vector, Mask]:
     """Scale the factor into its square. Count the non-zero terms, and mask the finite models."""
     n_columns, width, stride = triangles.n_columns, triangles.width, triangles.stride
     state, square = work.state, triangles.factor
     root_weight = fetch(state, factor_row(0, n_columns), width)
     ones_size = 1.0 / unit_scale(root_weight)
-    n_nonzero, finite = splat(0.0), first_lanes(LANES)
-    for column in range(n_columns):
+    n_nonzero, finite = splat(first), first_lanes(LANES)
+    for column in range(first, n_columns):
         shift = fetch(state, SHIFT + column, width) if column else splat(0.0)
         store(work.offered, column * LANES, where(is_number(shift), 1.0, 0.0))
         shift = where(is_number(shift), shift, 0.0)
@@ -155,12 +158,12 @@ def _weighted_column(triangles: Triangles, column: int, weights: Floats) -> Vect
 
 
 @inner
-def _invert(solvable: Mask, triangles: Triangles, work: Workspace) -> None:
+def _invert(first: int, solvable: Mask, triangles: Triangles, work: Workspace) -> None:
     """Invert the factor, deleting aliased columns on the way."""
     n_columns, width = triangles.n_columns, triangles.width
-    for begin in range(0, n_columns, triangles.panel):
+    for begin in range(first - first % triangles.panel, n_columns, triangles.panel):
         stop = min(begin + triangles.panel, n_columns - 1)
-        column, is_stale = begin, True
+        column, is_stale = max(begin, first), True
         while is_stale or column < stop:
             if is_stale:
                 for row in range(column, stop):
@@ -184,11 +187,11 @@ def _invert(solvable: Mask, triangles: Triangles, work: Workspace) -> None:
 
 
 @inner
-def _measure_rows(triangles: Triangles, work: Workspace) -> Vector:
+def _measure_rows(first: int, triangles: Triangles, work: Workspace) -> Vector:
     """Undo the shift in the inverse, measure its rows, and give a condition number."""
     target, width, stride = triangles.n_columns - 1, triangles.width, triangles.stride
     first_length, condition = splat(0.0), splat(0.0)
-    for column in range(target + 1):
+    for column in range(first, target + 1):
         entry = fetch(triangles.inverse, column, width)
         for row in range(1, column + 1):
             shift = load(work.shift, row * LANES)
@@ -198,7 +201,7 @@ def _measure_rows(triangles: Triangles, work: Workspace) -> Vector:
         store(work.first_row, column * LANES, entry)
         if column < target:
             first_length = multiply_add(entry, entry, first_length)
-    for row in range(target):
+    for row in range(first, target):
         length = splat(0.0)
         for column in range(row, target):
             entry = fetch(triangles.inverse, row * stride + column, width)
@@ -206,7 +209,9 @@ def _measure_rows(triangles: Triangles, work: Workspace) -> Vector:
         norm = load(work.norms, row * LANES)
         condition = multiply_add(length, norm * norm, condition)
         store(work.lengths, row * LANES, sqrt(length if row else first_length))
-    return sqrt(condition)
+    if not first:
+        store(work.lengths, target * LANES, sqrt(condition))
+    return load(work.lengths, target * LANES)
 
 
 @inner
@@ -246,19 +251,29 @@ def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None
 
 
 @inner
-def _solve_pack(
-    settings: Settings, triangles: Triangles, work: Workspace, rows: Ints, solution: Solution
-) -> None:
+def solve_pack(
+    first: int,
+    settings: Settings,
+    triangles: Triangles,
+    work: Workspace,
+    rows: Ints,
+    solution: Solution,
+) -> bool:
+    """Solve the states in `work`, into these rows of `solution`, and tell if no column was deleted.
+
+    If none was, a next pack that differs only in its target may pass that column as `first`.
+    """
     target, width, stride = triangles.n_columns - 1, triangles.width, triangles.stride
     first_term = 0 if settings.intercept else 1
     n_rows = fetch(work.state, WEIGHT_SUM if settings.frequency else N_ROWS, width)
-    n_nonzero, finite = _unpack(settings, triangles, work)
+    n_nonzero, finite = _unpack(first, settings, triangles, work)
     solvable = finite & (n_rows >= maximum(n_nonzero, 1.0))
+    solvable &= fetch(work.state, N_ROWS, width) >= settings.min_rows
     if not settings.intercept:
         delete_column(triangles, 0, first_lanes(LANES))
         store(work.kept, 0, 0.0)
-    _invert(solvable, triangles, work)
-    condition = _measure_rows(triangles, work)
+    _invert(first, solvable, triangles, work)
+    condition = _measure_rows(first, triangles, work)
 
     rank, n_offered, explained = splat(0.0), splat(-first_term), splat(0.0)
     for row in range(target):
@@ -320,6 +335,20 @@ def _solve_pack(
     if len(solution.basis):
         _write_basis(triangles, work, settings.intercept)
         scatter_rows(work.output, width, rows, solution.basis)
+    return not any_lane(~solvable | (rank < target))
+
+
+@inner
+def _shares_predictors(state: Floats, other: Floats, n_columns: int, width: int) -> bool:
+    """Tell whether each state of a pack equals another state in all but its target."""
+    is_same = first_lanes(LANES)
+    for row in range(-1, n_columns - 1):  # the counts and the shift come before row 0
+        start = factor_row(row, n_columns) if row >= 0 else SHIFT
+        for entry in range(start + row if row >= 0 else 0, start + n_columns - 1):
+            is_same &= fetch(state, entry, width) == other[entry]
+        if any_lane(~is_same):
+            return False
+    return True
 
 
 @kernel
@@ -332,8 +361,12 @@ def solve_states(
     solution: Solution,
 ) -> None:
     """Solve every state, into the same row of `solution`."""
+    n_columns, can_reuse = triangles.n_columns, False
     for first in range(0, len(states), triangles.width):
         for lane in range(triangles.width):
             rows[lane] = first + lane if first + lane < len(states) else EMPTY
         gather_rows(states, rows, triangles.width, work.state)
-        _solve_pack(settings, triangles, work, rows, solution)
+        earlier = states[max(first - triangles.width, 0)]
+        shares = _shares_predictors(work.state, earlier, n_columns, triangles.width)
+        column = (n_columns - 1) * (shares and can_reuse)
+        can_reuse = solve_pack(column, settings, triangles, work, rows, solution) and shares

@@ -50,7 +50,7 @@ def test_the_route_is_chosen_for_each_model(n_rows):
     data[3, :, 1] = 4  # a constant is exact, so Cholesky can take it
     data[4, :, 2] = data[4, :, 0] + 1e-9 * data[4, :, 2]  # a near-perfect fit
     data[5, :, 0] *= 1e200
-    assert factor(data.reshape(-1, 3), np.arange(201) * n_rows)[1] == Routes(198, 1, 1)
+    assert factor(data.reshape(-1, 3), np.arange(201) * n_rows)[1] == Routes(0, 198, 1, 1)
 
 
 @pytest.mark.parametrize("n_values", [1, 6, 30, 90])

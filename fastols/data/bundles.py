@@ -1,0 +1,47 @@
+"""Bundles: thousands of columns of one numeric type, handled as one so that none costs a call."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols_kernels import reading
+from fastols_kernels.layout import Ints
+
+BUNDLE = "\0bundle"
+FEWEST_BUNDLED = 128
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def from_arrow(table: pa.Table, names: Sequence[str]) -> pa.Table | None:
+    """Give some of a table's columns, if they can be a bundle."""
+    chosen = table.select(names)
+    kind = chosen.schema.field(0).type
+    is_plain = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
+    return chosen if is_plain and all(map(kind.equals, chosen.schema.types)) else None
+
+
+def from_pandas(frame: Any, labels: Sequence[Any]) -> Any:
+    """Give some of a frame's columns as a matrix, if they can be a bundle."""
+    chosen = frame[labels]
+    (kind, *others) = chosen.dtypes.unique()
+    is_plain = not others and isinstance(kind, np.dtype) and kind.kind in "fiu" and kind.isnative
+    return chosen.to_numpy() if is_plain and kind.itemsize <= 8 else None
+
+
+def from_polars(frame: Any, names: Sequence[str]) -> Any:
+    """Give some of a frame's columns as a matrix, if they can be a bundle."""
+    chosen = frame[list(names)]
+    (kind, *others) = set(chosen.dtypes)
+    return chosen.to_numpy() if not others and kind.is_float() else None
+
+
+def locate_columns(batch: pa.RecordBatch, layout: Ints) -> None:
+    """Write where each of a batch's columns lies, from Arrow's C interface."""
+    _, capsule = batch.__arrow_c_array__()
+    reading.locate_children(_capsule_pointer(capsule, b"arrow_array"), layout)

@@ -1,0 +1,133 @@
+"""Solves every row's window: by cross-products where they are accurate, and else by merges."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastols.engine import workers
+from fastols.engine.buffers import empty
+from fastols.engine.factoring import with_targets
+from fastols.engine.solving import new_solution, solve
+from fastols.engine.spanning import MOST_FADE, Fading, window_states
+from fastols_kernels import sliding
+from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state_size
+from fastols_kernels.primitives import LANES
+from fastols_kernels.sliding import NO_CORE, Blocks, Windows
+from fastols_kernels.solve import Settings, Solution
+from fastols_kernels.tiles import new_tile
+from fastols_kernels.triangles import new_triangles
+
+_TASK_COST = 2**25
+_TILE_CAPACITY = 32
+_MERGED_CELLS = 2**23
+
+
+def find_starts(ticks: Ints | None, bounds: Ints, length: int) -> Ints:
+    """Give the first row of each row's window, which is `length` ticks long, or else rows."""
+    starts = empty(int(bounds[-1]), dtype=np.int64)
+    sliding.find_starts(np.arange(0) if ticks is None else ticks, bounds, length, starts)
+    return starts
+
+
+class Slider:
+    """The windows that end at each of some rows, for every target."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        owners: object,
+        starts: Ints,
+        places: Ints | None,
+        fading: Fading | None,
+        settings: Settings,
+        threads: int,
+    ) -> None:
+        clock, rate = (fading.clock, fading.rate) if fading else (np.arange(0), 0.0)
+        self._windows = Windows(starts, np.arange(0) if places is None else places, clock, rate)
+        self._columns, self._fading, self._settings, self._threads = (
+            columns,
+            fading,
+            settings,
+            threads,
+        )
+        self._n_columns = len(settings.precision)
+        self.n_targets = len(columns.layout) - self._n_columns + 1
+        self._n_models = len(starts) * self.n_targets
+        self._owners = owners  # keeps the columns' memory alive
+
+    def _states(self, target: int, starts: Ints, stops: Ints) -> Floats:
+        columns = with_targets(self._columns, self._n_columns, [target])
+        return window_states(columns, starts, stops, self._fading, self._threads)
+
+    def states_at(self, rows: Ints) -> Floats:
+        """Give the states of the windows that end at some rising rows: (rows, targets, state)."""
+        starts = self._windows.starts[rows]
+        return np.stack([self._states(own, starts, rows + 1) for own in range(self.n_targets)], 1)
+
+    def _by_products(
+        self, blocks: Blocks, states: Floats, solution: Solution, advance: Callable[[float], Any]
+    ) -> Flags:
+        n_columns, edges = self._n_columns, blocks.edges
+        pending = empty(len(self._windows.starts), dtype=bool)
+
+        def roll(span: slice) -> None:
+            sliding.roll(
+                self._columns,
+                self._windows,
+                blocks._replace(edges=edges[span.start : span.stop + 1], cores=blocks.cores[span]),
+                self._settings,
+                new_tile(n_columns, _TILE_CAPACITY),
+                new_triangles(n_columns, LANES),
+                sliding.new_workspace(n_columns),
+                pending,
+                states,
+                solution,
+            )
+            advance((edges[span.stop] - edges[span.start]) / self.n_targets)
+
+        cost = n_columns**2 * (n_columns // 3 + 20)
+        most = min(_TASK_COST // cost, max(len(pending) // 8, _TASK_COST // (16 * cost)))
+        spans = workers.balanced_spans(np.diff(edges), most)
+        workers.run(roll, spans, self._threads, len(pending) * cost)
+        return pending
+
+    def _by_merges(self, target: int, pending: Ints, states: Floats, solution: Solution) -> None:
+        starts, places = self._windows.starts, self._windows.places
+        longest = int((pending - starts[pending]).max(initial=0))
+        most = max(_MERGED_CELLS // state_size(self._n_columns), longest // 4)
+        for span in workers.spans(len(pending), most):
+            rows = pending[span]
+            own = self._states(target, starts[rows], rows + 1)
+            models = (places[rows] if len(places) else rows) * self.n_targets + target
+            states[models] = own[:, : states.shape[1]]
+            if len(solution.summary):
+                solved = solve(own, self._settings, self._threads)
+                for whole, part in zip(solution[:-1], solved, strict=False):
+                    whole[models] = part
+
+    def _roll(self, states: Floats, solution: Solution, advance: Callable[[float], Any]) -> None:
+        starts, most = self._windows.starts, sliding.block_rows(self._n_columns)
+        edges = empty(len(starts) + 1, dtype=np.int64)
+        edges = edges[: sliding.plan_blocks(self._windows, most, MOST_FADE, edges) + 1]
+        pivots, shared = edges[:-1], starts[edges[1:] - 1]
+        is_long = pivots - shared > most
+        cores = np.where(is_long, np.cumsum(is_long) - 1, NO_CORE)
+        for target in range(self.n_targets):
+            core_states = self._states(target, shared[is_long], pivots[is_long])
+            blocks = Blocks(edges, cores, core_states, target, self.n_targets)
+            pending = self._by_products(blocks, states, solution, advance)
+            self._by_merges(target, np.flatnonzero(pending), states, solution)
+
+    def solve(self, advance: Callable[[float], Any]) -> tuple[Floats, Solution]:
+        """Give every window's counts and solution."""
+        counts = empty(self._n_models, N_COUNTS)
+        solution = new_solution(self._n_models, self._settings)
+        self._roll(counts, solution, advance)
+        return counts, solution
+
+    def states(self) -> Floats:
+        """Give every window's state."""
+        states = empty(self._n_models, state_size(self._n_columns))
+        self._roll(states, new_solution(0, self._settings), lambda _: None)
+        return states

@@ -1,0 +1,1 @@
+"""Rolling, expanding and exponentially weighted regressions."""
