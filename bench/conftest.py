@@ -8,12 +8,19 @@ import threadpoolctl
 from bench.targets import TARGETS
 
 _SECONDS = {}
+_NOTES = []
 
 
 @pytest.fixture
 def record():
     """Note a contender's seconds for a case."""
     return lambda case, contender, seconds: _SECONDS.update({(case, contender): seconds})
+
+
+@pytest.fixture
+def note():
+    """Note a figure that is not a time."""
+    return lambda *cells: _NOTES.append(cells)
 
 
 @pytest.fixture
@@ -60,3 +67,5 @@ def pytest_terminal_summary(terminalreporter):
             f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 100 else 0}f} | "
             f"{target} | {verdict} |"
         )
+    for cells in _NOTES:
+        write("| " + " | ".join(cells) + " |")

@@ -116,6 +116,13 @@ SCANS = {
     Wide(40_000, 22, 900): 0,
 }
 
+LAKES = {  # the files that each is cut into
+    MAIN: 1,
+    Shape(10_000, 500, 10): 1,
+    Shape(1, 5_000_000, 20): 1,
+    Shape(37_000, 140, 3): 300,
+}
+
 
 class Target(NamedTuple):
     case: str
@@ -169,5 +176,9 @@ TARGETS = [
     *(Target(f"{roll}, with errors", peers(), 100) for roll in (LONG_SERIES, PANEL)),
     *(Target(f"targets, {case}", peers(), least) for case, least in MANY_TARGETS.items()),
     *(Target(f"scan, {case}", peers(), least) for case, least in SCANS.items()),
+    *(Target(f"Parquet, {shape}", peers("read_table"), 0, 1.25) for shape in LAKES),
+    *(Target(f"Parquet, {shape}", peers("polars-ds"), 2 * (shape.groups > 1)) for shape in LAKES),
+    Target("CSV", peers(), 0),
+    *(Target(f"two Dask workers, {order}", peers(), 1.6) for order in ("sorted", "shuffled")),
     *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
 ]

@@ -15,6 +15,7 @@ from fastols.errors import (
 if TYPE_CHECKING:
     from fastols.fit import Fit
     from fastols.least_squares import ols
+    from fastols.loading import load, merge
     from fastols.moving.fit import RollingFit
     from fastols.moving.rolling import rolling
     from fastols.neighbours.comparison import Comparison, compare
@@ -45,6 +46,8 @@ __all__ = [
     "elastic_net",
     "knn",
     "lasso",
+    "load",
+    "merge",
     "ols",
     "ridge",
     "rolling",
@@ -61,6 +64,7 @@ _HOMES = {
     "RollingFit": "fastols.moving.fit",
     "rolling": "fastols.moving.rolling",
     **dict.fromkeys(("Scan", "scan"), "fastols.scanning"),
+    **dict.fromkeys(("load", "merge"), "fastols.loading"),
     "Selection": "fastols.selection.selection",
     **dict.fromkeys(("all_subsets", "best_subset", "stepwise"), "fastols.selection.searches"),
     **dict.fromkeys(

@@ -1,10 +1,12 @@
 """What a `Fit` is made of."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.data.sources import Source
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
@@ -31,6 +33,10 @@ class Analysis(NamedTuple):
         """Give the number and the analysis of a key's one model. The only model needs no key."""
         model, labels = self.labels.one_model(key)
         return model, self if labels is self.labels else self.select(key)
+
+    def on_shard(self, source: Source) -> "Analysis":
+        """Give the analysis of one task in a cluster."""
+        return Analysis(self.job.on_shard(source), replace(self.models, threads=1), self.labels)
 
     def keys_for(self, job: Job) -> Sequence[pa.Array]:
         """Give the keys by which a job's rows find their models. One group's job needs none."""

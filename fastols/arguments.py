@@ -1,29 +1,34 @@
 """The one way to describe a job: checks the arguments that every entry point shares."""
 
+import itertools
 import numbers
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.cluster import Cluster
 from fastols.data.arrays import from_arrays
 from fastols.data.bundles import BUNDLE, FEWEST_BUNDLED
 from fastols.data.numbers import is_numeric
+from fastols.data.opening import open_source
+from fastols.data.reading import ReadOptions, check_array_options, check_reading
 from fastols.data.rows import plain_type
-from fastols.data.sources import Source, open_source
-from fastols.data.text import TextOptions, text_options
+from fastols.data.sources import Source
+from fastols.data.text import TextOptions, is_text
 from fastols.data.windows import Grouping
 from fastols.errors import ArgumentError, ColumnError, check_choice
 from fastols.formula.design import make_design
+from fastols.formula.evaluate import Learnt
 from fastols.formula.learning import Survey, learn
 from fastols.formula.parse import Parsed, column_atom, parse
 from fastols.job import Job
 
 
-class JobOptions(TypedDict, total=False):
+class JobOptions(ReadOptions, total=False):
     """The arguments that every entry point takes. `ols` describes them."""
 
     y: Any
@@ -32,8 +37,7 @@ class JobOptions(TypedDict, total=False):
     weights: Any
     weight_kind: str
     intercept: bool | None
-    missing: Any
-    decimal: str | None
+    client: Any
     threads: int | None
     progress: bool | None
 
@@ -157,26 +161,36 @@ class Request(NamedTuple):
     progress: bool | None
     roles: dict[str, str]
     controls: Parsed | None
+    cluster: Cluster | None
 
-    def job(self) -> Job:
-        """Learn the formula's levels and transforms."""
+    def job(self, earlier: Learnt | None = None) -> Job:
+        """Learn the formula's levels and transforms, adding to what `earlier` rows taught."""
         if self.controls is not None:
             raise ArgumentError("Only scan takes controls=. Add them to the predictors.")
-        source, parsed, threads, progress = self.source, self.parsed, self.threads, self.progress
-        design = make_design(
-            parsed, source, learn(parsed, self.text, Survey(source, threads, progress))
-        )
+        source, parsed = self.source, self.parsed
+        survey = Survey(source, self.threads, self.progress, self.cluster, earlier)
         return Job(
             source,
             parsed,
-            design,
+            make_design(parsed, source.types, learn(parsed, self.text, survey)),
             self.grouping,
+            [pa.field(name, source.types(name)[0]) for name in self.grouping.names],
             self.weights,
             self.frequency,
-            threads,
-            progress,
+            self.threads,
+            self.progress,
+            self.cluster,
             self.roles,
         )
+
+    def local(self, function: str) -> "Request":
+        """Refuse a client, for a function that needs its rows together."""
+        if self.cluster:
+            raise ArgumentError(
+                f"{function} needs each group's rows together, so it takes no client=. Submit a "
+                "call for each partition of the keys."
+            )
+        return self
 
 
 def _controls(controls: Any) -> Parsed:
@@ -195,28 +209,26 @@ def make_request(
     weights: Any = None,
     weight_kind: str = "variance",
     intercept: bool | None = None,
-    missing: Any = None,
-    decimal: str | None = None,
+    client: Any = None,
+    model: Parsed | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     roles: Mapping[str, Any] | None = None,
     controls: Any = None,
     many: str = "y",
-    **unknown: Any,
+    texts: frozenset[str] = frozenset(),
+    **read_options: Any,
 ) -> Request:
     """Check a call's arguments.
 
     `roles` holds the entry point's other columns. `many` is the argument that may name thousands.
     """
-    if unknown:
-        raise ArgumentError(
-            f"This function takes no {next(iter(unknown))}=. Its help lists the arguments."
-        )
+    reading = check_reading(**read_options)
     check_choice("weight_kind", weight_kind, ("variance", "frequency"))
     if intercept is not None and not isinstance(intercept, bool | np.bool_):
         raise ArgumentError(f"intercept must be True or False, not {intercept!r}.")
     intercept = None if intercept is None else bool(intercept)
-    n_threads, text = thread_count(threads), text_options(missing, decimal)
+    n_threads, text = thread_count(threads), reading.text
     given = {
         role: value
         for role, value in {"weights": weights, **(roles or {})}.items()
@@ -227,6 +239,7 @@ def make_request(
             raise ArgumentError(
                 "A formula names columns, so pass the table that has them as the first argument."
             )
+        check_array_options(read_options)
         if x is None or y is None:
             raise ArgumentError(
                 "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
@@ -237,7 +250,9 @@ def make_request(
     else:
         if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | None):
             raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
-        source, keys, n_stacks = open_source(data), column_names("by", by), None
+        keys, n_stacks = column_names("by", by), None
+        labels = frozenset([*keys, *column_names("cluster", given.get("cluster"))])
+        source = open_source(data, reading._replace(labels=labels, texts=texts))
         source.check_names(keys)
         names = {role: one_column(role, value, source) for role, value in given.items()}
         held = None if controls is None else _controls(controls)
@@ -248,11 +263,20 @@ def make_request(
             for atom in term
             for name in atom.node.columns()
         }
-        if formula is None:
+        if model is not None:
+            parsed = model
+        elif formula is None:
             parsed = _of_columns(y, x, intercept, source, many)
         else:
             free = [name for name in source.free_names if name not in taken]
             parsed = _of_formula(formula, y, x, intercept, free)
+    atoms = [*parsed.targets, *itertools.chain(*parsed.terms)]
+    source.check_names(name for atom in atoms for name in atom.node.columns())
+    if source.is_text and "order_by" in names and is_text(source.types(names["order_by"])[0]):
+        raise ColumnError(
+            f"Column {names['order_by']!r} was read as text, which would sort by its spelling. "
+            "For dates pass date_format=, and for numbers missing= or decimal=."
+        )
     for name in [*keys, *names.values()]:
         source.types(name)  # files may disagree
     weight_name = names.pop("weights", None)
@@ -261,7 +285,17 @@ def make_request(
     frequency = weight_name is not None and weight_kind == "frequency"
     grouping = Grouping(tuple(keys), n_stacks)
     return Request(
-        source, parsed, text, grouping, weight_name, frequency, n_threads, progress, names, held
+        source,
+        parsed,
+        text,
+        grouping,
+        weight_name,
+        frequency,
+        n_threads,
+        progress,
+        names,
+        held,
+        Cluster.of(client, source),
     )
 
 

@@ -1,6 +1,7 @@
 """Tests of each model's assumptions, from one pass over its rows in order."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from fastols import tables
 from fastols.analysis import Analysis
 from fastols.collinearity import condition_numbers, inflation_factors
+from fastols.data.sources import Source
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import chi_square_p_values, f_p_values
@@ -111,9 +113,15 @@ def _residual_tests(
     }
 
 
+def _on_worker(source: Source, analysis: Analysis, *options: Any) -> dict[str, Floats]:
+    return row_checks(analysis.on_shard(source), *options)
+
+
 def row_checks(analysis: Analysis, order_by: str | None, lags: int) -> dict[str, Floats]:
     """Give the checks that need the rows, by column name."""
-    models = analysis.models
+    job, models = analysis.job, analysis.models
+    if job.cluster:  # they depend on the order of all the rows
+        return job.cluster.run_whole(job.source, _on_worker, analysis, order_by, lags)
     sums = _gather(analysis, order_by or analysis.job.roles.get("order_by"), lags)
 
     def test_some(rows: slice) -> dict[str, Floats]:

@@ -31,6 +31,17 @@ class UnknownKeyError(FastOLSError, KeyError):
         return str(self.args[0])
 
 
+class MissingExtraError(FastOLSError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def missing_extra(need: str, extra: str, package: str) -> MissingExtraError:
+    """Say how to install an optional dependency."""
+    return MissingExtraError(
+        f"{need}, which is in the {extra!r} extra. Install it with: pip install {package}"
+    )
+
+
 def listing(names: Sequence[object], most: int = 12) -> str:
     """Quote some names for a message."""
     shown = ", ".join(repr(name) for name in names[:most])

@@ -4,13 +4,16 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.analysis import Analysis
+from fastols.cluster import Cluster
 from fastols.data import keys as keying
+from fastols.data.sources import Source
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import check_fits, empty
@@ -24,7 +27,7 @@ from fastols.labels import Labels
 from fastols.models import Models
 from fastols.passes import Visit, visits_to
 from fastols.progress import Progress
-from fastols_kernels.layout import Floats, Segments, state_size
+from fastols_kernels.layout import Floats, Ints, Segments, state_size
 from fastols_kernels.solve import Settings, Solution
 
 _TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
@@ -125,6 +128,21 @@ def _refine_window(visits: list[Visit], refinement: Refinement, job: Job) -> Non
         refinement.add(sums, visit.models)
 
 
+def _refining_pass(
+    job: Job, windows: Iterable[Window], refinement: Refinement, keys: list[pa.Array], models: Ints
+) -> None:
+    with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
+        for window in windows:
+            _refine_window(visits_to(window, job.grouping.names, keys, models), refinement, job)
+            progress.advance(window.n_rows)
+
+
+def _shard_gradients(source: Source, job: Job, refinement: Refinement, *visited: Any) -> Floats:
+    job = job.on_shard(source)
+    _refining_pass(job, job.windows(), refinement, *visited)
+    return refinement.totals
+
+
 def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: Job) -> None:
     """Refine the ill-conditioned models, with a pass over the windows for each step."""
     chosen = needs_refining(estimates.solution, estimates.settings)
@@ -144,15 +162,42 @@ def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: 
             break
         models = np.full((np.count_nonzero(is_first), n_targets), -1)
         models.reshape(-1)[places[unfinished]] = unfinished
-        with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
-            for window in windows():
-                _refine_window(visits_to(window, job.grouping.names, keys, models), refinement, job)
-                progress.advance(window.n_rows)
+        if job.cluster:
+            for totals in job.cluster.gather(
+                job.source, _shard_gradients, job, refinement, keys, models
+            ):
+                refinement.add(np.array(totals), np.arange(len(totals)))
+        else:
+            _refining_pass(job, windows(), refinement, keys, models)
         refinement.end_pass()
+
+
+def _shard_states(source: Source, job: Job) -> tuple[Groups, tuple[dict[str, pa.Array], int]]:
+    job = job.on_shard(source)
+    groups, _, n_rows = _gather(job)
+    return groups, (job.declared, n_rows)
+
+
+def _merge_shards(pieces: Sequence[Any], job: Job) -> Groups:
+    return merge_groups([Groups(*piece) for piece in pieces], replace(job, threads=1))
+
+
+def _gather_on_cluster(job: Job, cluster: Cluster) -> tuple[Groups, None, int]:
+    shards = cluster.map(job.source, _shard_states, job)
+    notes = cluster.results(cluster.part(shards, 1))
+    for declared, _ in reversed(notes):
+        job.declared.update(declared)
+    pieces = cluster.merge_by_key(cluster.part(shards, 0), _merge_shards, job)
+    states = _new_states(sum(len(own) for _, own in pieces), job)
+    np.concatenate([own for _, own in pieces], out=states)
+    keys = keying.concatenate([own for own, _ in pieces])
+    return Groups(keys, states), None, sum(n_rows for _, n_rows in notes)
 
 
 def _gather(job: Job) -> tuple[Groups, Window | None, int]:
     """Give every group's states, the window if there was only one, and the count of rows."""
+    if job.cluster:
+        return _gather_on_cluster(job, job.cluster)
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
     with Progress("Fitting", job.source.n_rows, job.progress) as progress:

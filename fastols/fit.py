@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
 from fastols import checks, collinearity, hypotheses, results, rowwise
 from fastols.analysis import Analysis
 from fastols.arguments import check_level, column_names, one_column, whole_number
+from fastols.data.reading import ReadOptions
+from fastols.delivery import deliver_rows
 from fastols.errors import UnknownKeyError, check_choice
 from fastols.new_data import prediction_job
-from fastols.output import deliver
 from fastols.report import Report
 from fastols.summary import status_counts, summarise
 from fastols_kernels.layout import Floats
@@ -193,7 +195,10 @@ class Fit:
         x: Any = None,
         by: Any = None,
         weights: Any = None,
+        keep: str | Sequence[str] | None = None,
         output: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """Predict each new row with its group's model, in input order.
 
@@ -213,8 +218,12 @@ class Fit:
         weights
             The new rows' inverse variances, for a prediction interval. By default, the column
             that weighted the fit.
+        keep
+            Columns of `data` to copy to the front of the table.
         output
-            A Parquet or Arrow file to stream the table to. Nothing is then returned.
+            A file to stream the table to. Nothing is then returned.
+        client, **read_options
+            As for `ols`. The fit's own client and marks of missing values are the default.
 
         Examples
         --------
@@ -226,9 +235,13 @@ class Fit:
         """
         if interval is not None:
             check_choice("interval", interval, ("confidence", "prediction"))
-        job = prediction_job(self._job, data, x, by, weights, interval == "prediction")
-        tables = rowwise.predictions(self._analysis, job, interval, check_level(level))
-        return deliver(tables, output, [*job.source.files, *self._job.source.files])
+        kept, with_noise = column_names("keep", keep), interval == "prediction"
+        job = prediction_job(
+            self._job, data, x, by, weights, with_noise, kept, client, **read_options
+        )
+        make = partial(rowwise.predictions, interval=interval, level=check_level(level), keep=kept)
+        inputs = [*job.source.files, *self._job.source.files, *self._job.source.saved_in]
+        return deliver_rows(self._analysis._replace(job=job), make, output, inputs)
 
     def diagnostics(
         self,
@@ -244,7 +257,7 @@ class Fit:
             The diagnostics to compute; by default all but ``"dfbetas"``. Columns of the data
             can be named too, and come first.
         output
-            A Parquet or Arrow file to stream the table to. Nothing is then returned.
+            A file to stream the table to. Nothing is then returned.
 
         Examples
         --------
@@ -254,7 +267,8 @@ class Fit:
         [0.7, 0.3, 0.3, 0.7]
         """
         names = None if columns is None else column_names("columns", columns)
-        return deliver(rowwise.diagnostics(self._analysis, names), output, self._job.source.files)
+        make = partial(rowwise.diagnostics, names=names)
+        return deliver_rows(self._analysis, make, output, self._job.source.files)
 
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Test each model's assumptions. This reads the rows again.
@@ -323,6 +337,39 @@ class Fit:
         from fastols.plots import draw
 
         return draw(self._analysis, kind, column_names("terms", terms), ax)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page of the summary, the checks and the plots."""
+        from fastols.page import write_page
+
+        write_page(self._analysis, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the models to a Parquet file, which `fastols.load` reads."""
+        from fastols.saving.linear import save_linear
+
+        save_linear(self._analysis, path)
+
+    def update(self, data: Any = None, **options: Any) -> "Fit":
+        """Give a new fit to this one's rows and some more, without reading the old ones again.
+
+        Parameters
+        ----------
+        data
+            The new rows, in any form that `ols` takes. They may have new groups and levels.
+        **options
+            `x`, `y`, `by` and `weights` for arrays; or those of `ols` that say how to read and run.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols({"x": [1, 2], "y": [1, 3]}, "y ~ x")
+        >>> fit.update({"x": [3, 4], "y": [2, 4]}).params.round(6).tolist()
+        [0.5, 0.8]
+        """
+        from fastols.combining.merging import update
+
+        return Fit(update(self._analysis, data, options))
 
     def __getitem__(self, key: Any) -> "Fit":
         """Give the model of a key: a value, or a tuple with one for each key column.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastols.cluster import Cluster
 from fastols.data.numbers import Numbers, as_floats, describe, readable
 from fastols.data.rows import Column, Rows, decoded
 from fastols.data.sources import AbsentSource, Source
@@ -14,6 +15,7 @@ from fastols.data.views import GroupView, OrderedView
 from fastols.data.windows import Grouping, Walk, Window, windows
 from fastols.errors import ColumnError
 from fastols.formula.design import Design, make_design
+from fastols.formula.evaluate import Learnt
 from fastols.formula.learning import Survey, learn
 from fastols.formula.parse import Parsed
 from fastols_kernels.layout import Flags
@@ -28,10 +30,12 @@ class Job:
     parsed: Parsed
     design: Design
     grouping: Grouping
+    key_fields: list[pa.Field]  # in their input types
     weights: str | None
     frequency: bool  # the weights count rows
     threads: int
     progress: bool | None
+    cluster: Cluster | None
     # More columns by their role, such as `cluster`. A row with a null in one is dropped.
     roles: dict[str, str] = field(default_factory=dict)
     predicting: bool = False  # the rows have no targets
@@ -39,7 +43,11 @@ class Job:
     declared: dict[str, pa.Array] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "source": AbsentSource("the rows were not pickled with the fit")}
+        return {
+            **vars(self),
+            "source": AbsentSource("the rows were not pickled with the fit"),
+            "cluster": None,
+        }
 
     @property
     def inputs(self) -> list[str]:
@@ -63,7 +71,8 @@ class Job:
                 row = int(at_fault.argmax())
                 raise ColumnError(
                     f"Weight column {self.weights!r} has {values[row]} at row "
-                    f"{rows.first + row:,}, which is {fault}. Mend or filter such rows."
+                    f"{self.source.offset + rows.first + row:,}, which is {fault}. Mend or filter "
+                    "such rows."
                 )
         return column
 
@@ -104,16 +113,19 @@ class Job:
         )
         return windows(self.stretches(more), walk)
 
-    @property
-    def key_fields(self) -> list[pa.Field]:
-        """The key columns, in their input types."""
-        return [pa.field(name, self.source.types(name)[0]) for name in self.grouping.names]
+    def on_shard(self, source: Source) -> "Job":
+        """Give the job of one task in a cluster."""
+        return replace(self, source=source, threads=1, progress=False, cluster=None)
 
     def for_group(self, key: Sequence[pa.Array], targets: Sequence[str]) -> "Job":
         """Give the job of some targets in one group, as if its rows were all the data."""
         source = GroupView(self.source, self.grouping, key) if self.grouping.names else self.source
         return replace(
-            self, source=source, grouping=Grouping(), design=self.design.for_targets(targets)
+            self,
+            source=source,
+            grouping=Grouping(),
+            key_fields=[],
+            design=self.design.for_targets(targets),
         )
 
     def in_order(self, order_by: str | None) -> "Job":
@@ -135,16 +147,23 @@ class Job:
             usable if self.weights is None else usable & (as_floats(rows.columns[self.weights]) > 0)
         )
 
-    def without_unused_levels(self) -> "Job | None":
+    def without_unused_levels(self, earlier: Learnt | None = None) -> "Job | None":
         """Give the job without the levels that occur only in dropped rows, if there are any."""
         old = self.design.learnt
         if all(levels.is_closed for levels in old.levels.values()):
             return None
-        survey = Survey(self.source, self.threads, self.progress, (self.inputs, self.usable))
+        survey = Survey(
+            self.source,
+            self.threads,
+            self.progress,
+            self.cluster,
+            earlier,
+            (self.inputs, self.usable),
+        )
         new = learn(self.parsed, old.text, survey, old)
         if all(
             len(new.levels[node].values) in (0, len(levels.values))
             for node, levels in old.levels.items()
         ):
             return None
-        return replace(self, design=make_design(self.parsed, self.source, new))
+        return replace(self, design=make_design(self.parsed, self.source.types, new))

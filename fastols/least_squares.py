@@ -1,10 +1,10 @@
 """`ols`: ordinary and weighted least squares."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from fastols.arguments import make_job
+from fastols.data.reading import ReadOptions
 from fastols.estimation import estimate
 from fastols.fit import Fit
 from fastols.robust import check_covariance, robust_covariance
@@ -24,10 +24,10 @@ def ols(
     cluster: Any = None,
     lags: int | None = None,
     order_by: Any = None,
-    missing: str | Sequence[str] | None = None,
-    decimal: str | None = None,
+    client: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
+    **read_options: Unpack[ReadOptions],
 ) -> Fit:
     """Fit one least-squares model, or one for each group and target.
 
@@ -35,7 +35,7 @@ def ols(
     ----------
     data
         An Arrow table, batch, reader or dataset; a pandas or Polars data frame, or anything
-        else with ``__arrow_c_stream__``; a dict of arrays; or a Parquet or Arrow IPC path,
+        else with ``__arrow_c_stream__``; a dict of arrays; or a Parquet, Arrow IPC or CSV path,
         glob, folder or list of paths.
     formula
         The model, such as ``"log(units) ~ price * promo + region"``.
@@ -63,6 +63,12 @@ def ols(
         are in input order.
     missing, decimal
         To read text columns as numbers: the marks of a missing value, and the decimal mark.
+    separator, skip_rows, encoding, date_format
+        For CSV files that are not read rightly without them.
+    filter
+        The rows to use: a condition such as ``"year >= 2020"``, or a pyarrow expression.
+    client
+        A ``dask.distributed.Client``, whose workers read the files.
     threads
         By default ``FASTOLS_THREADS``, or else every core that this process may use.
     progress
@@ -94,12 +100,12 @@ def ols(
         weights=weights,
         weight_kind=weight_kind,
         intercept=intercept,
-        missing=missing,
-        decimal=decimal,
+        client=client,
         threads=threads,
         progress=progress,
         roles={"cluster": cluster, "order_by": order_by},
         second_pass=covariance.purpose,
+        **read_options,
     )
     analysis, at_hand = estimate(job)
     if covariance.purpose:

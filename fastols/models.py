@@ -72,6 +72,10 @@ class Models:
     robust: Robust | None = None
     is_selected: bool = False  # a search chose the terms
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the cached statistics behind."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def select(self, rows: slice | Ints) -> "Models":
         """Give some of the models."""
         robust = self.robust and Robust(

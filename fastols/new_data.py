@@ -2,16 +2,21 @@
 
 import numbers
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastols.arguments import check_weights, one_column
+from fastols.cluster import Cluster
 from fastols.data.arrays import as_array, from_arrays
 from fastols.data.numbers import as_floats
+from fastols.data.opening import open_source
+from fastols.data.reading import Reading, check_array_options, check_reading
 from fastols.data.rows import Column, Rows, join_rows
-from fastols.data.sources import MemorySource, Source, open_source
+from fastols.data.sources import MemorySource, Source
+from fastols.data.text import is_text
 from fastols.data.windows import Grouping
 from fastols.errors import ArgumentError, ColumnError, listing
 from fastols.formula.learning import check_new_types
@@ -70,9 +75,16 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
     return _in_memory(columns | given.columns, given.n_rows), Grouping(job.grouping.names, n_stacks)
 
 
-def _from_table(job: Job, data: Any) -> Source:
+def text_columns(job: Job) -> frozenset[str]:
+    """Name the keys and factors that the job had as text, which a new CSV file must keep so."""
+    levels = job.design.learnt.levels.items()
+    factors = [name for node, own in levels if is_text(own.values.type) for name in node.columns()]
+    return frozenset([*factors, *(field.name for field in job.key_fields if is_text(field.type))])
+
+
+def _from_table(job: Job, data: Any, reading: Reading) -> Source:
     """Open a table, and gather its columns into a matrix if the model was fitted to one."""
-    source = open_source(data)
+    source = open_source(data, reading._replace(texts=text_columns(job)))
     for name, labels in _input_labels(job).items():
         if labels is not None:
             source.check_names(labels)
@@ -87,11 +99,28 @@ def _from_table(job: Job, data: Any) -> Source:
     return source
 
 
-def prediction_job(job: Job, data: Any, x: Any, by: Any, weights: Any, with_noise: bool) -> Job:
+def prediction_job(
+    job: Job,
+    data: Any,
+    x: Any,
+    by: Any,
+    weights: Any,
+    with_noise: bool,
+    keep: Sequence[str] = (),
+    client: Any = None,
+    **read_options: Any,
+) -> Job:
     """Give the job of predicting new rows. Weights matter only to an interval `with_noise`."""
     if (data is None) == (x is None):
         raise ArgumentError("Pass the rows to predict: a table, or an array as x=.")
     data = x if data is None else data
+    reading, learnt = check_reading(**read_options), job.design.learnt
+    if reading.text.were_given:
+        job = replace(job, design=replace(job.design, learnt=replace(learnt, text=reading.text)))
+    reading = reading._replace(
+        text=job.design.learnt.text,
+        labels=frozenset(keep) - {*job.design.inputs, job.weights or ""},
+    )
     if isinstance(weights, numbers.Real):
         raise ArgumentError(
             "weights= takes a column's name, or an array with a weight for each row."
@@ -103,12 +132,13 @@ def prediction_job(job: Job, data: Any, x: Any, by: Any, weights: Any, with_nois
         getattr(data, "dtype", None), "names", None
     )
     if is_listed or is_series or (isinstance(data, np.ndarray) and not data.dtype.names):
+        check_array_options(read_options)
         source, grouping = _from_matrix(job, data, by, weights)
         weights = None if weights is None else "weights"
     else:
         if by is not None:
             raise ArgumentError("A table holds its own keys, so leave out by=.")
-        source, grouping = _from_table(job, data), Grouping(job.grouping.names)
+        source, grouping = _from_table(job, data, reading), Grouping(job.grouping.names)
     if weights is None and with_noise and job.weights is not None and not job.frequency:
         if job.weights not in source.names:
             raise ColumnError(
@@ -119,7 +149,7 @@ def prediction_job(job: Job, data: Any, x: Any, by: Any, weights: Any, with_nois
     name = one_column("weights", weights, source) if with_noise and weights is not None else None
     if name is not None:
         check_weights(name, source)
-    source.check_names([*job.design.predictor_inputs, *grouping.stored_names])
+    source.check_names([*job.design.predictor_inputs, *grouping.stored_names, *keep])
     check_new_types(job.design.predictor_atoms, job.design.learnt, source)
     return replace(
         job,
@@ -130,4 +160,6 @@ def prediction_job(job: Job, data: Any, x: Any, by: Any, weights: Any, with_nois
         roles={},
         predicting=True,
         declared={},
+        cluster=Cluster.of(client, source)
+        or (job.cluster if job.cluster and source.shards(1) else None),
     )

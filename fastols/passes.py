@@ -76,6 +76,19 @@ def model_constants(models: Models) -> Floats:
     return constants
 
 
+def check_unchanged(models: Models, seen: Floats, purpose: str) -> None:
+    """Refuse a pass whose tallies, a row for each kind, are not those of the fit's rows."""
+    is_changed = (seen[ROWS_SEEN] != models.states[:, N_ROWS]) & ~np.isnan(models.rank)
+    is_changed |= models.has_sure_residuals & ~(
+        abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
+    )
+    if is_changed.any():
+        raise DataError(
+            f"{purpose} takes a second pass over the rows, but the data has changed since the "
+            "fit. Fit again."
+        )
+
+
 class Pass:
     """A pass over a job's rows. If they are the rows of the fit, it checks that they still are."""
 
@@ -108,20 +121,9 @@ class Pass:
                     for field in range(N_TALLIES):
                         np.add.at(seen[field], models, tallies[:, field])
                 progress.advance(window.n_rows)
-        if not job.predicting:
-            self._check_unchanged(seen[:, :-1])
-
-    def _check_unchanged(self, seen: Floats) -> None:
-        models = self.models
-        is_changed = (seen[ROWS_SEEN] != models.states[:, N_ROWS]) & ~np.isnan(models.rank)
-        is_changed |= models.has_sure_residuals & ~(
-            abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
-        )
-        if is_changed.any():
-            raise DataError(
-                f"{self._purpose} takes a second pass over the rows, but the data has changed "
-                "since the fit. Fit again."
-            )
+        self.seen = seen[:, :-1]
+        if not job.predicting and not job.source.is_shard:
+            check_unchanged(self.models, self.seen, self._purpose)
 
     def fitted(self, visit: Visit) -> Fitted:
         """Give a task's rows and models."""

@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from fastols import tables
 from fastols.analysis import Analysis
-from fastols.data.rows import Rows, one_array
+from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.windows import Window
 from fastols.engine.basis import lengths
 from fastols.engine.buffers import empty
@@ -21,6 +21,9 @@ from fastols.passes import Pass, Visit
 from fastols_kernels import rowwise as kinds
 from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats
+
+# Tables, and at their end the pass's tallies if it went over the fit's own rows.
+RowTables = Generator[pa.Table, None, Floats | None]
 
 DIAGNOSTICS = {
     "fitted": kinds.FITTED,
@@ -88,6 +91,11 @@ def _windows_of_results(
         yield window, out
 
 
+def kept_columns(rows: Rows, names: Sequence[str]) -> list[pa.Array]:
+    """Give some of the data's own columns, in types that are the same for every window."""
+    return [decoded(one_array(rows.columns[name])) for name in names]
+
+
 def prefixes(job: Job) -> list[str]:
     """Give what leads the names of each target's columns in a table of rows."""
     targets = job.design.targets
@@ -95,10 +103,10 @@ def prefixes(job: Job) -> list[str]:
 
 
 def predictions(
-    analysis: Analysis, job: Job, interval: str | None, level: float
-) -> Iterator[pa.Table]:
-    """Give the predictions for a job's rows, a window at a time."""
-    models = analysis.models
+    analysis: Analysis, interval: str | None, level: float, keep: Sequence[str] = ()
+) -> RowTables:
+    """Give the predictions for the rows of an analysis's job, a window at a time."""
+    job, models = analysis.job, analysis.models
     second = Pass(job, models, analysis.keys_for(job), "Predicting")
     columns = {"prediction": kinds.FITTED}
     if interval:
@@ -110,14 +118,15 @@ def predictions(
 
     names = [prefix + name for prefix in prefixes(job) for name in columns]
     for window, out in _windows_of_results(
-        second, list(columns.values()), len(columns), meats, with_noise=interval == "prediction"
+        second, list(columns.values()), len(columns), meats, keep, interval == "prediction"
     ):
         makers = [functools.partial(tables.floats, values) for own in out for values in own]
         arrays = tables.side_by_side(makers, window.n_rows, job.threads)
-        yield tables.row_table(names, arrays)
+        yield tables.row_table([*keep, *names], kept_columns(window.rows, keep) + arrays)
+    return None
 
 
-def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.Table]:
+def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
     """Give the wanted diagnostics, and any of the data's own columns, a window at a time."""
     job, models = analysis.job, analysis.models
     second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
@@ -153,7 +162,8 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> Iterator[pa.
             for own in out
             for name, place in places.items()
         ]
-        arrays = [one_array(window.rows.columns[name]) for name in copied]
+        arrays = kept_columns(window.rows, copied)
         yield tables.row_table(
             [*copied, *own_names], arrays + tables.side_by_side(makers, window.n_rows, job.threads)
         )
+    return second.seen

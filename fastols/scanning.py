@@ -188,7 +188,7 @@ def _solve(job: Job, states: Floats) -> Solution:
     """Solve swapped states, judging each candidate's rank by its own type."""
     design, settings = job.design, job.settings()
     precisions = [
-        node_precision(atom.node, job.source, design.learnt) for atom in design.target_atoms
+        node_precision(atom.node, job.source.types, design.learnt) for atom in design.target_atoms
     ]
     own = np.repeat(precisions, [len(atom.labels or "x") for atom in design.target_atoms])
     settings.precision[-2] = own.max()
@@ -240,9 +240,6 @@ def scan(
     """
     request = make_request(data, formula, controls=controls, many="x", **options)
     parsed, held = request.parsed, request.controls or Parsed((), (), True)
-    request.source.check_names(
-        name for term in parsed.terms for atom in term for name in atom.node.columns()
-    )
     candidates = tuple(_candidate(term, request) for term in parsed.terms)
     if not candidates:
         raise ArgumentError("There are no candidates to scan. Name some in x= or the formula.")

@@ -1,9 +1,16 @@
 """The command line."""
 
+import io
+import os
+import subprocess
+import sys
+from html.parser import HTMLParser
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from pyarrow import csv
 
 import fastols
 from fastols import output
@@ -13,9 +20,9 @@ from tests.samples import grouped
 TABLE = grouped([20, 30, 2])
 
 
-def run(*arguments):
+def run(*arguments, given=None):
     return CliRunner().invoke(
-        main, [str(argument) for argument in arguments], catch_exceptions=False
+        main, [str(argument) for argument in arguments], given, catch_exceptions=False
     )
 
 
@@ -95,3 +102,174 @@ def test_the_demo_recovers_the_effects_that_it_made_up(tmp_path):
     ).split()[4]
     assert float(median_of_price) == pytest.approx(-12, abs=0.3)
     assert pq.read_metadata(tmp_path / "sales.parquet").num_rows == 100_000
+
+
+def piped(result):
+    assert result.exit_code == 0, result.stderr
+    return csv.read_csv(io.BytesIO(result.stdout_bytes))
+
+
+def assert_same_table(table, expected):
+    assert table.column_names == expected.column_names
+    assert table.cast(expected.schema).to_pandas().round(9).equals(expected.to_pandas().round(9))
+
+
+def test_a_nightly_run(data, tmp_path):
+    first, second, day = (
+        tmp_path / name for name in ("first.parquet", "second.parquet", "day.csv")
+    )
+    new = grouped([5, 5, 5, 9], seed=1)
+    csv.write_csv(new, day)
+    assert run("fit", data, "y ~ x0", "--by", "g", "--save", first).exit_code == 0
+    assert "4 models, 4 ok" in run("update", first, day, "--save", second).stdout
+    fit = fastols.ols(pa.concat_tables([TABLE, new]), "y ~ x0", by="g")
+    result = run(
+        "predict",
+        second,
+        "-",
+        "--keep",
+        "g",
+        "--interval",
+        "prediction",
+        "--level",
+        0.8,
+        given=day.read_bytes(),
+    )
+    assert_same_table(piped(result), fit.predict(new, "prediction", 0.8, keep="g"))
+    for arguments in (
+        ["update", first, day, "--save", first],
+        ["predict", first, day, "-o", first],
+    ):
+        assert "one of the inputs" in run(*arguments).stderr
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "jsonl", "parquet", "arrow"])
+def test_one_command_feeds_another(data, kind):
+    rows = run("diagnose", data, "y ~ x0", "--column", "x1", "--column", "residual", "--to", kind)
+    result = run("fit", "-", "residual ~ x1", "--from", kind, "-o", "-", given=rows.stdout_bytes)
+    expected = fastols.ols(
+        fastols.ols(TABLE, "y ~ x0").diagnostics(["x1", "residual"]), "residual ~ x1"
+    )
+    assert_same_table(piped(result), expected.coefficients())
+    assert "1 model, ok" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["diagnose", "--checks"], lambda **job: fastols.ols(**job).checks()),
+        (
+            ["fit", "--filter", "w > 1", "-o", "-", "--table", "anova"],
+            lambda **job: fastols.ols(**job, filter="w > 1").anova(),
+        ),
+        (
+            ["select", "--method", "backward", "--table", "coefficients"],
+            lambda **job: fastols.stepwise(**job, direction="backward").best().coefficients(),
+        ),
+        (
+            ["select", "--method", "all", "--table", "inclusion"],
+            lambda **job: fastols.all_subsets(**job).inclusion(),
+        ),
+        (
+            ["roll", "--window", 9, "--order-by", "w"],
+            lambda **job: fastols.rolling(**job, window=9, order_by="w").coefficients(wide=True),
+        ),
+        (
+            ["roll", "--window", "expanding", "--half-life", 2.5, "--table", "diagnostics"],
+            lambda **job: fastols.rolling(**job, window=None, half_life=2.5).diagnostics(),
+        ),
+        (
+            ["scan", "--controls", "x2"],
+            lambda **job: fastols.scan(**job, controls="x2").coefficients(),
+        ),
+        (
+            ["knn", "-k", "cv", "--scale"],
+            lambda **job: fastols.knn(**job, k="cv", scale=True).statistics(),
+        ),
+        (
+            ["knn", "--table", "errors", "--folds", 3],
+            lambda **job: fastols.knn(**job).cross_validate(folds=3),
+        ),
+        (
+            ["knn", "--table", "compare", "--filter", "g < 2"],
+            lambda formula, **job: fastols.compare(formulas=formula, filter="g < 2", **job).best(),
+        ),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_commands_mirror_the_functions(data, arguments, expected):
+    result = run(arguments[0], data, "y ~ x0 + x1", "--by", "g", *arguments[1:])
+    assert_same_table(piped(result), expected(data=TABLE, formula="y ~ x0 + x1", by="g"))
+
+
+def test_knn_predicts_now_or_later(data, tmp_path):
+    now = run("knn", data, "y ~ x0", "-k", 3, "--predict", data, "--save", tmp_path / "knn.parquet")
+    later = run("predict", tmp_path / "knn.parquet", data)
+    assert now.stdout == later.stdout
+    assert_same_table(piped(now), fastols.knn(TABLE, "y ~ x0", k=3).predict(TABLE))
+    assert (
+        "no intervals"
+        in run("predict", tmp_path / "knn.parquet", data, "--interval", "confidence").stderr
+    )
+
+
+def test_select_lists_its_terms(data):
+    terms = piped(run("select", data, "y ~ x0 + x1"))["terms"].to_pylist()
+    assert (terms[0], terms[-1]) == ("[]", '["x0", "x1"]')
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_short_table(data):
+    import pty
+
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "fastols", "diagnose", data, "y ~ x0", "--column", "leverage"]
+    subprocess.run(command, stdout=terminal, check=True, timeout=300)
+    lines = os.read(reader, 2**16).decode().splitlines()
+    assert (lines[0].strip(), lines[-1]) == (
+        "leverage",
+        "and 12 more rows. Use -o, or a pipe, for all.",
+    )
+
+
+def test_a_closed_pipe_is_no_fault(tmp_path):
+    pq.write_table(grouped([200_000]), tmp_path / "long.parquet")
+    command = [sys.executable, "-m", "fastols", "diagnose", tmp_path / "long.parquet", "y ~ x0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b'"fitted"')
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_a_message_names_the_option(tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n1,1\n?,3\n3,2\n4,4\n")
+    assert "missing= is --missing" in run("fit", tmp_path / "data.csv", "y ~ x").stderr
+    assert "3 rows used" in run("fit", tmp_path / "data.csv", "y ~ x", "--missing", "?").stdout
+
+
+@pytest.mark.parametrize("command", main.commands)
+def test_each_command_has_an_example(command):
+    assert f"fastols {command}" in run(command, "--help").stdout.partition("Example")[2]
+
+
+@pytest.mark.parametrize("by", [[], ["--by", "key"]], ids=["one model", "a batch"])
+def test_the_report_is_one_page_of_inert_text(tmp_path, by):
+    table = grouped([20, 30, 2]).rename_columns({"x0": "<i>x"})
+    keys = pa.array(["<script>alert(1)</script>", "$a$", "&amp;"]).take(table["g"])
+    pq.write_table(table.append_column("key", keys), tmp_path / "data.parquet")
+    result = run(
+        "report", tmp_path / "data.parquet", "y ~ `<i>x` + x1", *by, "-o", tmp_path / "page.html"
+    )
+    assert result.exit_code == 0
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((tmp_path / "page.html").read_text("utf-8"))
+    assert not {"script", "i", "link"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
+    assert sources
+    assert all(source.startswith("data:image/png") for source in sources)
+    wanted = (
+        {"The worst models, by R-squared", *keys.to_pylist()} if by else {"Checks", "durbin_watson"}
+    )
+    assert wanted | {"<i>x"} <= set(texts)

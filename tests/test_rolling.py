@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.regression.rolling import RollingOLS
 
 import fastols
-from fastols.data import files, sources
+from fastols.data import formats, sources
 from fastols.engine import sliding, spanning
 from tests.samples import assert_same_fit, grouped, in_batches, matrix, mixed, oracle
 
@@ -255,7 +255,7 @@ def test_periods_follow_local_clocks():
 @pytest.mark.parametrize("window", [100, None])
 def test_periods_stream_in_bounded_memory(window, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**18)
-    monkeypatch.setattr(files, "_BATCH_CELLS", 2**14)
+    monkeypatch.setattr(formats, "_BATCH_CELLS", 2**14)
     peaks = []
     for n_rows in (50_000, 50_000, 1_000_000):
         pq.write_table(grouped([n_rows]), tmp_path / "rows.parquet")

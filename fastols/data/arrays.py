@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.opening import open_source
 from fastols.data.rows import Column
-from fastols.data.sources import MemorySource, Source, as_column, common_length, open_source
+from fastols.data.sources import MemorySource, Source, as_column, common_length
 from fastols.errors import ArgumentError, ColumnError
 
 STACK_KEY = "model"

@@ -1,6 +1,6 @@
-"""Parquet and Arrow IPC files, read by column name, a batch at a time, ahead of the arithmetic."""
+"""Many files as one source, read by column name, a batch at a time, ahead of the arithmetic."""
 
-import contextlib
+import copy
 import os
 import queue
 import threading
@@ -8,106 +8,34 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fastols.data.formats import File, IpcFile, JsonFile, ParquetFile
 from fastols.data.paths import find_files, partition_columns
-from fastols.data.rows import Rows, decoded, plain_type
+from fastols.data.reading import Reading
+from fastols.data.rows import Rows, common_type
 from fastols.data.sources import Source, stretches
-from fastols.errors import ColumnError, DataError
+from fastols.engine import workers
+from fastols.errors import ColumnError
 
-_BATCH_CELLS = 2**21
-_IPC_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
-
-
-class _File:
-    """One file, and what its footer and its folders say."""
-
-    def __init__(self, path: Path, partition: dict[str, pa.Scalar]) -> None:
-        self.path, self._partition = path.absolute(), partition
-        self.name = str(path)
-        if path.suffix.lower() in (".csv", ".tsv"):
-            raise DataError(f"{path} is a text file. fastols reads Parquet and Arrow IPC files.")
-        self._is_ipc = path.suffix.lower() in _IPC_SUFFIXES
-        with self._naming_errors(), self._open() as reader:
-            self._stamp = self._current_stamp()
-            self._stored = reader.schema if self._is_ipc else reader.schema_arrow
-            self.n_rows = None if self._is_ipc else reader.metadata.num_rows
-        own = set(self._stored.names)
-        self.names = self._stored.names + [name for name in partition if name not in own]
-        self.types = {name: value.type for name, value in partition.items()}
-        self.types.update(zip(self._stored.names, self._stored.types, strict=True))
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.stat(self.path)
-        return status.st_size, status.st_mtime_ns
-
-    @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError) as error:
-            kind = "Arrow IPC" if self._is_ipc else "Parquet"
-            raise DataError(
-                f"Cannot read {self.name} as {kind}; it may be truncated, damaged or in another "
-                f"format. {error}"
-            ) from error
-
-    @contextlib.contextmanager
-    def _open(self, options: Any = None) -> Iterator[Any]:
-        with pa.OSFile(str(self.path)) as file:
-            if self._is_ipc:
-                is_random_access = file.read(6) == b"ARROW1"
-                file.seek(0)
-                yield (pa.ipc.open_file if is_random_access else pa.ipc.open_stream)(
-                    file, options=options
-                )
-            else:
-                # Buffering ahead would hold on to the whole file.
-                yield pq.ParquetFile(
-                    file, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
-                )
-
-    def _stored_batches(self, names: list[str], threads: int) -> Iterator[pa.RecordBatch]:
-        if not self._is_ipc:
-            with self._open() as file:
-                batch_rows = max(_BATCH_CELLS // (len(names) + 1), 2**12)
-                yield from file.iter_batches(batch_rows, columns=names, use_threads=threads > 1)
-            return
-        fields = [self._stored.get_field_index(name) for name in names] or [0]
-        with self._open(
-            pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads > 1)
-        ) as reader:
-            if isinstance(reader, pa.RecordBatchReader):
-                yield from reader
-            else:
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-
-    def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
-        """Read the schema's columns, in its types."""
-        stored = set(self._stored.names)
-        with self._naming_errors():
-            if self._current_stamp() != self._stamp:
-                raise DataError(f"{self.name} has changed since it was opened. Fit again.")
-            for batch in self._stored_batches(
-                [name for name in schema.names if name in stored], threads
-            ):
-                columns = [
-                    batch.column(name)
-                    if name in stored
-                    else pa.repeat(self._partition[name], batch.num_rows)
-                    for name in schema.names
-                ]
-                columns = [
-                    column
-                    if column.type == kind
-                    else decoded(column).cast(kind, safe=not pa.types.is_floating(kind))
-                    for column, kind in zip(columns, schema.types, strict=True)
-                ]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+_FORMATS: dict[str, type[File]] = {
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), IpcFile),
+    **dict.fromkeys((".jsonl", ".ndjson"), JsonFile),
+}
 
 
-def _read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
+def _open(path: Path, partition: dict[str, pa.Scalar], reading: Reading) -> File:
+    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
+    if suffix in _DELIMITED:
+        from fastols.data.delimited import DelimitedFile
+
+        return DelimitedFile(path, partition, reading)
+    return _FORMATS.get(suffix, ParquetFile)(path, partition)
+
+
+def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
     """Decode the next stretch on another thread while this one is in use."""
     ready: queue.SimpleQueue[Rows | BaseException | None] = queue.SimpleQueue()
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -134,35 +62,95 @@ def _read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
 class FileSource(Source):
     """Files whose columns may differ in order, and in type where one type holds them all."""
 
-    def __init__(self, patterns: Iterable[str | os.PathLike[str]]) -> None:
+    def __init__(self, patterns: Iterable[str | os.PathLike[str]], reading: Reading) -> None:
         paths = find_files(patterns)
-        self._files = [_File(*pair) for pair in zip(paths, partition_columns(paths), strict=True)]
+        pairs = zip(paths, partition_columns(paths), strict=True)
+        self._files = [_open(path, partition, reading) for path, partition in pairs]
         self.files = [file.path for file in self._files]
+        first, known = self._files[0], set(self._files[0].names)
         later = dict.fromkeys(name for file in self._files[1:] for name in file.names)
-        first = self._files[0]
-        self.names = first.names + [name for name in later if name not in first.types]
-        counts = [file.n_rows for file in self._files]
-        self.n_rows = None if None in counts else sum(filter(None, counts))
+        self.names = first.names + [name for name in later if name not in known]
+        self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in self._files)
+        self._texts = reading.texts
+        self._types: dict[str, list[pa.DataType]] = {}
+        self._read_only(self._files)
 
-    def types(self, name: str) -> Sequence[pa.DataType]:
+    def _read_only(self, files: list[File]) -> None:
+        counts = [file.n_rows for file in files]
+        self._to_read, self.n_rows = files, None if None in counts else sum(filter(None, counts))
+
+    def check_names(self, wanted: Iterable[str]) -> None:
+        names = list(wanted)
+        super().check_names(names)
+        for file in self._files if self.is_text else ():
+            file.expect(names)
+
+    def _find_types(self, name: str) -> list[pa.DataType]:
         homes = {}
         for file in self._files:
-            if name not in file.types:
+            if (kind := file.type_of(name)) is None:
                 raise ColumnError(f"{file.name} has no column {name!r}, though other files do.")
-            homes[file.types[name]] = file.name
+            homes[kind] = file.name
+        is_folder = all(name in file.partition for file in self._files)
+        if (is_folder and name in self._texts) or (self.is_text and pa.string() in homes):
+            return [pa.string()]
         if len(homes) == 1:
             return list(homes)
-        try:
-            schemas = [pa.schema([(name, plain_type(kind))]) for kind in homes]
-            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException as error:
+        if (common := common_type(homes)) is None:
             found = " and ".join(f"{kind} in {file}" for kind, file in homes.items())
-            raise ColumnError(f"Column {name!r} is {found}. Store it in one type.") from error
+            raise ColumnError(f"Column {name!r} is {found}. Store it in one type.")
         return [common, *homes]
+
+    def types(self, name: str) -> Sequence[pa.DataType]:
+        if name not in self._types:
+            self._types[name] = self._find_types(name)
+        return self._types[name]
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([(name, self.types(name)[0]) for name in names])
         rows = stretches(
-            (batch for file in self._files for batch in file.batches(schema, threads)), schema
+            (batch for file in self._to_read for batch in file.batches(schema, threads)), schema
         )
-        return _read_ahead(rows) if threads > 1 else rows
+        return read_ahead(rows) if threads > 1 else rows
+
+    def _of(self, files: list[File]) -> "FileSource":
+        part = copy.copy(self)
+        part._read_only(files)
+        return part
+
+    def pruned(self, condition: Any, schema: pa.Schema) -> Source:
+        from pyarrow import compute, dataset, fs
+
+        def guarantee(file: File) -> Any:
+            known = compute.scalar(True)
+            for name in set(file.partition) & set(schema.names):
+                value = file.partition[name].cast(schema.field(name).type)
+                known &= (
+                    compute.field(name) == value
+                    if value.is_valid
+                    else compute.field(name).is_null()
+                )
+            return known
+
+        files = {file.path.as_posix(): file for file in self._to_read}
+        folders = dataset.FileSystemDataset.from_paths(
+            list(files),
+            schema,
+            dataset.IpcFileFormat(),
+            fs.LocalFileSystem(),
+            list(map(guarantee, files.values())),
+        )
+        kept = (
+            files[fragment.path].pruned(condition) for fragment in folders.get_fragments(condition)
+        )
+        return self._of([file for file in kept if file is not None])
+
+    def shards(self, count: int) -> list[Source] | None:
+        pieces = [piece for file in self._to_read for piece in file.pieces()]
+        sizes = np.array([size for _, size in pieces], np.int64)
+        shards: list[Source] = []
+        for span in workers.balanced_spans(sizes, int(sizes.sum()) // count + 1) or [slice(0)]:
+            shard = self._of([file for file, _ in pieces[span]])
+            shard._files, shard.files = shard._to_read or self._files[:1], ()
+            shards.append(shard)
+        return shards

@@ -5,6 +5,7 @@ ascending, with NaN after the numbers and null last.
 """
 
 import bisect
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.data.rows import decoded
+from fastols.data.rows import common_type, decoded
 from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
 from fastols.errors import ColumnError
@@ -303,6 +304,17 @@ def conformed(name: str, array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, 
     raise ColumnError(
         f"{name} has type {array.type} here, but had type {kind} in the fit. Convert it."
     )
+
+
+def alike(name: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
+    """Give decoded arrays in one type that holds them all."""
+    kinds = dict.fromkeys(array.type for array in arrays)
+    if len(kinds) == 1:
+        return list(arrays)
+    with contextlib.suppress(pa.ArrowException):
+        if (kind := common_type(kinds)) is not None:
+            return [array.cast(kind) for array in arrays]
+    raise ColumnError(f"{name} has the types {' and '.join(map(str, kinds))}. Convert it to one.")
 
 
 def encoded_as(array: pa.Array, kind: pa.DataType, declared: pa.Array | None = None) -> pa.Array:

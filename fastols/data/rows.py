@@ -1,6 +1,6 @@
 """Rows at hand: named columns of one length, held as Arrow or as NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -85,6 +85,15 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type)
     return _WITHOUT_VIEWS.get(kind.id, kind)
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
+    """Give a plain type that holds the values of all these types, if there is one."""
+    schemas = [pa.schema([("", plain_type(kind))]) for kind in kinds]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
 
 
 def decoded(array: pa.Array) -> pa.Array:

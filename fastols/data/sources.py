@@ -1,16 +1,13 @@
 """Every kind of input, behind one interface: names, types, and stretches of rows."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data import bundles
 from fastols.data.bundles import BUNDLE
 from fastols.data.rows import Column, Rows, rows_of, type_of
 from fastols.errors import ColumnError, DataError, suggestion
@@ -26,6 +23,11 @@ class Source(ABC):
     files: Sequence[Path] = ()
     _n_index_names = 0  # the last of the names
     obstacle: str | None = None  # why the rows cannot be read again
+    is_text = False  # the types were inferred from text
+    advice = ""  # for when a column seems to be missing
+    offset = 0  # the rows of the data before these, if this is a shard
+    is_shard = needs_offset = False
+    saved_in: Sequence[Path] = ()  # the file of a loaded model
 
     @property
     def free_names(self) -> Sequence[str]:
@@ -49,12 +51,20 @@ class Source(ABC):
         for name in wanted:
             if name not in known:
                 raise ColumnError(
-                    f"The data has no column {name!r}. {suggestion(name, self.names)}"
+                    f"The data has no column {name!r}. {suggestion(name, self.names)}{self.advice}"
                 )
             if n_repeats and self.names.count(name) > 1:
                 raise ColumnError(
                     f"The data has several columns named {name!r}. Rename or drop all but one."
                 )
+
+    def pruned(self, condition: Any, schema: pa.Schema) -> "Source":
+        """Leave out what certainly fails a condition on the columns of `schema`."""
+        return self
+
+    def shards(self, count: int) -> "list[Source] | None":
+        """Cut into about so many consecutive sources that other processes can read, if possible."""
+        return None
 
     def bundle(self, names: Sequence[str]) -> bool:
         """Offer these columns as one named `BUNDLE`, and tell whether that was possible."""
@@ -72,8 +82,9 @@ class Source(ABC):
 class AbsentSource(Source):
     """Stands for rows that are gone."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, *earlier: Source) -> None:
         self.names, self.obstacle = [], reason
+        self.files = [file for source in earlier for file in source.files]
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         raise DataError(f"Column {name!r} cannot be read: {self.obstacle}.")
@@ -150,12 +161,12 @@ def stretches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[
 
 
 class StreamSource(Source):
-    """Record batches from a reader, a dataset or another library."""
+    """Record batches from a reader or another library."""
 
     def __init__(
         self,
         schema: pa.Schema,
-        batches: Callable[[list[str]], Iterable[pa.RecordBatch]],
+        batches: Callable[[], Iterable[pa.RecordBatch]],
         can_reread: bool,
     ) -> None:
         self.names = schema.names
@@ -168,9 +179,7 @@ class StreamSource(Source):
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
         try:
-            for rows in stretches(
-                (batch.select(names) for batch in self._batches(list(names))), schema
-            ):
+            for rows in stretches((batch.select(names) for batch in self._batches()), schema):
                 yield rows
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"The data could not be read to its end: {error}") from error
@@ -200,106 +209,3 @@ def common_length(columns: Mapping[str, Any]) -> int:
         )
         raise ColumnError(f"The columns must have the same length, but {found}.")
     return next(iter(lengths), 0)
-
-
-def _from_mapping(data: Mapping[Any, Any]) -> Source:
-    named = {str(name): values for name, values in data.items()}
-
-    def column(name: str) -> Column:
-        if getattr(named[name], "ndim", 1) != 1:
-            raise ColumnError(
-                f"Column {name!r} has shape {named[name].shape}, but must have one dimension."
-            )
-        return as_column(name, named[name])
-
-    return MemorySource(list(named), column, common_length(named))
-
-
-def _from_pandas(frame: Any) -> Source:
-    originals = frame.columns.tolist()
-    names = list(map(str, originals))
-    labels = dict(zip(names, originals, strict=True))
-    levels = {
-        str(level): level
-        for level in frame.index.names
-        if level is not None and str(level) not in labels
-    }
-
-    def column(name: str) -> Column:
-        values = (
-            frame[labels[name]] if name in labels else frame.index.get_level_values(levels[name])
-        )
-        return as_column(name, values)
-
-    def bundler(wanted: Sequence[str]) -> Column | None:
-        own = list(map(labels.get, wanted))
-        return None if None in own else bundles.from_pandas(frame, own)
-
-    return MemorySource([*names, *levels], column, len(frame), len(levels), bundler)
-
-
-def _from_stream(data: Any) -> Source:
-    def new_reader() -> pa.RecordBatchReader:
-        try:
-            return (
-                data
-                if isinstance(data, pa.RecordBatchReader)
-                else pa.RecordBatchReader.from_stream(data)
-            )
-        except Exception as error:  # another library's, of any kind
-            raise DataError(
-                f"The {type(data).__name__} does not give a table of columns: {error}"
-            ) from error
-
-    unread = [new_reader()]
-    is_one_shot = isinstance(data, pa.RecordBatchReader) or hasattr(data, "__next__")
-    return StreamSource(
-        unread[0].schema, lambda _: unread.pop() if unread else new_reader(), not is_one_shot
-    )
-
-
-def _is_path(data: object) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def open_source(data: Any) -> Source:
-    """Give the source for anything that `data=` accepts."""
-    if isinstance(data, pa.RecordBatch):
-        data = pa.Table.from_batches([data])
-    if isinstance(data, pa.Table):
-        return MemorySource(
-            data.schema.names, data.column, data.num_rows, 0, partial(bundles.from_arrow, data)
-        )
-    if isinstance(data, Mapping):
-        return _from_mapping(data)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return _from_mapping({name: data[name] for name in data.dtype.names})
-    if _is_path(data) or (isinstance(data, list | tuple) and all(map(_is_path, data))):
-        from fastols.data.files import FileSource
-
-        return FileSource([data] if _is_path(data) else data)
-    # Other libraries are known by name, so that fastols never imports them.
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
-    if ("pandas", "DataFrame") in kinds:
-        return _from_pandas(data.copy(deep=False))
-    if ("polars", "DataFrame") in kinds:
-        frame = data.clone()
-        return MemorySource(
-            frame.columns,
-            lambda name: as_column(name, frame[name]),
-            frame.height,
-            0,
-            partial(bundles.from_polars, frame),
-        )
-    if ("pyarrow", "Dataset") in kinds:
-        source = StreamSource(data.schema, lambda names: data.to_batches(columns=names), True)
-        source.files = [Path(file) for file in getattr(data, "files", ())]
-        return source
-    if ("pyarrow", "Scanner") in kinds:
-        return _from_stream(data.to_reader())
-    if hasattr(type(data), "__arrow_c_stream__"):
-        return _from_stream(data)
-    mend = "Pass a table, a data frame, a dict of arrays or a path, or pass arrays as x= and y=."
-    if ("polars", "LazyFrame") in kinds:
-        mend = "Call its collect() first."
-    raise DataError(f"fastols cannot read data from a {type(data).__name__}. {mend}")

@@ -24,6 +24,7 @@ class TextOptions(NamedTuple):
     missing: tuple[str, ...] = ()
     decimal: str = "."
     were_given: bool = False
+    has_marks: bool = False  # `missing` was given, if only as an empty list
 
     def without_marks(self, array: pa.Array) -> pa.Array:
         """Turn the marks of a missing value into nulls."""
@@ -55,7 +56,10 @@ def text_options(missing: Any, decimal: Any) -> TextOptions:
     if decimal not in (None, ".", ","):
         raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r}.")
     return TextOptions(
-        tuple(mark.strip() for mark in marks), decimal or ".", (missing, decimal) != (None, None)
+        tuple(mark.strip() for mark in marks),
+        decimal or ".",
+        (missing, decimal) != (None, None),
+        missing is not None,
     )
 
 

@@ -1,5 +1,6 @@
 """Sources that show another source's rows: those of one group, or all of them in some order."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -35,13 +36,29 @@ def order_key(column: Column) -> pa.Array:
     return decoded(one_array(column))
 
 
-class _View(Source):
+class View(Source):
+    """Another source's columns."""
+
     def __init__(self, source: Source, grouping: Grouping) -> None:
         self._source, self._grouping = source, grouping
         self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
+        self.is_text, self.advice, self._n_index_names = (
+            source.is_text,
+            source.advice,
+            source._n_index_names,
+        )
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         return self._source.types(name)
+
+    def shards(self, count: int) -> list[Source] | None:
+        shards: list[Source] = []
+        for part in self._source.shards(count) or ():
+            shard = copy.copy(self)
+            shard._source, shard.files = part, ()
+            shard.n_rows = None if self.n_rows is None else part.n_rows
+            shards.append(shard)
+        return shards or None
 
     def _with_keys(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         return self._source.read(
@@ -49,7 +66,7 @@ class _View(Source):
         )
 
 
-class GroupView(_View):
+class GroupView(View):
     """The rows of one group."""
 
     def __init__(self, source: Source, grouping: Grouping, key: Sequence[pa.Array]) -> None:
@@ -78,7 +95,7 @@ class GroupView(_View):
             first += len(own)
 
 
-class OrderedView(_View):
+class OrderedView(View):
     """The rows of each group in the order of a column, with ties in input order.
 
     Data that is in order already is streamed. Other data is sorted in memory.
@@ -117,7 +134,7 @@ class OrderedView(_View):
         yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)
 
 
-class StackView(_View):
+class StackView(View):
     """Stacks, with their numbers as a column."""
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
@@ -126,7 +143,7 @@ class StackView(_View):
             yield rows._replace(columns={**rows.columns, name: keys})
 
 
-class ExtendedView(_View):
+class ExtendedView(View):
     """The rows with one more column."""
 
     def __init__(self, source: Source, name: str, column: Column) -> None:
@@ -149,18 +166,19 @@ def dealt_folds(rows: Ints, n_folds: int, seed: int) -> Ints:
     return ((runs % n_folds + places) % n_folds).astype(np.int64)
 
 
-class FoldView(_View):
+class FoldView(View):
     """The rows with their keys and their fold as new columns."""
 
     def __init__(self, source: Source, grouping: Grouping, folds: int | str, seed: int) -> None:
         super().__init__(source, grouping)
         self._folds, self._seed, self.n_rows = folds, seed, source.n_rows
+        self.needs_offset = not isinstance(folds, str)
         self.key_names = tuple(f"\0{index}" for index in range(len(grouping.names) + 1))
 
     def _fold_of(self, rows: Rows) -> pa.Array:
         if isinstance(self._folds, str):
             return one_array(rows.columns[self._folds])
-        numbers = np.arange(rows.first, rows.first + rows.n_rows)
+        numbers = np.arange(rows.n_rows) + (self.offset + rows.first)
         return pa.array(dealt_folds(numbers, self._folds, self._seed))
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:

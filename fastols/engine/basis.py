@@ -5,6 +5,7 @@ Unless a name says otherwise they are in scaled units, where no square overflows
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,19 @@ def pack_factors(counts: Floats, shifts: Floats, squares: Floats) -> Floats:
     return np.ascontiguousarray(
         np.hstack([counts, shifts, squares[:, *np.triu_indices(squares.shape[1])]])
     )
+
+
+def refactored(counts: Floats, shifts: Floats, columns: Floats) -> Floats:
+    """Make states from stacks of columns that are not triangular, such as part of a factor."""
+    is_finite: Any = np.isfinite(columns).all(axis=(1, 2))
+    n_missing = max(columns.shape[2] - columns.shape[1], 0)
+    padded = np.pad(
+        np.where(is_finite[:, None, None], columns, 0), ((0, 0), (0, n_missing), (0, 0))
+    )
+    factors = np.asarray(np.linalg.qr(padded, mode="r"))
+    factors *= np.where(np.diagonal(factors, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
+    factors[~is_finite] = np.nan
+    return pack_factors(counts, shifts, factors)
 
 
 class Basis:

@@ -34,7 +34,11 @@ class Refinement:
         basis = solve(self._states, settings, threads, with_basis=True).basis
         estimates, errors, summary = (field[self._models] for field in solution[:-1])
         self._solution = Solution(estimates, errors, summary, basis)
-        self._totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
+        self.totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave behind the models that need no refining, when this goes to another process."""
+        return {**vars(self), "_whole": None}
 
     def unfinished(self) -> Ints:
         """List the models that need another pass."""
@@ -42,7 +46,7 @@ class Refinement:
 
     def sum_gradients(self, columns: Columns, segments: Segments, models: Ints) -> Floats:
         """Give a row of sums for each segment, given its model or -1. Safe on any thread."""
-        sums = np.empty((len(models), self._totals.shape[1]))
+        sums = np.empty((len(models), self.totals.shape[1]))
         for width, wanted in split_by_width(
             segments.stops - segments.starts, models >= 0, self._n_columns
         ):
@@ -62,7 +66,7 @@ class Refinement:
 
     def add(self, sums: Floats, models: Ints) -> None:
         """Add the segments' sums to their models', in the order of the calls."""
-        refine.add_sums(sums, models, self._totals)
+        refine.add_sums(sums, models, self.totals)
 
     def end_pass(self) -> None:
         """Correct the models, in the solution that was given."""
@@ -71,10 +75,10 @@ class Refinement:
             n_rows = self._states[span, N_ROWS].copy()
             part = solution_rows(self._solution, span)
             refine.apply_corrections(
-                self._totals[span], n_rows, self._n_columns, np.empty(self._n_columns), part
+                self.totals[span], n_rows, self._n_columns, np.empty(self._n_columns), part
             )
 
-        workers.run(correct, workers.spans(len(self._totals), _TASK_MODELS), self._threads)
-        self._totals[:] = 0
+        workers.run(correct, workers.spans(len(self.totals), _TASK_MODELS), self._threads)
+        self.totals[:] = 0
         for whole, own in zip(self._whole[:-1], self._solution, strict=False):
             whole[self._models] = own

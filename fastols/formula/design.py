@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from fastols.data.numbers import precision
 from fastols.data.rows import Column, Rows, one_array, type_of
-from fastols.data.sources import Source
 from fastols.data.text import is_text
 from fastols.errors import ArgumentError, FormulaError
 from fastols.formula.coding import Piece, Use, code_terms
@@ -21,6 +20,8 @@ from fastols.formula.evaluate import Evaluator, Learnt, keeping_infinities
 from fastols.formula.parse import Atom, Parsed
 from fastols.formula.syntax import TESTS, Node
 from fastols_kernels.layout import Flags
+
+Types = Callable[[str], Sequence[pa.DataType]]  # those that a column is stored as
 
 INTERCEPT = "Intercept"
 MOST_TERMS = 10_000
@@ -158,6 +159,16 @@ class Design:
         evaluator = Evaluator(rows, self.learnt)
         return np.vstack([evaluator.numbers(atom.node).T for atom in self.target_atoms])
 
+    def piece_values(self, piece: Piece, evaluator: Evaluator, codes: dict[Node, Any]) -> Any:
+        """Give a row of values for each of a piece's columns, given the factors' codes."""
+        blocks = (
+            self.learnt.levels[node].columns(codes[node], is_reduced)
+            if node in codes
+            else np.atleast_2d(evaluator.numbers(node))
+            for (node, _, _), is_reduced in piece
+        )
+        return functools.reduce(_product, blocks)
+
     def columns(
         self, rows: Rows, required: Sequence[str] = (), *, predicting: bool = False
     ) -> list[Column]:
@@ -173,12 +184,6 @@ class Design:
             for atom in self.factors
         }
 
-        def block(use: Use) -> Any:
-            node = use.atom.node
-            if node in codes:
-                return levels[node].columns(codes[node], use.is_reduced)
-            return np.atleast_2d(evaluator.numbers(node))
-
         def plain(node: Node) -> Column:
             column = rows.columns[node.value] if node.operation == "column" else None
             return evaluator.numbers(node) if column is None or is_text(type_of(column)) else column
@@ -188,7 +193,7 @@ class Design:
             node = piece[0].atom.node
             is_plain = len(piece) == 1 and node.operation == "column" and node not in codes
             predictors.append(
-                plain(node) if is_plain else functools.reduce(_product, map(block, piece)).T
+                plain(node) if is_plain else self.piece_values(piece, evaluator, codes).T
             )
         holes = [own < 0 for own in codes.values() if len(own) and own.min() < 0]
         for array in (one_array(rows.columns[name]) for name in required):
@@ -227,15 +232,13 @@ def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
     return [name] if labels is None else labels
 
 
-def node_precision(node: Node, source: Source, learnt: Learnt) -> float:
+def node_precision(node: Node, types: Types, learnt: Learnt) -> float:
     """Estimate the relative rounding error in a node's values."""
     if node in learnt.levels or node.operation in ("constant", "is", *TESTS):
         return 0.0
     if node.operation == "column":
-        return max(
-            _ROUNDING if is_text(kind) else precision(kind) for kind in source.types(node.value)
-        )
-    inherited = max(node_precision(operand, source, learnt) for operand in node.operands)
+        return max(_ROUNDING if is_text(kind) else precision(kind) for kind in types(node.value))
+    inherited = max(node_precision(operand, types, learnt) for operand in node.operands)
     moments = learnt.moments.get(node.operands[0])
     if node.operation in ("center", "scale", "poly") and moments and moments.spreads:
         inherited *= math.hypot(
@@ -251,7 +254,7 @@ def _too_wide(name: str, width: int) -> ArgumentError:
     )
 
 
-def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
+def make_design(parsed: Parsed, types: Types, learnt: Learnt) -> Design:
     """Lay out a model's columns, once its levels are known."""
     offsets = [
         term[0] for term in parsed.terms if len(term) == 1 and term[0].node.operation == "offset"
@@ -283,7 +286,7 @@ def make_design(parsed: Parsed, source: Source, learnt: Learnt) -> Design:
                 raise _too_wide(name, len(terms) + width)
             terms += [":".join(reversed(names)) for names in itertools.product(*reversed(labels))]
             precisions += [
-                sum(node_precision(use.atom.node, source, learnt) for use in piece)
+                sum(node_precision(use.atom.node, types, learnt) for use in piece)
             ] * width
             pieces.append(piece)
         nodes = frozenset(atom.node for atom in term)

@@ -41,9 +41,8 @@ def keeping_infinities(operation: Callable[..., Any], *operands: Any) -> Any:
 class Evaluator:
     """Evaluates nodes on some rows, each once."""
 
-    def __init__(self, rows: Rows, learnt: Learnt) -> None:
-        self._rows, self._learnt = rows, learnt
-        self._values: dict[Node, Any] = {}
+    def __init__(self, rows: Rows, learnt: Learnt, known: dict[Node, Any] | None = None) -> None:
+        self._rows, self._learnt, self._values = rows, learnt, dict(known or {})
 
     def numbers(self, node: Node) -> Any:
         """Give a value for each row; for a polynomial, a row of values for each degree."""

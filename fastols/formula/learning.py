@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.cluster import Cluster
 from fastols.data.numbers import check_numeric
 from fastols.data.rows import Rows, plain_type
 from fastols.data.sources import Source
@@ -22,7 +23,7 @@ from fastols.progress import Progress
 from fastols_kernels.layout import Flags
 
 _TASK_ROWS = 2**16
-_TRANSFORMS = ("center", "scale", "poly")
+TRANSFORMS = ("center", "scale", "poly")
 
 
 class Survey(NamedTuple):
@@ -31,6 +32,8 @@ class Survey(NamedTuple):
     source: Source
     threads: int
     progress: bool | None
+    cluster: Cluster | None = None
+    earlier: Learnt | None = None  # from other rows of the same model
     # If given: more columns to read, and which rows count toward the levels.
     usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
 
@@ -128,7 +131,33 @@ def _one_pass(
     return seen, moments
 
 
-def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt) -> None:
+def _on_shard(source: Source, usable: Any, *wanted: Any) -> Any:
+    factors, degrees, learnt = wanted
+    return _one_pass(factors, degrees, learnt, Survey(source, 1, False, usable=usable))
+
+
+def _look(
+    factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
+) -> tuple[dict[Node, Seen], dict[Node, Moments]]:
+    """Survey the rows, wherever they are, and add what earlier ones showed."""
+    if survey.cluster:
+        found = survey.cluster.gather(
+            survey.source, _on_shard, survey.usable, factors, degrees, learnt
+        )
+    else:
+        found = [_one_pass(factors, degrees, learnt, survey)]
+    if earlier := survey.earlier:
+        found.insert(0, ({node: own.seen for node, own in earlier.levels.items()}, earlier.moments))
+    return (
+        {node: merge_seen([seen[node] for seen, _ in found if node in seen]) for node in factors},
+        {
+            node: merge_moments([own[node] for _, own in found], degree)
+            for node, degree in degrees.items()
+        },
+    )
+
+
+def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt, is_from_text: bool) -> None:
     """Record a factor's levels, unless it turns out to be numbers that are stored as text."""
     if atom.node.operation == "column" and is_text(seen.values.type):
         values = seen.values[:: len(seen.values) // MOST_LEVELS + 1].to_pylist()
@@ -138,6 +167,11 @@ def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt) -> None:
             if learnt.text.were_given:
                 return
             raise numbers_as_text(atom.node.value, values, learnt.text)
+    if is_from_text and not learnt.text.has_marks and "NA" in seen.values[:MOST_LEVELS].to_pylist():
+        raise ColumnError(
+            f"{atom.name} holds 'NA', which may be a missing value or a name. Pass missing='NA' "
+            "if it is missing, or missing=[] to keep it as a level."
+        )
     coding = atom.node.value if atom.node.operation == "C" else Coding()
     learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
 
@@ -146,7 +180,7 @@ def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
     """Find the transforms whose parameters come from the data, each with an atom that has it."""
     atoms = [*parsed.targets, *(atom for term in parsed.terms for atom in term)]
     return {
-        node: atom for atom in atoms for node in atom.node.walk() if node.operation in _TRANSFORMS
+        node: atom for atom in atoms for node in atom.node.walk() if node.operation in TRANSFORMS
     }
 
 
@@ -194,13 +228,13 @@ def learn(
         return all(
             inner.operands[0] in learnt.moments
             for inner in node.walk()
-            if inner.operation in _TRANSFORMS
+            if inner.operation in TRANSFORMS
         )
 
     while factors or degrees:  # a transform of a transform needs a pass of its own
         ready = [atom for atom in factors if is_ready(atom.node)]
         ready_degrees = {node: degree for node, degree in degrees.items() if is_ready(node)}
-        seen, moments = _one_pass([atom.node for atom in ready], ready_degrees, learnt, survey)
+        seen, moments = _look([atom.node for atom in ready], ready_degrees, learnt, survey)
         learnt.moments.update(moments)
         for node, atom in transforms.items():
             own = moments.get(node.operands[0])
@@ -210,7 +244,7 @@ def learn(
                     f"{len(own.centres)}."
                 )
         for atom in ready:
-            _settle_factor(atom, seen[atom.node], learnt)
+            _settle_factor(atom, seen[atom.node], learnt, source.is_text)
         factors = [atom for atom in factors if atom not in ready]
         degrees = {node: degree for node, degree in degrees.items() if node not in moments}
     return learnt

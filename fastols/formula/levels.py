@@ -47,8 +47,10 @@ def see(array: pa.Array) -> Seen:
 
 def merge_seen(parts: Sequence[Seen]) -> Seen:
     """Join chunks. Dictionaries that differ declare no order, unless they are marked as ordered."""
-    values = _distinct(pa.concat_arrays([part.values for part in parts]))
-    dictionaries = [part.declared for part in parts if part.declared is not None]
+    if len(parts) == 1:
+        return parts[0]
+    values = _distinct(pa.concat_arrays(keys.alike("A factor", [part.values for part in parts])))
+    dictionaries = [part.declared.cast(values.type) for part in parts if part.declared is not None]
     declared, is_ordered = None, parts[0].is_ordered
     if len(dictionaries) == len(parts):
         if all(other.equals(dictionaries[0]) for other in dictionaries[1:]):
@@ -71,6 +73,7 @@ class Levels(NamedTuple):
     omitted: int  # the place of the level that has no column when the intercept is spanned
     is_sum: bool
     is_closed: bool  # the formula lists the levels
+    seen: Seen
 
     def labels(self, is_reduced: bool) -> list[str]:
         """Give what follows the factor's name in each of its columns' names."""
@@ -145,4 +148,4 @@ def choose_levels(name: str, coding: Coding, seen: Seen | None) -> Levels:
             if coding.baseline in known
             else texts.index(str(coding.baseline))
         ]
-    return Levels(values, places, int(omitted), coding.is_sum, listed is not None)
+    return Levels(values, places, int(omitted), coding.is_sum, listed is not None, seen)

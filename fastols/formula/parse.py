@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fastols.data.bundles import BUNDLE
 from fastols.errors import FormulaError
 from fastols.formula.syntax import Node, read_expression
 
@@ -29,6 +30,13 @@ class Parsed(NamedTuple):
     terms: tuple[tuple[Atom, ...], ...]
     intercept: bool
     keeps_levels: bool = False  # every level of every factor has a column
+
+
+def unbundled(parsed: Parsed) -> Parsed:
+    """Give a model whose targets are named columns, if they were a bundle."""
+    if parsed.targets[0].node.value != BUNDLE:
+        return parsed
+    return parsed._replace(targets=tuple(map(column_atom, parsed.targets[0].labels or ())))
 
 
 def column_atom(name: str) -> Atom:

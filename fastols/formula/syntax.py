@@ -42,6 +42,7 @@ TESTS = (
     "logical_and",
     "logical_or",
 )
+OPERATIONS = {*_OPERATORS.values(), *FUNCTIONS, "column", "constant", "is", "powers"}
 _SUM_CODINGS = ("Sum", "contr.sum")
 _DUMMY_CODINGS = ("Treatment", "contr.treatment")
 

@@ -63,7 +63,7 @@ class _WindowLabels(Labels):
 
 
 def _labels(job: Job, rule: Rule, rows: Rows, keys: list[pa.Array], numbers: pa.Array) -> Labels:
-    fields, keys = job.key_fields, list(keys)
+    fields, keys = list(job.key_fields), list(keys)
     if rule.order_by and rule.order_by not in job.grouping.names:
         fields.append(pa.field(rule.order_by, job.source.types(rule.order_by)[0]))
         keys.append(one_array(rows.columns[rule.order_by]))
@@ -94,10 +94,16 @@ class RollingFit(Fit):
         return arrange(self._job, self._rule.order_by, self._rows)
 
     def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
-        source = AbsentSource("a window's rows are not kept apart")
-        source.files = self._job.source.files
+        source = AbsentSource("a window's rows are not kept apart", self._job.source)
         design = self._job.design.for_targets(labels.targets)
-        job = replace(self._job, source=source, grouping=grouping, design=design, roles={})
+        job = replace(
+            self._job,
+            source=source,
+            grouping=grouping,
+            key_fields=labels.fields[: len(grouping.names)],
+            design=design,
+            roles={},
+        )
         return Fit(Analysis(job, models, labels))
 
     def __getitem__(self, key: Any) -> Fit:
@@ -160,6 +166,14 @@ class RollingFit(Fit):
     def checks(self, *_: Any, **__: Any) -> NoReturn:
         """Refuse: every window would need a pass over its rows."""
         raise ArgumentError("A rolling fit has no checks(). Fit ols to the rows of one window.")
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ArgumentError(
+            "A rolling fit cannot be saved, updated or reported on as a whole. Use latest(), or "
+            "write its tables."
+        )
+
+    save = update = report = _refuse
 
     def summary(self, checks: bool = False) -> Report:
         """Describe the spread of the estimates over the windows, and the latest models."""

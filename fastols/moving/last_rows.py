@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastols import rowwise, tables
 from fastols.analysis import Analysis
-from fastols.data.rows import Rows, one_array
+from fastols.data.rows import Rows
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.projecting import Fitted, row_results
@@ -83,7 +83,7 @@ def diagnostics(
     wanted, prefixes = [name for name in names if name in choices], rowwise.prefixes(job)
     yield tables.row_table(
         [*copied, *(prefix + name for prefix in prefixes for name in wanted)],
-        [one_array(rows.columns[name]) for name in copied]
+        rowwise.kept_columns(rows, copied)
         + [
             rowwise.diagnostic_column(name, values[name][target])
             for target in range(len(prefixes))

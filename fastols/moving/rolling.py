@@ -118,7 +118,7 @@ def rolling(
             f"{atom.name} is learnt from all the rows, so windows would see later ones. Use fixed "
             "numbers, as in I((x - 50) / 10) or poly(x, 2, raw=True)."
         )
-    job = request.job()
+    job = request.local("rolling").job()
     if job.grouping.n_stacks:
         job = replace(
             job, source=StackView(job.source, job.grouping), grouping=Grouping(job.grouping.names)

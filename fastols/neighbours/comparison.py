@@ -121,9 +121,9 @@ def _held_out_residuals(analysis: Analysis, folding: Folding | None) -> Floats:
     if folding is None:
         return columns_of(rowwise.diagnostics(analysis, ["loo_residual"]))
     folds = split(analysis, folding)
-    fitted = Analysis(folds.job, folds.training, replace(analysis.labels, keys=folds.keys))
-    new_rows = replace(folds.job, predicting=True)
-    predictions = columns_of(rowwise.predictions(fitted, new_rows, None, 0.95))
+    labels = replace(analysis.labels, keys=folds.keys)
+    fitted = Analysis(replace(folds.job, predicting=True), folds.training, labels)
+    predictions = columns_of(rowwise.predictions(fitted, None, 0.95))
     if job.weights is not None:
         predictions[:, ~_for_input_rows(job, job.usable)] = np.nan
     with np.errstate(invalid="ignore"):

@@ -1,14 +1,15 @@
 """`knn`, and its result."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from fastols import tables
-from fastols.arguments import JobOptions, make_request
+from fastols.arguments import JobOptions, column_names, make_request
+from fastols.data.reading import ReadOptions
 from fastols.errors import ArgumentError
 from fastols.folds import Folding, check_folding
 from fastols.job import Job
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
     """Describe a job in which each level of a factor is a dimension."""
-    request = make_request(data, formula, **options)
+    request = make_request(data, formula, **options).local("KNN")
     job = request._replace(parsed=request.parsed._replace(keeps_levels=True)).job()
     if job.design.n_columns == 2:
         raise ArgumentError("Neighbours need a predictor to measure distance by.")
@@ -91,7 +92,11 @@ class NeighborModel:
         return self._labels.table({"status": status_column(self._status), **columns})
 
     def _deliver(self, job: Job, results: Iterator[pa.Table], output: Any) -> pa.Table:
-        return deliver(results, output, [*job.source.files, *self._job.source.files])
+        return deliver(
+            results,
+            output,
+            [*job.source.files, *self._job.source.files, *self._job.source.saved_in],
+        )
 
     def predict(
         self,
@@ -100,7 +105,9 @@ class NeighborModel:
         x: Any = None,
         by: Any = None,
         spread: bool = False,
+        keep: str | Sequence[str] | None = None,
         output: str | os.PathLike[str] | None = None,
+        **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """Give each new row the mean target of its nearest rows in its group, in input order.
 
@@ -114,8 +121,8 @@ class NeighborModel:
             In place of `data`: an array of predictors, and one of keys.
         spread
             Add the standard deviation of the neighbours' targets, under the same weights.
-        output
-            A file to stream the table to. Nothing is then returned.
+        keep, output, **read_options
+            As for `Fit.predict`.
 
         Examples
         --------
@@ -124,8 +131,10 @@ class NeighborModel:
         >>> model.predict(x=[0, 2], spread=True).to_pydict()
         {'prediction': [5.0, 10.0], 'spread': [5.0, 0.0]}
         """
-        job = prediction_job(self._job, data, x, by, None, False)
-        return self._deliver(job, querying.predictions(job, self._trained, bool(spread)), output)
+        kept = column_names("keep", keep)
+        job = prediction_job(self._job, data, x, by, None, False, kept, **read_options)
+        results = querying.predictions(job, self._trained, bool(spread), kept)
+        return self._deliver(job, results, output)
 
     def neighbors(
         self,
@@ -134,6 +143,7 @@ class NeighborModel:
         x: Any = None,
         by: Any = None,
         output: str | os.PathLike[str] | None = None,
+        **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """List each new row's k nearest training `rows`, counted from 0, and their `distances`.
 
@@ -145,7 +155,7 @@ class NeighborModel:
         >>> fastols.knn(x=[1, 5, 6], y=[0, 1, 2], k=2).neighbors(x=[7]).to_pylist()
         [{'rows': [2, 1], 'distances': [1.0, 2.0]}]
         """
-        job = prediction_job(self._job, data, x, by, None, False)
+        job = prediction_job(self._job, data, x, by, None, False, **read_options)
         return self._deliver(job, querying.neighbour_lists(job, self._trained), output)
 
     def _errors(self, ks: Any, folds: Any, seed: Any) -> tuple[Ints, Floats]:
@@ -196,6 +206,14 @@ class NeighborModel:
         tried, errors = self._errors(ks, folds, seed)
         title = labels.headline(self._job.design)
         return draw_errors(title, tried, errors.reshape(len(self), -1)[model], {}, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the training rows and settings to a Parquet file, which `fastols.load` reads."""
+        from fastols.neighbours.storing import save_neighbours
+
+        save_neighbours(
+            self._job, self._labels, self._trained.training, self._method, self._ks, path
+        )
 
     def __len__(self) -> int:
         return len(self._labels)

@@ -17,7 +17,7 @@ from fastols.neighbours.index import Index, Points
 from fastols.neighbours.training import Training
 from fastols.passes import groups_of
 from fastols.progress import Progress
-from fastols.rowwise import prefixes
+from fastols.rowwise import kept_columns, prefixes
 from fastols_kernels.layout import Flags, Floats, Ints
 
 _WAVE_CELLS = 2**23
@@ -43,7 +43,7 @@ def _absent_levels(job: Job, trained: Trained, index: Index) -> dict[int, Flags]
 
 
 def _windows(
-    job: Job, trained: Trained
+    job: Job, trained: Trained, more: Sequence[str] = ()
 ) -> Iterator[tuple[Window, Iterator[tuple[int, Points, Ints]]]]:
     """Give each window with its queries: an index's number, points, and their input places."""
     training, n_dims = trained.training, job.design.n_columns - 2
@@ -71,11 +71,13 @@ def _windows(
             progress.advance(len(groups))
 
     with Progress("Searching", job.source.n_rows, job.progress and None) as progress:
-        for window in job.windows():
+        for window in job.windows(more):
             yield window, waves(window, progress)
 
 
-def predictions(job: Job, trained: Trained, with_spread: bool) -> Iterator[pa.Table]:
+def predictions(
+    job: Job, trained: Trained, with_spread: bool, keep: Sequence[str]
+) -> Iterator[pa.Table]:
     """Give the predictions for a job's rows, a window at a time."""
     names = ["prediction", "spread"][: 1 + with_spread]
 
@@ -85,7 +87,7 @@ def predictions(job: Job, trained: Trained, with_spread: bool) -> Iterator[pa.Ta
                 own[target][places[numbers]] = row[0]
 
     own_ks = [trained.ks[:, index.sample.targets] for index in trained.indexes]
-    for window, waves in _windows(job, trained):
+    for window, waves in _windows(job, trained, keep):
         out = empty(len(names), len(job.design.targets), window.n_rows)
         out.fill(np.nan)
         for number, points, places in waves:
@@ -96,8 +98,9 @@ def predictions(job: Job, trained: Trained, with_spread: bool) -> Iterator[pa.Ta
             offset = job.design.offset(window.rows)
             out[0] += np.where(np.isfinite(offset), offset, np.nan)
         yield tables.row_table(
-            [prefix + name for prefix in prefixes(job) for name in names],
-            [tables.floats(values) for own in out.transpose(1, 0, 2) for values in own],
+            [*keep, *(prefix + name for prefix in prefixes(job) for name in names)],
+            kept_columns(window.rows, keep)
+            + [tables.floats(values) for own in out.transpose(1, 0, 2) for values in own],
         )
 
 

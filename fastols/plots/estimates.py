@@ -117,3 +117,17 @@ def across_groups(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
         axes.set_ylabel("Models, in order of the estimate")
     sampled = f", for {len(shown)} of {len(order):,} models" if len(shown) < len(order) else ""
     axes.set(title=f"Estimates and 95% intervals{sampled}", xlabel=label)
+
+
+def histogram(axes: Any, values: Any, name: str) -> None:
+    """Draw how a result is spread over the models. The outer half percents lie in the end bars."""
+    values = values[np.isfinite(values)]
+    axes.set(xlabel=printable(name)[:50], ylabel="Models")
+    if len(values):
+        low, middle, high = np.quantile(values, [0.005, 0.5, 0.995])
+        margin = 0 if high - low > 1e-9 * abs(middle) else (abs(middle) or 1) / 100
+        n_bins = min(int(len(values) ** 0.5) + 1, 50)
+        axes.hist(
+            values.clip(low, high), n_bins, range=(low - margin, high + margin), color=marks.POINTS
+        )
+        marks.guide(axes, middle, is_vertical=True)

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from fastols.errors import FastOLSError
+from fastols.errors import FastOLSError, missing_extra
 
 # Users' names are never read as mathematics.
 _STYLE: Any = {
@@ -16,17 +16,21 @@ _STYLE: Any = {
 }
 
 
+def load_pyplot() -> Any:
+    """Import Matplotlib, or say how to install it."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise missing_extra("Plots need Matplotlib", "plot", "matplotlib") from error
+    return pyplot
+
+
 @contextlib.contextmanager
 def new_figure(
     title: str, layout: Any, size: tuple[float, float], ax: Any = None
 ) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Give a figure and its axes, named as in the rows of `layout`; or those of `ax`, if given."""
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise FastOLSError(
-            "Plots need Matplotlib. Install it with: pip install matplotlib"
-        ) from error
+    pyplot = load_pyplot()
     with pyplot.rc_context(_STYLE):
         if ax is not None:
             yield ax.figure, {layout[0][0]: ax}

@@ -96,7 +96,9 @@ class _Inputs:
             roles={},
             predicting=True,
         )
-        table = pa.concat_tables(rowwise.predictions(self._analysis, job, interval, 0.95))
+        table = pa.concat_tables(
+            rowwise.predictions(self._analysis._replace(job=job), interval, 0.95)
+        )
         return {name: table[name].to_numpy() for name in table.column_names}
 
 

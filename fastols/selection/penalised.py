@@ -1,6 +1,7 @@
 """`ridge`, `lasso` and `elastic_net`, and their result."""
 
 import numbers
+import os
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
@@ -214,6 +215,14 @@ class PenalisedFit:
             errors,
             self._alphas[self._chosen][model],
         )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the models and their paths to a Parquet file, which `fastols.load` reads."""
+        from fastols.saving.linear import save_linear
+
+        arrays = {"alphas": self._alphas, "slopes": self._slopes, "rss_shares": self._rss}
+        errors = {} if self._errors is None else {"validation_errors": self._errors}
+        save_linear(self._analysis, path, arrays | errors)
 
     def __getitem__(self, key: Any) -> "PenalisedFit":
         """Give the model of a key, as `Fit` does."""

@@ -1,12 +1,11 @@
 """Analyses made from a full model's states: of chosen columns, and of given slopes."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastols.analysis import Analysis
-from fastols.engine.basis import pack_factors, shifted_factors
+from fastols.engine.basis import pack_factors, refactored, shifted_factors
 from fastols.engine.solving import solve
 from fastols.models import Models
 from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats
@@ -22,13 +21,8 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
         shifted_factors(models.states, job.design.n_columns)[:, :, columns]
         * ~is_left_out[:, None, :]
     )
-    is_finite: Any = np.isfinite(factors).all(axis=(1, 2))
-    factors[~is_finite] = 0
-    factors = np.asarray(np.linalg.qr(factors, mode="r"))
-    factors *= np.where(np.diagonal(factors, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
-    factors[~is_finite] = np.nan
     shifts = np.where(is_left_out, np.nan, models.states[:, SHIFT + columns])[:, 1:]
-    states = pack_factors(models.states[:, :N_COUNTS], shifts, factors)
+    states = refactored(models.states[:, :N_COUNTS], shifts, factors)
     settings = models.settings._replace(precision=models.settings.precision[columns])
     own = Models(
         states,

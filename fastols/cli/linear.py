@@ -1,0 +1,166 @@
+"""The commands for least squares, and for saved models."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+import fastols
+from fastols.cli import options as shared
+from fastols.cli.session import Session
+from fastols.errors import ArgumentError
+
+_TABLES = ("coefficients", "wide", "statistics")
+
+
+def table_of(fitted: Any, table: str, level: float) -> Any:
+    """Give one of a fit's tables."""
+    if table in _TABLES[:2]:
+        return fitted.coefficients(level, table == "wide")
+    return getattr(fitted, table)()
+
+
+def _finish(session: Session, fitted: Any, table: str, level: float, checks: bool) -> None:
+    session.keep(fitted)
+    if session.is_asked:
+        session.write(table_of(fitted, table, level))
+    session.say(fitted.summary(checks))
+
+
+@click.command()
+@shared.model
+@shared.covariance
+@click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
+@shared.save
+@shared.output
+@shared.table(*_TABLES, "anova", "vif")
+@shared.level
+@shared.reading
+@shared.running
+@shared.scheduler
+def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **options: Any) -> None:
+    """Fit FORMULA to FILES, and print a summary.
+
+    FILES are Parquet, Arrow, CSV or JSON Lines files, globs or folders, or - for standard input.
+
+    \b
+    Examples:
+      fastols fit sales.csv "units ~ price + promo"
+      fastols fit sales/ "units ~ price" --by store --by year -o slopes.parquet
+      fastols fit sales/ "units ~ price" --by store --filter "year >= 2020" --save model.parquet
+    """
+    session = Session(files, options)
+    _finish(session, fastols.ols(session.data, **session.options), table, level, checks)
+
+
+@click.command()
+@click.argument("model")
+@shared.files
+@click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add intervals.")
+@shared.level
+@shared.keep
+@shared.output
+@shared.reading
+@shared.scheduler
+def predict(model: str, files: tuple[str, ...], level: float, **options: Any) -> None:
+    """Predict each row of FILES from a saved MODEL, linear or KNN.
+
+    \b
+    Examples:
+      fastols predict model.parquet next_week.parquet --keep store -o forecast.parquet
+      cat next_week.csv | fastols predict model.parquet - --interval prediction
+    """
+    session, loaded = Session(files, options, model), fastols.load(model)
+    if "interval" in session.options:
+        if not isinstance(loaded, fastols.Fit):
+            raise ArgumentError(f"{model} is not a least-squares fit, so it has no intervals.")
+        session.options["level"] = level
+    session.stream(partial(loaded.predict, session.data, **session.options))
+
+
+@click.command()
+@click.argument("model")
+@shared.files
+@click.option("--save", metavar="MODEL", required=True, help="The file for the updated models.")
+@shared.output
+@shared.table(*_TABLES)
+@shared.level
+@shared.reading
+@shared.running
+@shared.scheduler
+def update(model: str, files: tuple[str, ...], table: str, level: float, **options: Any) -> None:
+    """Add the rows of FILES to a saved MODEL.
+
+    \b
+    Example:
+      fastols update monday.parquet sales/day=tuesday --save tuesday.parquet
+    """
+    session, loaded = Session(files, options, model), fastols.load(model)
+    if not isinstance(loaded, fastols.Fit):
+        raise ArgumentError(f"{model} is not a least-squares fit, so rows cannot be added to it.")
+    _finish(session, loaded.update(session.data, **session.options), table, level, False)
+
+
+@click.command()
+@shared.model
+@shared.covariance
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="NAME",
+    help="A diagnostic, or a column of the data. Repeat for several. By default, all diagnostics "
+    "but dfbetas.",
+)
+@click.option("--checks", is_flag=True, help="Give each model's tests of assumptions instead.")
+@shared.output
+@shared.reading
+@shared.running
+@shared.scheduler
+def diagnose(
+    files: tuple[str, ...], columns: tuple[str, ...], checks: bool, **options: Any
+) -> None:
+    """Give each row's residual, leverage and influence.
+
+    \b
+    Examples:
+      fastols diagnose sales/ "units ~ price" --by store -o rows.parquet
+      fastols diagnose sales.csv "units ~ price" --column store --column cooks_distance
+    """
+    session = Session(files, options)
+    fitted = fastols.ols(session.data, **session.options)
+    if checks:
+        session.write(fitted.checks())
+    else:
+        session.stream(partial(fitted.diagnostics, columns or None))
+
+
+@click.command()
+@shared.model
+@shared.covariance
+@click.option(
+    "-o",
+    "--output",
+    "page",
+    metavar="PAGE",
+    default="report.html",
+    help="The HTML file; report.html by default.",
+)
+@shared.reading
+@shared.running
+@shared.scheduler
+def report(files: tuple[str, ...], page: str, **options: Any) -> None:
+    """Write an HTML page of the summary, the checks and the plots.
+
+    \b
+    Example:
+      fastols report sales/ "units ~ price + promo" --by store -o stores.html
+    """
+    from fastols.output import check_output
+    from fastols.plots.figures import load_pyplot
+
+    session = Session(files, options)
+    check_output(page, session.data, (".html", ".htm"))
+    load_pyplot().switch_backend("agg")
+    fastols.ols(session.data, **session.options).report(page)
+    click.echo(f"Wrote {page}.", err=True)

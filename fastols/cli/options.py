@@ -1,0 +1,142 @@
+"""The arguments and options that commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+FORMATS = click.Choice(["csv", "tsv", "jsonl", "parquet", "arrow"])
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _formula(_: Any, __: Any, text: str) -> str:
+    if "~" not in text:
+        raise click.UsageError(
+            f'The last argument must be a quoted formula such as "y ~ a + b", not {text!r}.'
+        )
+    return text
+
+
+def number_or_text(_: Any, __: Any, text: str | None) -> Any:
+    """Read an option that is a number, or else a word or a duration."""
+    if text is None or not text.replace(".", "", 1).isdecimal():
+        return text
+    return int(text) if text.isdecimal() else float(text)
+
+
+files = click.argument("files", nargs=-1, required=True)
+
+reading = _together(
+    click.option("--filter", metavar="CONDITION", help='Use only these rows: "year >= 2020".'),
+    click.option(
+        "--missing",
+        multiple=True,
+        metavar="MARK",
+        help="Text that means a missing value. Repeat for several.",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in text."),
+    click.option("--separator", metavar="TEXT", help="What separates a CSV file's columns."),
+    click.option(
+        "--skip-rows", type=click.IntRange(min=0), help="Lines above a CSV file's header."
+    ),
+    click.option("--encoding", metavar="NAME", help="utf-8 (the default), utf-16 or latin-1."),
+    click.option("--date-format", metavar="FORMAT", help="How a CSV file spells dates: %d/%m/%Y."),
+    click.option(
+        "--from",
+        "piped",
+        type=FORMATS,
+        default="csv",
+        help="The format of standard input, which the file - names; csv by default.",
+    ),
+)
+
+running = _together(
+    click.option("--threads", type=click.IntRange(min=1), help="All usable cores by default."),
+    click.option(
+        "--progress/--no-progress",
+        default=None,
+        help="A bar on standard error; by default, for long work at a terminal.",
+    ),
+)
+
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
+)
+
+model = _together(
+    files,
+    click.argument("formula", callback=_formula),
+    click.option(
+        "--by",
+        multiple=True,
+        metavar="KEY",
+        help="Fit a model for each value of this column. Repeat for several.",
+    ),
+    click.option("--weights", metavar="COLUMN", help="Weight the rows by this column."),
+    click.option(
+        "--weight-kind",
+        type=click.Choice(["variance", "frequency"]),
+        default="variance",
+        help="Whether the weights are inverse variances (the default) or counts of rows.",
+    ),
+)
+
+covariance = _together(
+    click.option(
+        "--cov",
+        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]),
+        default="classical",
+        help="The covariance behind the errors; classical by default.",
+    ),
+    click.option("--cluster", metavar="COLUMN", help="With --cov cluster, each row's cluster."),
+    click.option(
+        "--lags", type=click.IntRange(min=0), help="With --cov HAC, the lags to allow for."
+    ),
+    click.option("--order-by", metavar="COLUMN", help="The rows' order, for HAC and the checks."),
+)
+
+output = _together(
+    click.option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="Write the table to a .parquet, .arrow, .csv, .tsv or .jsonl file, or - for standard "
+        "output.",
+    ),
+    click.option("--to", type=FORMATS, help="The format of standard output; csv by default."),
+)
+
+level = click.option(
+    "--level",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.95,
+    help="The coverage of the intervals; 0.95 by default.",
+)
+
+save = click.option("--save", metavar="MODEL", help="Keep the models in this Parquet file.")
+
+keep = click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy this column to the table. Repeat for several.",
+)
+
+
+def table(*kinds: str) -> Decorator:
+    """Give the option that chooses among tables, the first by default."""
+    return click.option(
+        "--table",
+        type=click.Choice(kinds),
+        default=kinds[0],
+        help=f"The table to write; {kinds[0]} by default.",
+    )

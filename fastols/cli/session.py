@@ -1,0 +1,97 @@
+"""One command's inputs and outputs, checked before any work is done."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastols.errors import ArgumentError, DataError, missing_extra
+
+_SHOWN_ROWS = 40
+_CONNECT_SECONDS = 10
+
+
+class Session:
+    """Takes the options that name places out of `options`, and leaves a function's arguments."""
+
+    def __init__(self, files: Sequence[str], options: dict[str, Any], *others: str) -> None:
+        from fastols.data.paths import find_files
+        from fastols.output import Pipe, check_output
+
+        self._piped = options.pop("piped")
+        self.data = self.find(files)
+        inputs = [*self.data, *find_files(others)] if others else self.data
+        output, kind, save = (options.pop(name, None) for name in ("output", "to", "save"))
+        if kind and output not in (None, "-"):
+            raise click.UsageError("--to is for standard output. A file's format is its extension.")
+        self.is_asked = bool(output or kind)
+        self.save = save and check_output(save, inputs, ())
+        self.output: Any = None
+        if output not in (None, "-"):
+            self.output = check_output(output, inputs)
+            if self.save and self.save.resolve() == self.output.resolve():
+                raise ArgumentError(f"--save and --output both name {output}.")
+        elif self.is_asked or not sys.stdout.isatty():
+            suffix = ".arrows" if kind == "arrow" else f".{kind or 'csv'}"
+            self.output = Pipe(sys.stdout.buffer, suffix)
+        if address := options.pop("scheduler", None):
+            options["client"] = _connect(address)
+        self.options = {name: value for name, value in options.items() if value not in (None, ())}
+
+    def find(self, files: Sequence[str]) -> list[Path]:
+        """List the files that some arguments name. Standard input is first copied to one."""
+        from fastols.data.paths import find_files
+
+        if "-" not in files:
+            return find_files(files)
+        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        with Path(folder, f"standard-input.{self._piped}").open("wb") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        return find_files([copy.name if file == "-" else file for file in files])
+
+    def stream(self, make: Callable[..., Any]) -> None:
+        """Deliver the table of a method that takes `output=`."""
+        table = make(output=self.output)
+        if isinstance(self.output, Path):
+            click.echo(f"Wrote {self.output}.", err=True)
+        elif table is not None:
+            _show(table)
+
+    def write(self, table: Any) -> None:
+        """Deliver a table."""
+        from fastols.output import deliver
+
+        self.stream(lambda output: deliver([table], output, ()))
+
+    def keep(self, model: Any) -> None:
+        """Save a model, if that was asked for."""
+        if self.save:
+            model.save(self.save)
+            click.echo(f"Saved {self.save}.", err=True)
+
+    def say(self, text: object) -> None:
+        """Print a summary, out of the way of a table that goes to standard output."""
+        click.echo(text, err=self.is_asked and not isinstance(self.output, Path))
+
+
+def _show(table: Any) -> None:
+    from fastols.report import Report, grid
+
+    n_more = table.num_rows - _SHOWN_ROWS
+    rest = [[f"and {n_more:,} more rows. Use -o, or a pipe, for all."]] if n_more > 0 else []
+    click.echo(Report.of([grid(table[:_SHOWN_ROWS]), *rest]))
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise missing_extra("--scheduler needs Dask", "dask", "distributed") from error
+    try:
+        return click.get_current_context().with_resource(Client(address, timeout=_CONNECT_SECONDS))
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot reach a Dask scheduler at {address}: {error}") from error

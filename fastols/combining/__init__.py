@@ -1,0 +1,1 @@
+"""Fits to more rows, from the states of fits to fewer."""

@@ -1,0 +1,209 @@
+"""One file in Parquet, Arrow IPC or JSON Lines, and what all files have in common."""
+
+import contextlib
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+
+from fastols.data.rows import decoded
+from fastols.errors import DataError
+
+_BATCH_CELLS = 2**21
+
+
+def batch_rows(n_columns: int) -> int:
+    """Give the rows to decode at a time."""
+    return max(_BATCH_CELLS // (n_columns + 1), 2**12)
+
+
+class File(ABC):
+    """One file, and what its footer and its folders say."""
+
+    format: str
+    n_rows: int | None = None
+    advice = ""  # for when a column seems to be missing
+
+    def __init__(self, path: Path, partition: dict[str, pa.Scalar]) -> None:
+        self.path, self.partition, self.name = path.absolute(), partition, str(path)
+        with self._naming_errors():
+            self._stamp = self._current_stamp()
+            self._stored = self._describe()
+        self._types = {name: value.type for name, value in partition.items()}
+        self._types.update(zip(self._stored.names, self._stored.types, strict=True))
+        own = set(self._stored.names)
+        self.partition = {name: value for name, value in partition.items() if name not in own}
+        self.names = self._stored.names + list(self.partition)
+
+    @abstractmethod
+    def _describe(self) -> pa.Schema:
+        """Give the stored columns."""
+
+    @abstractmethod
+    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
+        """Read some stored columns. They need not have the schema's types yet."""
+
+    def expect(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Note that these columns' types will be asked for."""
+
+    def type_of(self, name: str) -> pa.DataType | None:
+        """Give a column's type, if the file has the column."""
+        return self._types.get(name)
+
+    def pieces(self) -> list[tuple[Self, int]]:
+        """Give parts that can be read apart, with their sizes."""
+        return [(self, self._stamp[0])]
+
+    def pruned(self, condition: Any) -> Self | None:
+        """Leave out what cannot meet a condition."""
+        return self
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(
+                f"Cannot read {self.name} as {self.format}; it may be truncated, damaged or in "
+                f"another format. {error}"
+            ) from error
+
+    def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+        """Read the schema's columns, in its types."""
+        stored = pa.schema([field for field in schema if field.name not in self.partition])
+        with self._naming_errors():
+            if self._current_stamp() != self._stamp:
+                raise DataError(f"{self.name} has changed since it was opened. Fit again.")
+            for batch in self._stored_batches(stored, threads):
+                if batch.schema.equals(schema):
+                    yield batch
+                    continue
+                columns = [
+                    pa.repeat(self.partition[name], batch.num_rows)
+                    if name in self.partition
+                    else batch.column(name)
+                    for name in schema.names
+                ]
+                columns = [
+                    column
+                    if column.type == kind
+                    else decoded(column).cast(kind, safe=not pa.types.is_floating(kind))
+                    for column, kind in zip(columns, schema.types, strict=True)
+                ]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+class ParquetFile(File):
+    """A Parquet file, or some of its row groups."""
+
+    format = "Parquet"
+
+    def _open(self) -> Any:
+        import pyarrow.parquet as pq
+
+        # Buffering ahead would hold on to the whole file.
+        return pq.ParquetFile(
+            pa.OSFile(str(self.path)),
+            pre_buffer=False,
+            buffer_size=2**20,
+            page_checksum_verification=True,
+        )
+
+    def _describe(self) -> pa.Schema:
+        with self._open() as file:
+            metadata = file.metadata
+            self.n_rows = metadata.num_rows
+            self._groups = {
+                group: metadata.row_group(group).num_rows
+                for group in range(metadata.num_row_groups)
+            }
+            return file.schema_arrow
+
+    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+        with self._open() as file:
+            yield from file.iter_batches(
+                batch_rows(len(schema)), list(self._groups), schema.names, use_threads=threads > 1
+            )
+
+    def _with_groups(self, groups: Iterable[int]) -> Self:
+        part = copy.copy(self)
+        part._groups = {group: self._groups[group] for group in groups}
+        part.n_rows = sum(part._groups.values())
+        return part
+
+    def pieces(self) -> list[tuple[Self, int]]:
+        """Give the row groups, with a guess at their sizes."""
+        return [
+            (self._with_groups([group]), 8 * len(self._stored) * n_rows)
+            for group, n_rows in self._groups.items()
+        ]
+
+    def pruned(self, condition: Any) -> Self | None:
+        """Keep the row groups whose statistics allow the condition."""
+        from pyarrow import dataset, fs
+
+        with self._naming_errors():
+            fragment = dataset.ParquetFileFormat().make_fragment(
+                str(self.path), fs.LocalFileSystem()
+            )
+            schema = pa.schema(list(self._types.items()))
+            try:
+                groups = [group.id for group in fragment.subset(condition, schema).row_groups]
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # it stores a column otherwise
+                return self
+        return self._with_groups(groups) if groups else None
+
+
+class IpcFile(File):
+    """An Arrow IPC file or stream."""
+
+    format = "Arrow IPC"
+
+    @contextlib.contextmanager
+    def _open(self, options: Any = None) -> Iterator[Any]:
+        with pa.OSFile(str(self.path)) as file:
+            is_random_access = file.read(6) == b"ARROW1"
+            file.seek(0)
+            yield (pa.ipc.open_file if is_random_access else pa.ipc.open_stream)(
+                file, options=options
+            )
+
+    def _describe(self) -> pa.Schema:
+        with self._open() as reader:
+            return reader.schema
+
+    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+        fields = [self._stored.get_field_index(name) for name in schema.names] or [0]
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads > 1)
+        with self._open(options) as reader:
+            if isinstance(reader, pa.RecordBatchReader):
+                yield from reader
+            else:
+                yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+class JsonFile(File):
+    """A JSON Lines file. Its types are known only at its end, so it is read whole."""
+
+    format = "JSON Lines"
+
+    def _read(self) -> pa.Table:
+        from pyarrow import json
+
+        return json.read_json(str(self.path))
+
+    def _describe(self) -> pa.Schema:
+        table = self._read()
+        self.n_rows = table.num_rows
+        return table.schema
+
+    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
+        return self._read().to_batches()

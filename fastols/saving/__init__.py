@@ -1,0 +1,1 @@
+"""Model files. `docs/pipelines.md` describes their format."""

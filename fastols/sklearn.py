@@ -1,0 +1,152 @@
+"""scikit-learn estimators. They need the `sklearn` extra."""
+
+from typing import Any, Self
+
+import numpy as np
+
+import fastols
+from fastols.errors import missing_extra
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("The estimators need scikit-learn", "sklearn", "scikit-learn") from error
+
+__all__ = ["BestSubsetRegressor", "KNNRegressor", "OLSRegressor"]
+
+
+class _Linear(RegressorMixin, BaseEstimator):
+    coef_: Any
+    intercept_: Any
+
+    def predict(self, X: Any) -> Any:
+        """Predict a target for each row."""
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+
+
+class OLSRegressor(MultiOutputMixin, _Linear):
+    """Least squares. A column that earlier ones span gets a coefficient of 0.
+
+    After `fit`, `fit_` is the `Fit`, with its errors and tests.
+
+    Examples
+    --------
+    >>> OLSRegressor().fit([[1], [2], [3], [4]], [1, 3, 2, 4]).coef_.round(6).tolist()
+    [0.8]
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, threads: int | None = None) -> None:
+        self.fit_intercept = fit_intercept
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one model for each target."""
+        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        weights = None
+        if sample_weight is not None:
+            weights = check_array(
+                sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
+            )
+            if not weights.any():
+                raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+        options: Any = {"intercept": self.fit_intercept, "threads": self.threads}
+        self.fit_ = fit = fastols.ols(x=x, y=y, weights=weights, **options)
+        if np.isnan(fit.params).all():  # with too few rows, repeats let the first columns in
+            rows = np.arange(len(x)) if weights is None else np.flatnonzero(weights)
+            rows = np.tile(rows, x.shape[1] // len(rows) + 1)
+            fit = fastols.ols(
+                x=x[rows], y=y[rows], weights=None if weights is None else weights[rows], **options
+            )
+        params = np.nan_to_num(fit.params).reshape(*y.shape[1:], -1)
+        self.coef_ = params[..., int(self.fit_intercept) :]
+        self.intercept_ = params[..., 0] if self.fit_intercept else np.zeros(y.shape[1:])
+        return self
+
+
+class BestSubsetRegressor(_Linear):
+    """Least squares on the subset of the columns that is best by a criterion.
+
+    After `fit`, `support_` marks the chosen columns, and `fit_` is their `Fit`.
+
+    Examples
+    --------
+    >>> x, y = [[1, 1], [2, 0], [3, 0], [4, 1], [5, 1], [6, 0]], [2, 4, 7, 8, 11, 12]
+    >>> BestSubsetRegressor().fit(x, y).support_.tolist()
+    [True, False]
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "bic",
+        max_size: int | None = None,
+        fit_intercept: bool = True,
+        time_limit: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.criterion = criterion
+        self.max_size = max_size
+        self.fit_intercept = fit_intercept
+        self.time_limit = time_limit
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Search the subsets, and fit the best."""
+        x, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        self.fit_ = fastols.best_subset(
+            x=x,
+            y=y,
+            criterion=self.criterion,
+            max_size=self.max_size,
+            intercept=self.fit_intercept,
+            time_limit=self.time_limit,
+            threads=self.threads,
+        ).best()
+        params = dict(zip(self.fit_.terms, np.nan_to_num(self.fit_.params), strict=True))
+        self.support_ = np.array([f"x{column}" in params for column in range(x.shape[1])])
+        self.coef_ = np.array([params.get(f"x{column}", 0.0) for column in range(x.shape[1])])
+        self.intercept_ = params.get("Intercept", 0.0)
+        return self
+
+
+class KNNRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """K nearest neighbours, with the arguments of `fastols.knn`. `model_` is its result.
+
+    Examples
+    --------
+    >>> KNNRegressor(1).fit([[-1], [1]], [0, 10]).predict([[0]]).tolist()
+    [5.0]
+    """
+
+    def __init__(
+        self,
+        k: int | str = 5,
+        *,
+        weighting: str = "uniform",
+        metric: str = "euclidean",
+        scale: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self.k = k
+        self.weighting = weighting
+        self.metric = metric
+        self.scale = scale
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Build the tree."""
+        least = 2 if self.k == "cv" else self.k if isinstance(self.k, int) else 1
+        x, y = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=least
+        )
+        self.model_ = fastols.knn(x=x, y=y, **self.get_params())
+        self._target_shape = y.shape[1:]
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Predict the targets for each row."""
+        check_is_fitted(self)
+        columns = self.model_.predict(x=validate_data(self, X, reset=False)).columns
+        return np.column_stack(columns).reshape(-1, *self._target_shape)

@@ -1,0 +1,58 @@
+"""Compiles every kernel, by running each kind of job once on made-up rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import fastols
+
+
+def steps() -> dict[str, Callable[[], object]]:
+    """Give named calls that together use every kernel."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(6000, 12)), rng.normal(size=(6000, 130))
+    rows: Any = {"x": x[:, :4], "y": y[:, 0], "by": rng.integers(0, 20, len(x))}
+    one: Any = {"x": x, "y": y[:, 0]}
+    copies: Any = {"x": x[:, :2].round(), "y": y[:, 0]}
+
+    def analyse() -> object:
+        fit = fastols.ols(**rows)
+        return fit.diagnostics(), fit.checks(), fit.coefficients(), fit.statistics(), fit.anova()
+
+    def scan() -> object:
+        import pyarrow as pa
+
+        names = [f"y{at}" for at in range(y.shape[1])]
+        return fastols.scan(pa.table([*y.T, x[:, 0]], [*names, "x"]), y="x", x=names)
+
+    return {
+        "least squares": lambda: (
+            fastols.ols(x=x[:99], y=x[:99, 0] + 1e-9 * y[:99, 0]),
+            fastols.ols(**rows),
+        ),
+        "analysis": analyse,
+        "robust errors": lambda: [
+            fastols.ols(**one, cov="HC3").test("x0"),
+            fastols.ols(
+                x=np.tile(x, (9, 1)),
+                y=np.tile(y[:, 0], 9),
+                cov="cluster",
+                cluster=np.arange(54_000) % 9,
+            ),
+            fastols.ols(**one, cov="HAC", lags=2),
+        ],
+        "selection": lambda: [
+            fastols.best_subset(**one).best("cv"),
+            fastols.all_subsets(**one).inclusion(),
+            fastols.stepwise(**one, direction="mixed").best(),
+            fastols.lasso(**one, alpha="cv"),
+            fastols.ridge(**one, alpha=1.0),
+        ],
+        "rolling windows": lambda: fastols.rolling(**rows, window=None, half_life=50).diagnostics(),
+        "scans": scan,
+        "neighbours": lambda: [
+            fastols.knn(**one, k="cv").neighbors(x=x[:999]),
+            fastols.knn(**copies).neighbors(x=copies["x"]),
+        ],
+    }

@@ -1,0 +1,143 @@
+"""CSV and TSV files as people save them."""
+
+import datetime
+import gzip
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastols
+from tests.samples import B_PARAMS
+
+CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options"),
+    [
+        (CLEAN, "data.csv", {}),
+        (CLEAN, "it's [1].CSV", {}),
+        (CLEAN.replace(",", ";"), "data.csv", {}),
+        (CLEAN.replace(",", "\t"), "data.tsv", {}),
+        (CLEAN.replace(",", ":"), "data.txt", {"separator": ":"}),
+        (CLEAN.replace(",", ";").replace(".", ","), "data.csv", {"decimal": ","}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), "data.csv", {}),
+        (CLEAN.replace("3\n", "3\n\n,,\n") + "\n\n", "data.csv", {}),
+        ("Weekly sales\n\n" + CLEAN, "data.csv", {}),
+        ("Weekly sales,,\n" + CLEAN, "data.csv", {"skip_rows": 1}),
+        (CLEAN + "007,NA,5\n007,5,\n", "data.csv", {}),
+        (CLEAN + "007,?,5\n", "data.csv", {"missing": "?"}),
+        (CLEAN.replace("007", '"007"').replace(",2,", ", 2,"), "data.csv", {}),
+        (CLEAN.encode("utf-16"), "data.csv", {"encoding": "utf-16"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), "data.csv.gz", {}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_variants_give_the_clean_result(saved, content, name, options):
+    fit = fastols.ols(saved(content, name), "y ~ x", by="g", **options)
+    assert fit.keys["g"].to_pylist() == ["007"]
+    assert_allclose(fit.params, [B_PARAMS])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("Weekly sales,,\n" + CLEAN, "skip_rows="),
+        (CLEAN + "007,1,2,3\n007,1,2\n", "too many or too few"),
+        (CLEAN + "007,1,2\n" * 30_000 + "007,1,2,3\n", "data.csv as CSV.*Line: 30006"),
+        (CLEAN + "007,1,2.5\n" * 30_000 + "007,1,n/a\n", "n/a.*missing="),
+        (CLEAN + "007,?,5\n", "missing=\\['\\?'\\]"),
+        (CLEAN.replace(",", ";").replace(".", ","), "decimal=','"),
+        (CLEAN.replace(",4,", ',"1,234",'), "thousands"),
+        (CLEAN.replace("007", "é").encode("latin-1"), "encoding="),
+        (CLEAN.upper(), "Did you mean 'G'"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_other_variants_name_the_cause(saved, content, message):
+    with pytest.raises(fastols.FastOLSError, match=message):
+        fastols.ols(saved(content), "y ~ x", by="g")
+
+
+def test_what_comes_after_a_million_rows(saved):
+    path = saved("g,x,z,y\n" + "7,1,,1\n7,2,,2\n" * 500_000 + "07,0.4,1.5,1\n07,1.4,2.5,3\n")
+    fit = fastols.ols(path, "y ~ x", by="g")
+    assert fit.keys["g"].to_pylist() == ["07", "7"]
+    assert_allclose(fit.params, [[0.2, 2], [0, 1]], atol=1e-12)
+    assert_allclose(fastols.ols(path, "y ~ z").params, [-2, 2])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["1.1", "1.10"], ["EU", "NA"], ["no", "yes"], ["#1", "'2"], [2, 10], [False, True],
+     ["99999999999999999998", "99999999999999999999"]],
+    ids=str,
+)  # fmt: skip
+def test_keys_keep_their_spelling(saved, keys):
+    path = saved("g,y\n" + "".join(f"{key},1\n" for key in keys) + ",1\n")
+    assert fastols.ols(path, "y ~ 1", by="g").keys["g"].to_pylist() == [*keys, None]
+
+
+def test_na_in_a_factor_is_ambiguous(saved):
+    path = saved("a,y\nEU,1\nNA,2\nUS,3\n")
+    with pytest.raises(fastols.ColumnError, match="missing value or a name"):
+        fastols.ols(path, "y ~ a")
+    assert fastols.ols(path, "y ~ a", missing="NA").terms == ["Intercept", "a[T.US]"]
+    assert fastols.ols(path, "y ~ a", missing=[]).terms == ["Intercept", "a[T.NA]", "a[T.US]"]
+
+
+def test_dates_are_never_guessed(saved):
+    def first_day(days, **options):
+        path = saved("t,y\n" + "".join(f"{day},1\n" for day in days))
+        return (
+            fastols.rolling(path, "y ~ 1", window="2d", order_by="t", **options)
+            .keys["t"][0]
+            .as_py()
+        )
+
+    expected = datetime.date(2024, 2, 1)
+    assert first_day(["2024-02-01"]) == first_day(["01/02/2024", "13/02/2024"]) == expected
+    assert first_day(["02/01/2024", "02/13/2024"]) == expected
+    assert first_day(["01/02/2024"], date_format="%d/%m/%Y") == expected
+    for days in (["01/02/2024"], ["Feb 1st"]):
+        with pytest.raises(fastols.ColumnError, match="date_format="):
+            first_day(days)
+
+
+def test_files_and_new_rows_agree_on_types(saved, tmp_path):
+    saved(CLEAN, "a.csv")
+    saved("y,g,x\n1,12,0.5\n2,12,1.5\n", "b.csv")
+    fit = fastols.ols(tmp_path, "y ~ x", by="g")
+    assert fit.keys["g"].to_pylist() == ["007", "12"]
+    new = saved("id;g;x\n01;12;2,5\n", "new.txt")
+    assert fit.predict(new, keep="id", decimal=",").to_pylist() == [
+        {"id": "01", "prediction": pytest.approx(3)}
+    ]
+    assert fit.update(saved("g,x,y\n12,2.5,3\n", "more.txt")).statistics()["n"].to_pylist() == [
+        4,
+        3,
+    ]
+
+
+def test_a_header_alone_and_options_out_of_place(saved):
+    assert np.isnan(fastols.ols(saved("x,y\n"), "y ~ x").params).all()
+    with pytest.raises(fastols.ArgumentError, match="for CSV files"):
+        fastols.ols({"x": [1], "y": [1]}, "y ~ x", separator=";")
+
+
+def test_the_textbook_from_its_files(reference_data):
+    fit = fastols.ols(
+        reference_data / "isl" / "Auto.csv", "mpg ~ horsepower + I(horsepower^2)", missing="?"
+    )
+    assert_allclose(fit.params, [56.900100, -0.4661896, 0.001230536], rtol=1e-6)
