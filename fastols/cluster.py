@@ -8,7 +8,7 @@ import operator
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -76,11 +76,11 @@ class Cluster:
         """A fit outlives its client, and then works locally."""
         return bool(self._client.status == "running")
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Start a task."""
         with warnings.catch_warnings():  # the models travel in the graph, to outlive any worker
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(function, *arguments, pure=False)
+            return self._client.submit(function, *arguments, pure=False, **options)
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -98,7 +98,17 @@ class Cluster:
 
     def _apply(self, firsts: Sequence[Any], function: Callable[..., Any], shared: Any) -> list[Any]:
         packed = self.submit(bytes, pickle.dumps(shared, pickle.HIGHEST_PROTOCOL))
-        return [self.submit(_call, function, first, packed) for first in firsts]
+        # Left to itself, the scheduler would queue every task where the shared input lies.
+        threads: Any = [[name] for name, n in self._client.nthreads().items() for _ in range(n)]
+        homes = cycle(threads or [None])
+        return [
+            self.submit(
+                _call, function, first, packed, workers=home, allow_other_workers=bool(home)
+            )
+            if isinstance(first, Source)
+            else self.submit(_call, function, first, packed)
+            for first, home in zip(firsts, homes, strict=False)
+        ]
 
     def shards(self, source: Source) -> list[Source]:
         """Cut a source into enough parts to keep every thread busy."""

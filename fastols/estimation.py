@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ from fastols.analysis import Analysis
 from fastols.cluster import Cluster
 from fastols.data import keys as keying
 from fastols.data.sources import Source
-from fastols.data.windows import Part, Window
+from fastols.data.windows import Part, Window, looks_scattered
 from fastols.engine import workers
-from fastols.engine.buffers import check_fits, empty
+from fastols.engine.buffers import as_slice, check_fits, empty
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.refining import Refinement, needs_refining
@@ -31,7 +31,8 @@ from fastols_kernels.layout import Floats, Ints, Segments, state_size
 from fastols_kernels.solve import Settings, Solution
 
 _TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
-_UNMERGED_BYTES = 2**26
+_SHARD_CELLS = 2**22
+_UNMERGED_BYTES = 2**25
 _THOROUGH_CELLS = 2**20
 _MOST_REFINEMENTS = 4
 
@@ -110,10 +111,16 @@ def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
         groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)
     states = _new_states(len(groups), job)
-    first = 0
-    for piece in pieces:
-        states[slots.of_parts[first : first + len(piece.states)]] = piece.states
-        first += len(piece.states)
+    ends = itertools.accumulate(len(piece.states) for piece in pieces)
+
+    def place(item: tuple[Groups, int]) -> None:
+        (_, own), end = item
+        rows = slots.of_parts[end - len(own) : end]
+        for span in (slice(1), slice(1, -1), slice(-1, None)):  # the ends may be spare slots
+            states[as_slice(rows[span])] = own[span]
+
+    threads = job.threads if states.nbytes > _UNMERGED_BYTES // 8 else 1
+    workers.run(place, list(zip(pieces, ends, strict=True)), threads)
     return Groups(keys, merge_slots(states, slots, job.design.n_columns, job.threads))
 
 
@@ -172,8 +179,10 @@ def _refine(estimates: Estimates, windows: Callable[[], Iterable[Window]], job: 
         refinement.end_pass()
 
 
-def _shard_states(source: Source, job: Job) -> tuple[Groups, tuple[dict[str, pa.Array], int]]:
-    job = job.on_shard(source)
+def _shard_states(
+    source: Source, job: Job, threads: int = 1
+) -> tuple[Groups, tuple[dict[str, pa.Array], int]]:
+    job = replace(job.on_shard(source, threads), declared={})
     groups, _, n_rows = _gather(job)
     return groups, (job.declared, n_rows)
 
@@ -194,6 +203,39 @@ def _gather_on_cluster(job: Job, cluster: Cluster) -> tuple[Groups, None, int]:
     return Groups(keys, states), None, sum(n_rows for _, n_rows in notes)
 
 
+def _local_shards(job: Job) -> list[Source]:
+    """Cut large files for the threads, unless their keys are shuffled: long sorts are quicker."""
+    count = job.source.n_stored_rows * (len(job.inputs) + 1) // _SHARD_CELLS
+    shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
+    if len(shards) > 1 and job.grouping.names:
+        keys = next(shards[0].read(job.grouping.names, 1))
+        if looks_scattered(keys, job.grouping, job.design.n_columns):
+            return []
+    return shards
+
+
+def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Window | None, int]]:
+    """Factor each window, or each shard of large files, which one thread then also decodes."""
+    shards = _local_shards(job)
+    if len(shards) < 2:
+        for window in job.windows():
+            yield _factor_window(window, job, progress), window, window.n_rows
+            del window
+        return
+    for shard, offset in zip(
+        shards, itertools.accumulate([0, *(own.n_rows or 0 for own in shards)]), strict=False
+    ):
+        shard.offset, shard.is_shard = offset, True
+    inner = -(-job.threads // len(shards))
+    for wave in workers.spans(len(shards), 3 * job.threads):
+        results = workers.run(lambda own: _shard_states(own, job, inner), shards[wave], job.threads)
+        while results:
+            groups, (declared, n_rows) = results.pop(0)
+            job.declared.update(declared | job.declared)
+            progress.advance(n_rows)
+            yield groups, None, n_rows
+
+
 def _gather(job: Job) -> tuple[Groups, Window | None, int]:
     """Give every group's states, the window if there was only one, and the count of rows."""
     if job.cluster:
@@ -201,11 +243,11 @@ def _gather(job: Job) -> tuple[Groups, Window | None, int]:
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
     with Progress("Fitting", job.source.n_rows, job.progress) as progress:
-        for window in job.windows():
-            only_window = None if pieces else window
-            n_rows += window.n_rows
-            pieces.append(_factor_window(window, job, progress))
-            del window
+        for groups, window, n_own in _pieces(job, progress):
+            only_window = None if pieces or n_own < job.source.n_stored_rows else window
+            n_rows += n_own
+            pieces.append(groups)
+            del groups, window
             # Merging when the states have doubled bounds both the memory and the total work.
             unmerged = sum(piece.states.nbytes for piece in pieces[1:])
             if unmerged > max(pieces[0].states.nbytes, _UNMERGED_BYTES):

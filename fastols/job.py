@@ -110,12 +110,14 @@ class Job:
             len(design.targets),
             design.is_built,
             self.threads,
+            self.source.is_in_memory,
+            self.source.is_shard,
         )
         return windows(self.stretches(more), walk)
 
-    def on_shard(self, source: Source) -> "Job":
-        """Give the job of one task in a cluster."""
-        return replace(self, source=source, threads=1, progress=False, cluster=None)
+    def on_shard(self, source: Source, threads: int = 1) -> "Job":
+        """Give the job of one task, on a thread or in a cluster."""
+        return replace(self, source=source, threads=threads, progress=False, cluster=None)
 
     def for_group(self, key: Sequence[pa.Array], targets: Sequence[str]) -> "Job":
         """Give the job of some targets in one group, as if its rows were all the data."""

@@ -121,6 +121,7 @@ class Pass:
                     for field in range(N_TALLIES):
                         np.add.at(seen[field], models, tallies[:, field])
                 progress.advance(window.n_rows)
+                del window  # before the next one is sorted
         self.seen = seen[:, :-1]
         if not job.predicting and not job.source.is_shard:
             check_unchanged(self.models, self.seen, self._purpose)

@@ -10,7 +10,6 @@ import pyarrow as pa
 from fastols import tables
 from fastols.analysis import Analysis
 from fastols.data.rows import Rows, decoded, one_array
-from fastols.data.windows import Window
 from fastols.engine.basis import lengths
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import t_critical
@@ -62,8 +61,8 @@ def _windows_of_results(
     matrices: Callable[[Visit, Fitted], Floats | None],
     more: Sequence[str] = (),
     with_noise: bool = False,
-) -> Iterator[tuple[Window, Floats]]:
-    """Give each window's results in input order, shaped (targets, values, rows)."""
+) -> Iterator[tuple[Rows, Floats]]:
+    """Give each window's rows and results in input order, shaped (targets, values, rows)."""
     job = second.job
 
     def fill(out: Floats, visit: Visit) -> None:
@@ -88,7 +87,10 @@ def _windows_of_results(
         second.run(functools.partial(fill, out), visits)
         out = window.to_input_order(out, job.threads)
         add_offsets(job, window.rows, results, out)
-        yield window, out
+        rows = window.rows
+        del window, visits
+        yield rows, out
+        del rows, out
 
 
 def kept_columns(rows: Rows, names: Sequence[str]) -> list[pa.Array]:
@@ -117,12 +119,13 @@ def predictions(
         return models.robust.meats[visit.models] if models.robust and interval else None
 
     names = [prefix + name for prefix in prefixes(job) for name in columns]
-    for window, out in _windows_of_results(
+    for rows, out in _windows_of_results(
         second, list(columns.values()), len(columns), meats, keep, interval == "prediction"
     ):
         makers = [functools.partial(tables.floats, values) for own in out for values in own]
-        arrays = tables.side_by_side(makers, window.n_rows, job.threads)
-        yield tables.row_table([*keep, *names], kept_columns(window.rows, keep) + arrays)
+        arrays = tables.side_by_side(makers, rows.n_rows, job.threads)
+        yield tables.row_table([*keep, *names], kept_columns(rows, keep) + arrays)
+        del rows, out, makers, arrays
     return None
 
 
@@ -156,14 +159,15 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
             )
 
     own_names = [prefix + name for prefix in prefixes(job) for name in places]
-    for window, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
+    for rows, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
         makers = [
             functools.partial(diagnostic_column, name, own[place])
             for own in out
             for name, place in places.items()
         ]
-        arrays = kept_columns(window.rows, copied)
+        arrays = kept_columns(rows, copied)
         yield tables.row_table(
-            [*copied, *own_names], arrays + tables.side_by_side(makers, window.n_rows, job.threads)
+            [*copied, *own_names], arrays + tables.side_by_side(makers, rows.n_rows, job.threads)
         )
+        del rows, out, makers, arrays
     return second.seen

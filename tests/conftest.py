@@ -31,4 +31,5 @@ def _tiny_windows(monkeypatch):
     monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(learning, "_TASK_ROWS", 2**6)
     monkeypatch.setattr(robust, "_UNMERGED_CELLS", 2**4)
+    monkeypatch.setattr(estimation, "_SHARD_CELLS", 2**11)
     monkeypatch.setattr(estimation, "_UNMERGED_BYTES", 2**12)

@@ -1,6 +1,8 @@
 """Many files as one source, read by column name, a batch at a time, ahead of the arithmetic."""
 
 import copy
+import itertools
+import operator
 import os
 import queue
 import threading
@@ -78,6 +80,7 @@ class FileSource(Source):
     def _read_only(self, files: list[File]) -> None:
         counts = [file.n_rows for file in files]
         self._to_read, self.n_rows = files, None if None in counts else sum(filter(None, counts))
+        self.n_stored_rows = self.n_rows or 0
 
     def check_names(self, wanted: Iterable[str]) -> None:
         names = list(wanted)
@@ -108,9 +111,8 @@ class FileSource(Source):
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([(name, self.types(name)[0]) for name in names])
-        rows = stretches(
-            (batch for file in self._to_read for batch in file.batches(schema, threads)), schema
-        )
+        batches = (batch for file in self._to_read for batch in file.batches(schema, threads))
+        rows = stretches(batches, schema, is_shared=self.n_stored_rows > 0 or not self.n_rows)
         return read_ahead(rows) if threads > 1 else rows
 
     def _of(self, files: list[File]) -> "FileSource":
@@ -146,11 +148,16 @@ class FileSource(Source):
         return self._of([file for file in kept if file is not None])
 
     def shards(self, count: int) -> list[Source] | None:
-        pieces = [piece for file in self._to_read for piece in file.pieces()]
-        sizes = np.array([size for _, size in pieces], np.int64)
+        pieces = [(file, *piece) for file in self._to_read for piece in file.pieces().items()]
+        sizes = np.array([size for *_, size in pieces], np.int64)
         shards: list[Source] = []
         for span in workers.balanced_spans(sizes, int(sizes.sum()) // count + 1) or [slice(0)]:
-            shard = self._of([file for file, _ in pieces[span]])
-            shard._files, shard.files = shard._to_read or self._files[:1], ()
+            by_file = itertools.groupby(pieces[span], operator.itemgetter(0))
+            shard = self._of([file.part([piece for _, piece, _ in own]) for file, own in by_file])
+            shard._files, shard.files, shard.n_stored_rows = (
+                shard._to_read or self._files[:1],
+                (),
+                0,
+            )
             shards.append(shard)
         return shards

@@ -54,9 +54,13 @@ class File(ABC):
         """Give a column's type, if the file has the column."""
         return self._types.get(name)
 
-    def pieces(self) -> list[tuple[Self, int]]:
-        """Give parts that can be read apart, with their sizes."""
-        return [(self, self._stamp[0])]
+    def pieces(self) -> dict[int, int]:
+        """Number the pieces that can be read apart, and guess their sizes."""
+        return {0: self._stamp[0]}
+
+    def part(self, pieces: Iterable[int]) -> Self:
+        """Give some of the pieces."""
+        return self
 
     def pruned(self, condition: Any) -> Self | None:
         """Leave out what cannot meet a condition."""
@@ -106,12 +110,18 @@ class ParquetFile(File):
 
     format = "Parquet"
 
+    _footer: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_footer": None}
+
     def _open(self) -> Any:
         import pyarrow.parquet as pq
 
         # Buffering ahead would hold on to the whole file.
         return pq.ParquetFile(
             pa.OSFile(str(self.path)),
+            metadata=self._footer,
             pre_buffer=False,
             buffer_size=2**20,
             page_checksum_verification=True,
@@ -119,12 +129,9 @@ class ParquetFile(File):
 
     def _describe(self) -> pa.Schema:
         with self._open() as file:
-            metadata = file.metadata
-            self.n_rows = metadata.num_rows
-            self._groups = {
-                group: metadata.row_group(group).num_rows
-                for group in range(metadata.num_row_groups)
-            }
+            footer = self._footer = file.metadata
+            self.n_rows, groups = footer.num_rows, range(footer.num_row_groups)
+            self._groups = {group: footer.row_group(group).num_rows for group in groups}
             return file.schema_arrow
 
     def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
@@ -133,18 +140,16 @@ class ParquetFile(File):
                 batch_rows(len(schema)), list(self._groups), schema.names, use_threads=threads > 1
             )
 
-    def _with_groups(self, groups: Iterable[int]) -> Self:
+    def pieces(self) -> dict[int, int]:
+        """Give the row groups."""
+        return {group: 8 * len(self._stored) * n_rows for group, n_rows in self._groups.items()}
+
+    def part(self, pieces: Iterable[int]) -> Self:
+        """Give some of the row groups."""
         part = copy.copy(self)
-        part._groups = {group: self._groups[group] for group in groups}
+        part._groups, part._footer = {own: self._groups[own] for own in pieces}, self._footer
         part.n_rows = sum(part._groups.values())
         return part
-
-    def pieces(self) -> list[tuple[Self, int]]:
-        """Give the row groups, with a guess at their sizes."""
-        return [
-            (self._with_groups([group]), 8 * len(self._stored) * n_rows)
-            for group, n_rows in self._groups.items()
-        ]
 
     def pruned(self, condition: Any) -> Self | None:
         """Keep the row groups whose statistics allow the condition."""
@@ -159,7 +164,7 @@ class ParquetFile(File):
                 groups = [group.id for group in fragment.subset(condition, schema).row_groups]
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # it stores a column otherwise
                 return self
-        return self._with_groups(groups) if groups else None
+        return self.part(groups) if groups else None
 
 
 class IpcFile(File):

@@ -1,5 +1,6 @@
 """From paths, globs and folders to files, and to the columns that Hive folder names hold."""
 
+import functools
 import glob
 import os
 import re
@@ -30,12 +31,13 @@ def _in_folder(folder: Path) -> list[Path]:
             for name in files
             if name[0] not in "._" and not name.lower().endswith(_NOTES)
         ]
-    return sorted(found)
+    return sorted(found, key=lambda path: path.parts)
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """List the files that some paths, globs and folders name, each once, in a fixed order."""
-    files: dict[Path, Path] = {}
+    files: dict[str, Path] = {}
+    resolved = functools.cache(os.path.realpath)
     for pattern in patterns:
         text = os.path.expanduser(pattern)
         if "://" in text:
@@ -56,7 +58,11 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
         if not found:
             raise DataError(f"There are no data files in {text}.")
         for file in found:
-            files.setdefault(file.resolve(), file)
+            folder, name = os.path.split(file)
+            is_link = os.path.islink(file)
+            files.setdefault(
+                os.path.realpath(file) if is_link else os.path.join(resolved(folder), name), file
+            )
     if not files:
         raise DataError("The list of paths is empty.")
     return list(files.values())

@@ -13,7 +13,7 @@ from fastols.engine.workers import spans
 # So may an Arrow table, if its columns have one numeric type.
 Column: TypeAlias = Any
 
-_SHORTEST_IN_PLACE = 2**13  # rows; shorter Arrow chunks cost less to join than to visit
+_SHORTEST_IN_PLACE = 2**15  # rows; shorter Arrow chunks cost less to join than to visit
 # Few Arrow functions take views.
 _WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 

@@ -20,6 +20,8 @@ class Source(ABC):
 
     names: Sequence[str]
     n_rows: int | None = None  # if it is known before reading
+    n_stored_rows = 0  # in files, before any filter, if their footers say
+    is_in_memory = False
     files: Sequence[Path] = ()
     _n_index_names = 0  # the last of the names
     obstacle: str | None = None  # why the rows cannot be read again
@@ -117,6 +119,8 @@ def as_column(name: str, values: Any) -> Column:
 class MemorySource(Source):
     """Columns in memory. Only those that are used are looked at."""
 
+    is_in_memory = True
+
     def __init__(
         self,
         names: Sequence[str],
@@ -146,18 +150,21 @@ class MemorySource(Source):
         yield Rows({name: self._column(name) for name in names}, 0, self.n_rows or 0)
 
 
-def stretches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[Rows]:
-    """Gather batches into stretches that are long enough to share among threads."""
+def stretches(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, is_shared: bool = True
+) -> Iterator[Rows]:
+    """Gather batches into stretches: long enough to share among threads, or to stay in cache."""
     held: list[pa.RecordBatch] = []
     first, size = 0, 0
     for batch in batches:
-        if size >= _STRETCH_BYTES:
+        held.append(batch)
+        size += batch.num_rows * 8 * (batch.num_columns + 1)
+        if size >= (_STRETCH_BYTES if is_shared else _STRETCH_BYTES // 4):
             rows = rows_of(pa.Table.from_batches(held, schema), first)
             held, first, size = [], first + rows.n_rows, 0
             yield rows
-        held.append(batch)
-        size += batch.num_rows * 8 * (batch.num_columns + 1)
-    yield rows_of(pa.Table.from_batches(held, schema), first)
+    if size or not first:
+        yield rows_of(pa.Table.from_batches(held, schema), first)
 
 
 class StreamSource(Source):

@@ -42,6 +42,7 @@ class View(Source):
     def __init__(self, source: Source, grouping: Grouping) -> None:
         self._source, self._grouping = source, grouping
         self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
+        self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
         self.is_text, self.advice, self._n_index_names = (
             source.is_text,
             source.advice,
@@ -55,7 +56,7 @@ class View(Source):
         shards: list[Source] = []
         for part in self._source.shards(count) or ():
             shard = copy.copy(self)
-            shard._source, shard.files = part, ()
+            shard._source, shard.files, shard.n_stored_rows = part, (), 0
             shard.n_rows = None if self.n_rows is None else part.n_rows
             shards.append(shard)
         return shards or None

@@ -25,7 +25,7 @@ from fastols_kernels.regroup import Codes
 _TASK_CELLS = 2**22
 _SMALLEST_TASK_CELLS = 2**18
 _LONGEST_TASK = 4e10  # multiply-adds
-_SORT_CELLS = 3 * 2**24
+_SORT_CELLS = 3 * 2**24  # and a fifth of that for rows that are not in memory already
 _MOST_SORTERS = 16  # each keeps a count for every group
 _SAMPLE_ROWS = 1024
 
@@ -147,6 +147,8 @@ class Walk(NamedTuple):
     n_targets: int
     is_built: bool  # each task computes its columns, which should stay in cache
     threads: int
+    is_in_memory: bool
+    is_shard: bool  # other threads have their own
 
     def task_rows(self, n_rows: int) -> int:
         """Give the most rows in a task: enough to repay factoring and merging its state."""
@@ -154,12 +156,9 @@ class Walk(NamedTuple):
         cells, per_column = (_TASK_CELLS // 4, 32) if self.is_built else (_TASK_CELLS, 128)
         longest = max(min(per_column * width, int(_LONGEST_TASK) // width**2), 2 * width)
         most = max(cells // width, longest)
+        if self.is_shard:
+            return most
         return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
-
-    @property
-    def shortest_run(self) -> float:
-        """The mean length below which runs' states would outweigh their rows."""
-        return max(4, state_size(self.n_columns) / self.n_columns)
 
     def numbers_of(self, rows: Rows, span: slice) -> Numbers:
         """Give the model's columns for a span of some rows."""
@@ -204,23 +203,28 @@ def _in_stacks(rows: Rows, walk: Walk) -> Window:
     return _with_known_bounds(rows, edges, keys, spans, partial(walk.numbers_of, rows))
 
 
-def _looks_scattered(rows: Rows, walk: Walk) -> bool:
+def _shortest_run(n_columns: int) -> float:
+    """Give the mean length below which runs' states would outweigh their rows."""
+    return max(4, state_size(n_columns) / n_columns)
+
+
+def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
     """Judge from two samples, so that shuffled keys are not listed as runs."""
     if rows.n_rows < 64 * _SAMPLE_ROWS:
         return False
-    keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
+    keyed = rows._replace(columns={name: rows.columns[name] for name in grouping.names})
     for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
         starts, heads = keying.find_runs(
-            walk.grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
+            grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
         )
-        if len(starts) * walk.shortest_run > _SAMPLE_ROWS and not keying.is_sorted(heads):
+        if len(starts) * _shortest_run(n_columns) > _SAMPLE_ROWS and not keying.is_sorted(heads):
             return True
     return False
 
 
 def _in_runs(rows: Rows, walk: Walk) -> Window | None:
     """Make a window of the runs of equal keys, unless there are too many."""
-    if _looks_scattered(rows, walk):
+    if looks_scattered(rows, walk.grouping, walk.n_columns):
         return None
     spans = rows.cut(walk.task_rows(rows.n_rows))
     keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
@@ -228,7 +232,7 @@ def _in_runs(rows: Rows, walk: Walk) -> Window | None:
         lambda span: keying.find_runs(walk.grouping.keys_of(keyed.take(span))), spans, walk.threads
     )
     groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
-    if (len(groups) - len(keys[0]) - len(spans)) * walk.shortest_run > rows.n_rows / 2:
+    if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(walk.n_columns) > rows.n_rows / 2:
         return None
     parts = _parts(
         (partial(walk.numbers_of, rows, span) for span in spans),
@@ -282,6 +286,8 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         sizes[own_groups] = ahead[-1] + share.counts
     edges = np.concatenate([[0], np.cumsum(sizes)])
     example = walk.numbers_of(rows, slice(0, 1)).columns
+    if not walk.is_in_memory and rows.n_rows * walk.n_columns > _TASK_CELLS:
+        pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
     scratch = sorting.new_scratch(example, rows.n_rows)
 
     def scatter(index: int) -> None:
@@ -305,7 +311,8 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
 
 def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
     """Give the windows of the data, in order."""
-    most_sorted = max(_SORT_CELLS // round_up(walk.n_columns + walk.n_targets - 1, 8), 1)
+    n_cells = _SORT_CELLS if walk.is_in_memory else _SORT_CELLS // 5
+    most_sorted = max(n_cells // round_up(walk.n_columns + walk.n_targets - 1, 8), 1)
     held: list[Rows] = []
 
     def sort_held() -> Iterator[Window]:

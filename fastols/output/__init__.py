@@ -94,6 +94,7 @@ def stream_tables(tables: Iterable[pa.Table], sink: Any, suffix: str) -> None:
                     contextlib.closing(_WRITERS[suffix](sink, table.schema))
                 )
             writer.write_table(table)
+            del table
 
 
 def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str | None = None) -> None:
