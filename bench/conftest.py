@@ -1,20 +1,30 @@
-"""Prints each ratio beside its target, from timings that were taken in this run."""
+"""Times each contender, and reports each ratio beside its target."""
 
 import time
 
 import pytest
-import threadpoolctl
 
-from bench.targets import TARGETS
+from bench import agreement, page
+from bench.measuring import Timing, rounds_for, seconds_of, with_peak_memory
+from bench.targets import QUICK
 
-_SECONDS = {}
+_TIMINGS = {}
 _NOTES = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="time only the headline cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if any(part in item.nodeid for part in QUICK)]
 
 
 @pytest.fixture
 def record():
     """Note a contender's seconds for a case."""
-    return lambda case, contender, seconds: _SECONDS.update({(case, contender): seconds})
+    return lambda case, contender, seconds: _TIMINGS.update({(case, contender): Timing(seconds)})
 
 
 @pytest.fixture
@@ -24,48 +34,25 @@ def note():
 
 
 @pytest.fixture
-def timed(benchmark, record):
+def timed():
     """Time a call after one run to warm up, whose result goes to `check` first."""
 
     def run(case, contender, call, check, scale=1):
-        start = time.perf_counter()
-        check(call())
-        rounds = 15 if time.perf_counter() - start < (1 if contender == "fastols" else 0.5) else 3
-        time.sleep(0.3)  # lets the last contender's threads stop spinning
-        benchmark.group = case
-        benchmark.pedantic(call, rounds=rounds)
-        record(case, contender, benchmark.stats.stats.median * scale)
+        agreement.GAPS.clear()
+        result, seconds, memory = with_peak_memory(call)
+        check(result)
+        del result
+        if seconds < 0.3 or (contender == "fastols" and seconds < 2):  # it may have loaded code
+            _, seconds, memory = with_peak_memory(call)
+        time.sleep(0.15)  # lets the last contender's threads stop spinning
+        n_rounds, n_calls = rounds_for(seconds)
+        rounds = [seconds_of(lambda: [call() for _ in range(n_calls)]) for _ in range(n_rounds)]
+        median, gap = sorted(rounds)[n_rounds // 2] / n_calls, max(agreement.GAPS, default=None)
+        _TIMINGS[case, contender] = Timing(median * scale, memory if scale == 1 else None, gap)
 
     return run
 
 
-def pytest_terminal_summary(terminalreporter):
-    write = terminalreporter.write_line
-    blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
-    write(f"\nMedian milliseconds. OpenBLAS kernel: {', '.join(blas)}.\n")
-    write(
-        "| Work | fastols | Against | Its time | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|"
-    )
-    for case, against, least, most in TARGETS:
-        found = {name: seconds for name, seconds in _SECONDS.items() if against(case, *name)}
-        if (case, "fastols") not in _SECONDS or not found:
-            continue
-        rival = min(found, key=found.get)
-        ours, theirs = _SECONDS[case, "fastols"], found[rival]
-        if most is None:
-            ratio, target, is_met = (
-                theirs / ours,
-                f"{least}x faster" if least else "",
-                theirs / ours >= least,
-            )
-        else:
-            ratio, target, is_met = ours / theirs, f"within {most}x", ours / theirs <= most
-        name = "the plain case" if rival[1] == "fastols" else rival[1]
-        verdict = "" if is_met else "MISSED"
-        write(
-            f"| {case} | {ours * 1e3:,.1f} | {name} | {theirs * 1e3:,.1f} | "
-            f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 100 else 0}f} | "
-            f"{target} | {verdict} |"
-        )
-    for cells in _NOTES:
-        write("| " + " | ".join(cells) + " |")
+def pytest_terminal_summary(terminalreporter, config, exitstatus):
+    is_whole = not (config.getoption("quick") or config.option.keyword or config.option.file_or_dir)
+    terminalreporter.write_line(page.report(_TIMINGS, _NOTES, is_whole and exitstatus == 0))

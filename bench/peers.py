@@ -7,7 +7,6 @@ import statsmodels.api as sm
 from scipy import linalg
 
 SAMPLE = 2000  # models that a loop over statsmodels fits; its time is scaled to the whole
-SOLVERS = ["qr", "choleskey"]  # spelt so, or polars-ds falls back to QR
 
 
 def packed(table, shape):
@@ -40,6 +39,7 @@ def _per_group(frame, shape, expression):
 
 def polars_coefficients(frame, shape, solver):
     # By default it takes predictors far from zero for singular, and gives null.
+    # Its quickest solver must be spelt "choleskey", or it falls back to QR.
     fit = pds.lin_reg(*shape.names, target="y", add_bias=True, solver=solver, singular_x_tol=0)
     return _per_group(frame, shape, fit.alias("fit"))
 

@@ -139,46 +139,148 @@ def plain_case(case, other, name):
     return (other, name) == (str(MAIN), "fastols")
 
 
-TARGETS = [
-    *(Target(str(shape), peers(), least) for shape, least in SHAPES.items()),
-    Target("coefficient table", peers("polars-ds"), 75),
-    Target("coefficient table", peers("statsmodels"), 200),
-    Target("shuffled rows", peers(), 12),
-    Target("shuffled rows, text keys", peers(), 0),
-    *(Target(f"from {interface}", peers(), 0) for interface in INTERFACES),
-    Target("diagnostics", peers("statsmodels"), 25),
-    Target("diagnostics", peers("NumPy"), 2),
-    Target("diagnostics, an untuned shape", peers(), 0),
-    *(Target(method, peers("statsmodels"), 0 if "Newey" in method else 100) for method in METHODS),
-    Target("HC3", peers("polars-ds HC3"), 50),
-    Target("HC3", peers("polars-ds classical"), 0),
-    Target("a formula of plain columns", peers(), 0, 1.1),
-    Target("a factor and an interaction", peers(), 10),
-    *(Target(f"all sizes, {case}", peers("lmSubsets"), 2) for case in SUBSETS),
-    *(Target(f"all sizes, {case}", peers("leaps"), 0) for case in SUBSETS),
-    *(
-        Target(f"BIC, {case}", peers(), 2 if case in ("IbkTemperature", "p 50, correlated") else 0)
-        for case in SUBSETS
-    ),
-    Target(
-        "all 2^30 subsets",
-        lambda _, other, name: (other, name) == ("all sizes, p 30", "leaps"),
-        0,
-        5,
-    ),
-    Target(GROUPS, lambda case, other, name: (other, name) == (case, "leaps"), 100),
-    Target(GROUPS, peers("leaps, RSS only"), 0),
-    Target("a lasso per group", peers(), 10),
-    Target("a lasso path", peers(), 2),
-    *(Target(str(cloud), peers(), least) for cloud, least in CLOUDS.items()),
-    *(Target(case, peers(kind), 20) for case in SMALL_TREES for kind in ("groupby", "loop")),
-    *(Target(str(roll), peers(), least) for roll, least in ROLLS.items()),
-    *(Target(f"{roll}, with errors", peers(), 100) for roll in (LONG_SERIES, PANEL)),
-    *(Target(f"targets, {case}", peers(), least) for case, least in MANY_TARGETS.items()),
-    *(Target(f"scan, {case}", peers(), least) for case, least in SCANS.items()),
-    *(Target(f"Parquet, {shape}", peers("read_table"), 0, 1.25) for shape in LAKES),
-    *(Target(f"Parquet, {shape}", peers("polars-ds"), 2 * (shape.groups > 1)) for shape in LAKES),
-    Target("CSV", peers(), 0),
-    *(Target(f"two Dask workers, {order}", peers(), 1.6) for order in ("sorted", "shuffled")),
-    *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
+WARM_START, FIRST_FIT = "a process, with a warm cache", "a process, with nothing compiled"
+SMALL_ARRAYS, SMALL_FORMULA = "100 × 3 with errors, from arrays", "100 × 3 with errors, by formula"
+_ANY_SIZE = [
+    *(f"one fit from {own}" for own in ("arrays", "Arrow", "pandas", "Polars", "Parquet", "CSV")),
+    *[
+        "groups",
+        "coefficients",
+        "statistics",
+        "HC3",
+        "clustered errors",
+        "Newey-West errors",
+        "predict",
+    ],
+    *["diagnostics", "test", "ridge", "lasso", "elastic_net", "rolling", "scan", "knn"],
+]
+_SLOW_FOR_PEERS = ["the command line", "factors", "anova", "vif", "checks", "summary"]
+SWEEP = [
+    *((job, size) for size in ("200 rows", "336,776 rows") for job in _ANY_SIZE + _SLOW_FOR_PEERS),
+    *((job, "3.4 million rows") for job in _ANY_SIZE),
+]
+
+SECTIONS = {
+    "Fitting": [
+        *(Target(str(shape), peers(), least) for shape, least in SHAPES.items()),
+        Target("coefficient table", peers("polars-ds"), 75),
+        Target("coefficient table", peers("statsmodels"), 200),
+        Target("shuffled rows", peers(), 12),
+        Target("shuffled rows, text keys", peers(), 0),
+        *(Target(f"from {interface}", peers(), 0) for interface in INTERFACES),
+        *(Target(variant, plain_case, 0, most) for variant, most in VARIANTS.items()),
+    ],
+    "Analysis": [
+        Target("diagnostics", peers("statsmodels"), 25),
+        Target("diagnostics", peers("NumPy"), 2),
+        Target("diagnostics, an untuned shape", peers(), 0),
+        *(
+            Target(method, peers("statsmodels"), 0 if "Newey" in method else 100)
+            for method in METHODS
+        ),
+        Target("HC3", peers("polars-ds HC3"), 50),
+        Target("HC3", peers("polars-ds classical"), 0),
+        Target("a formula of plain columns", peers(), 0, 1.1),
+        Target("a factor and an interaction", peers(), 10),
+    ],
+    "Selection": [
+        *(Target(f"all sizes, {case}", peers("lmSubsets"), 2) for case in SUBSETS),
+        *(Target(f"all sizes, {case}", peers("leaps"), 0) for case in SUBSETS),
+        *(
+            Target(
+                f"BIC, {case}", peers(), 2 if case in ("IbkTemperature", "p 50, correlated") else 0
+            )
+            for case in SUBSETS
+        ),
+        Target(
+            "all 2^30 subsets",
+            lambda _, other, name: (other, name) == ("all sizes, p 30", "leaps"),
+            0,
+            5,
+        ),
+        Target(GROUPS, lambda case, other, name: (other, name) == (case, "leaps"), 100),
+        Target(GROUPS, peers("leaps, RSS only"), 0),
+        Target("a lasso per group", peers(), 10),
+        Target("a lasso path", peers(), 2),
+    ],
+    "Rolling windows, many targets and scans": [
+        *(Target(str(roll), peers(), least) for roll, least in ROLLS.items()),
+        *(Target(f"{roll}, with errors", peers(), 100) for roll in (LONG_SERIES, PANEL)),
+        *(Target(f"targets, {case}", peers(), least) for case, least in MANY_TARGETS.items()),
+        *(Target(f"scan, {case}", peers(), least) for case, least in SCANS.items()),
+    ],
+    "Nearest neighbours": [
+        *(Target(str(cloud), peers(), least) for cloud, least in CLOUDS.items()),
+        *(Target(case, peers(kind), 20) for case in SMALL_TREES for kind in ("groupby", "loop")),
+    ],
+    "Files and clusters": [
+        *(Target(f"Parquet, {shape}", peers("read_table"), 0, 1.25) for shape in LAKES),
+        *(
+            Target(f"Parquet, {shape}", peers("polars-ds"), 2 * (shape.groups > 1))
+            for shape in LAKES
+        ),
+        Target("CSV", peers(), 0),
+        *(Target(f"two Dask workers, {order}", peers(), 1.6) for order in ("sorted", "shuffled")),
+    ],
+    "Starting": [
+        Target(WARM_START, peers(), 1.3),
+        Target(FIRST_FIT, peers(), 0, 10),
+        Target(SMALL_ARRAYS, peers(), 2),
+        Target(SMALL_FORMULA, peers(), 5),
+    ],
+    "Real data": [Target(f"{job}, {size}", peers(), 0) for job, size in SWEEP],
+}
+
+# The bytes that a case must move, and the multiply-adds that it must do.
+WORK = {
+    **{
+        str(own): (
+            8 * own.groups * own.rows * (own.predictors + 1),
+            own.groups * own.rows * (own.predictors + 2) ** 2 / 2,
+        )
+        for own in SHAPES
+    },
+    **{
+        f"{kind}, {own}": (8 * own.rows * own.columns, own.rows * own.columns * (own.shared + 2))
+        for kind, cases in (("targets", MANY_TARGETS), ("scan", SCANS))
+        for own in cases
+    },
+    **{
+        str(own): (
+            24 * own.shape.groups * own.shape.rows * (own.shape.predictors + 1),
+            own.shape.groups * own.shape.rows * (own.shape.predictors + 2) ** 3 / 2,
+        )
+        for own in ROLLS
+    },
+    **{
+        str(own): (8 * own.points * own.dims, own.points * own.queries * own.dims)
+        for own in CLOUDS
+        if own.dims > 12
+    },
+}
+CHARTED = {
+    str(MAIN): "100,000 regressions",
+    "coefficient table": "their coefficient table",
+    "shuffled rows": "the same from shuffled rows",
+    f"Parquet, {MAIN}": "the same from Parquet",
+    "1 × 5,000,000 × 20": "one regression, 5 million rows",
+    "diagnostics": "row diagnostics",
+    "all sizes, p 50": "best subsets of 50",
+    "a lasso per group": "a lasso per group",
+    str(LONG_SERIES): "a million rolling windows",
+    f"targets, {Wide(1_000, 10, 20_000)}": "20,000 targets",
+    f"scan, {Wide(2_000, 5, 20_000)}": "a scan of 20,000",
+    str(Cloud(1_000_000, 3, 200_000)): "KNN, a million points",
+    SMALL_ARRAYS: "one small fit",
+}
+QUICK = [  # parts of the tests' names
+    "test_shapes[100,000",
+    "test_coefficient_table[fastols",
+    "test_coefficient_table[statsmodels",
+    "test_rolling[rolling 1 \\xd7 1,000,000 \\xd7 5, window 252-",
+    "20,000, from arrays",
+    "200,000 queries, uniform, k 10-fastols",
+    "200,000 queries, uniform, k 10-pykdtree",
+    "test_one_small_fit",
+    "warm cache",
 ]

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from numpy.testing import assert_allclose
 from statsmodels.stats import diagnostic, outliers_influence, stattools
 
 import fastols
 from bench import peers
+from bench.agreement import assert_allclose
 from bench.peers import SAMPLE
 from bench.targets import METHODS
 from bench.workloads import MAIN, Shape, replaced, table_of
@@ -165,7 +165,7 @@ def test_hc3_in_polars(timed, errors):
         )
 
 
-def test_a_formula_of_plain_columns(benchmark, record):
+def test_a_formula_of_plain_columns(record):
     """The two calls take turns, since the difference is smaller than the machine's drift."""
     table, formula = table_of(MAIN), f"y ~ {' + '.join(MAIN.names)}"
     calls = {
@@ -175,11 +175,10 @@ def test_a_formula_of_plain_columns(benchmark, record):
     assert calls["fastols"]().coefficients().equals(calls["x="]().coefficients())
     seconds = {name: [] for name in calls}
 
-    def take_turns():
+    for _ in range(40):
         for name, call in calls.items():
             seconds[name].append(timeit.timeit(call, number=1))
 
-    benchmark.pedantic(take_turns, rounds=40)
     for name, own in seconds.items():
         record("a formula of plain columns", name, np.median(own))
 

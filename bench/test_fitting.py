@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
-from numpy.testing import assert_allclose
 
 import fastols
 from bench import peers, workloads
+from bench.agreement import assert_allclose
 from bench.peers import SAMPLE
 from bench.targets import INTERFACES, SHAPES, VARIANTS
 from bench.workloads import MAIN, Shape, table_of
@@ -38,7 +38,7 @@ def agrees(table, shape, tolerance, read=lambda result: result[0], weights=None)
     return check
 
 
-@pytest.mark.parametrize("contender", ["fastols", "NumPy", *peers.SOLVERS])
+@pytest.mark.parametrize("contender", ["fastols", "NumPy", "statsmodels", "choleskey"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_shapes(timed, shape, contender):
     table = table_of(shape)
@@ -48,6 +48,17 @@ def test_shapes(timed, shape, contender):
             contender,
             lambda: arrays(fit_table(table, shape)),
             agrees(table, shape, 1e-8),
+        )
+    elif contender == "statsmodels":
+        count = max(shape.groups // 100, 1)
+        x, y = (values[:count] for values in peers.packed(table, shape))
+        check = agrees(table, shape, 1e-4, lambda result: result[0, 0])
+        timed(
+            str(shape),
+            "statsmodels loop",
+            lambda: peers.statsmodels_loop(x, y),
+            check,
+            shape.groups / count,
         )
     elif contender == "NumPy":
         x, y = peers.packed(table, shape)
@@ -99,7 +110,7 @@ def test_coefficient_table(timed, contender):
         )
 
 
-@pytest.mark.parametrize("contender", ["fastols", *peers.SOLVERS])
+@pytest.mark.parametrize("contender", ["fastols", "choleskey"])
 @pytest.mark.parametrize("case", ["shuffled rows", "shuffled rows, text keys"])
 def test_shuffled(timed, case, contender):
     table = workloads.shuffled(table_of(MAIN))

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pynanoflann
 import pytest
-from numpy.testing import assert_allclose
 from pykdtree.kdtree import KDTree
 from scipy.spatial import cKDTree
 from sklearn.neighbors import KNeighborsRegressor
 
 import fastols
+from bench.agreement import assert_allclose
 from bench.targets import CLOUDS, SMALL_TREES
 from tests.naive import neighbours as naive
 

@@ -16,6 +16,7 @@ from bench.targets import LAKES
 from bench.test_fitting import agrees, arrays, fit_table, time_polars
 from bench.workloads import MAIN, Shape, table_of
 
+MEMORY = ("Whole processes on a lake", "Work, with 5 predictors", "Memory", "Time")
 PEAK = """
 import resource, sys, time, fastols
 folder, task = sys.argv[1:]
@@ -90,6 +91,7 @@ def test_peak_memory(note, tmp_path, order):
         for folder, size in ((tenth, "0.84"), (whole, "8.4"))[: 2 if task == "fit" else 1]:
             peak, seconds = measure(folder, task)
             note(
+                MEMORY,
                 f"{task}, {size} GB, 100,000 groups, {order}",
                 f"{peak:,.0f} MiB",
                 f"{seconds:.1f} s",
@@ -103,7 +105,7 @@ def test_ten_million_groups(note, tmp_path):
         keys = np.arange(first, first + 1_000_000).repeat(8)
         pq.write_table(pa.table({"key": keys, **columns}), tmp_path / f"{first}.parquet")
     peak, seconds = measure(tmp_path)
-    note("fit, 4.5 GB, 10,000,000 groups", f"{peak:,.0f} MiB", f"{seconds:.1f} s")
+    note(MEMORY, "fit, 4.5 GB, 10,000,000 groups", f"{peak:,.0f} MiB", f"{seconds:.1f} s")
 
 
 @pytest.mark.parametrize("n_workers", [1, 2])
@@ -128,7 +130,7 @@ def test_dask(timed, note, tmp_path, order, n_workers):
         def check(result):
             agrees(table, MAIN, 1e-8)(result)
             if n_workers == 2:
-                note(f"{case}: bytes sent, of 6.7 GB read", f"{moved() / 1e6:,.0f} MB", "")
+                note(MEMORY, f"{case}: bytes sent, of 6.7 GB read", f"{moved() / 1e6:,.0f} MB", "")
 
         name = "fastols" if n_workers == 2 else "one worker"
         timed(case, name, lambda: arrays(fit_table(lake, MAIN, client=client)), check)

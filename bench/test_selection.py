@@ -9,11 +9,11 @@ import pandas as pd
 import polars as pl
 import polars_ds as pds
 import pytest
-from numpy.testing import assert_allclose
 from sklearn import linear_model
 
 import fastols
 from bench import peers
+from bench.agreement import assert_allclose
 from bench.targets import GROUPS, SUBSETS
 from bench.workloads import MAIN, Shape, table_of
 

@@ -9,12 +9,12 @@ import polars_ds as pds
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
-from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 from statsmodels.regression.rolling import RollingOLS
 
 import fastols
 from bench import workloads
+from bench.agreement import assert_allclose
 from bench.targets import LONG_SERIES, MANY_TARGETS, PANEL, ROLLS, SCANS
 from tests.samples import matrix
 

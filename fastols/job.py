@@ -139,7 +139,7 @@ class Job:
     def usable(self, rows: Rows) -> Flags:
         """Mark the rows that some target's model uses."""
         is_known = [
-            ~np.isnan(as_floats(column).reshape(rows.n_rows, -1)) for column in self._columns(rows)
+            ~np.isnan(np.atleast_2d(as_floats(column).T).T) for column in self._columns(rows)
         ]
         n_predictors = len(self.design.pieces)
         usable = np.any(np.hstack(is_known[n_predictors:]), axis=1)

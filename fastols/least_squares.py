@@ -8,6 +8,7 @@ from fastols.data.reading import ReadOptions
 from fastols.estimation import estimate
 from fastols.fit import Fit
 from fastols.robust import check_covariance, robust_covariance
+from fastols.shortcut import small_fit
 
 
 def ols(
@@ -90,6 +91,14 @@ def ols(
     >>> fit.terms, fit.params.round(6).tolist()
     (['Intercept', 'x'], [0.5, 0.8])
     """
+    is_bare = data is formula is by is weights is cluster is lags is order_by is client is None
+    is_usual = is_bare and threads is progress is None and not read_options
+    if (
+        is_usual
+        and (cov, weight_kind) == ("classical", "variance")
+        and (small := small_fit(x, y, intercept))
+    ):
+        return Fit(small)
     covariance = check_covariance(cov, cluster, lags)
     job = make_job(
         data,

@@ -26,15 +26,19 @@ STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite")
 _TASK_CELLS = 2**18
 
 
+def _read_only(values: Floats) -> Floats:
+    view = values.view()
+    view.setflags(write=False)
+    return view
+
+
 def statistic(compute: Callable[[Any], Floats]) -> "cached_property[Floats]":
     """Cache a statistic. It is read-only, because result tables share its memory."""
 
     @wraps(compute)
     def quietly(models: Any) -> Floats:
         with np.errstate(all="ignore"):
-            values = compute(models).view()
-        values.flags.writeable = False
-        return values
+            return _read_only(compute(models))
 
     return cached_property(quietly)
 
@@ -238,12 +242,15 @@ class Models:
         """Schwarz's criterion."""
         return np.log(self.n) * self.rank - 2 * self.log_lik
 
-    @statistic
+    @cached_property
     def params(self) -> Floats:
         """The estimates, less those that a factor's aliased column has given another meaning."""
+        has_factors = np.count_nonzero(self.factor_columns)
+        return self._unconfounded if has_factors else _read_only(self.solution.estimates)
+
+    @statistic
+    def _unconfounded(self) -> Floats:
         estimates = self.solution.estimates
-        if not self.factor_columns.any():
-            return estimates
         deficient = np.flatnonzero(self.rank < estimates.shape[1])
         if not len(deficient):
             return estimates
@@ -257,13 +264,13 @@ class Models:
         )
         return estimates
 
-    @statistic
+    @cached_property
     def bse(self) -> Floats:
         """The standard errors."""
         errors = self.solution.errors if self.robust is None else self.robust.errors
-        return (
-            np.where(np.isnan(self.params), np.nan, errors) if self.factor_columns.any() else errors
-        )
+        if np.count_nonzero(self.factor_columns):
+            errors = np.where(np.isnan(self.params), np.nan, errors)
+        return _read_only(errors)
 
     @statistic
     def tvalues(self) -> Floats:

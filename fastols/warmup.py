@@ -45,6 +45,7 @@ def steps() -> dict[str, Callable[[], object]]:
         "selection": lambda: [
             fastols.best_subset(**one).best("cv"),
             fastols.all_subsets(**one).inclusion(),
+            fastols.best_subset(x=y[:, 1:33], y=y[:, 0]),
             fastols.stepwise(**one, direction="mixed").best(),
             fastols.lasso(**one, alpha="cv"),
             fastols.ridge(**one, alpha=1.0),

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastols
-from tests.samples import B_X, B_Y, grouped, with_columns
+from tests.samples import B_X, B_Y, assert_same_fit, grouped, with_columns
 
 COEFFICIENTS = ["term", "estimate", "std_error", "t", "p_value", "conf_low", "conf_high"]
 STATISTICS = (
@@ -131,3 +131,24 @@ def test_progress_is_on_standard_error_and_only_if_wanted(capsys):
     printed = capsys.readouterr()
     assert not printed.out
     assert "4 rows" in printed.err
+
+
+@pytest.mark.parametrize("intercept", [None, False])
+@pytest.mark.parametrize("fault", [None, np.nan, np.inf, 1e200, "collinear", "exact"])
+@pytest.mark.parametrize("view", [np.asarray, np.asfortranarray, lambda values: values[::-2]])
+def test_the_shortcut_for_small_arrays_changes_nothing(view, fault, intercept):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(99, 3)), rng.normal(size=99)
+    if fault == "collinear":
+        x[:, 2] = x[:, 1] + 1e-7 * x[:, 2]
+    elif fault == "exact":
+        y = x @ [1, 2, 3]
+    elif fault:
+        x[4, 1] = fault
+    options = {"x": view(x), "y": view(y), "intercept": intercept}
+    fit, _ = fastols.ols(**options), fastols.ols(x=x[:9], y=-y[:9], intercept=intercept)
+    expected = fastols.ols(**options, threads=1)
+    assert_same_fit(fit, expected)
+    assert np.allclose(
+        *(own.diagnostics()["leverage"].to_numpy() for own in (fit, expected)), equal_nan=True
+    )

@@ -5,7 +5,9 @@ with whole numbers. So one query over all rows settles the types of the columns 
 """
 
 import contextlib
+import functools
 import glob
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,15 @@ _NUMERAL = r"\s*[+-]?(((0|[1-9]\d*)({0}\d*)?|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infi
 _UNAMBIGUOUS = "%Y"
 
 
+@functools.cache
+def _database(threads: int | None, process: int) -> Any:
+    """Give a database with no tables. Starting one takes far longer than reading a small file."""
+    config: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    database = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
+    return database
+
+
 def _literal(value: Any) -> str:
     """Spell a value in SQL. Text stays text."""
     if isinstance(value, dict):
@@ -49,7 +60,7 @@ def _kinds_of_value(column: str, marks: list[str], decimal: str) -> str:
         WHEN {column} IN {_literal(marks)} THEN {_MARK}
         WHEN TRY_CAST({column} AS BIGINT)::VARCHAR = trim({column}) THEN {_WHOLE}
         WHEN regexp_full_match({column}, '{_NUMERAL.format(f"[{decimal}]")}') THEN {_NUMBER}
-        WHEN lower({column}) IN ('true', 'false') THEN {_TRUTH}
+        WHEN lower(trim({column})) IN ('true', 'false') THEN {_TRUTH}
         ELSE {_TEXT} END)"""
 
 
@@ -65,11 +76,10 @@ class DelimitedFile(File):
 
     @contextlib.contextmanager
     def _connection(self, threads: int | None = None) -> Iterator[Any]:
-        config: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
         try:
-            with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as own:
-                own.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-                yield own
+            with _database(threads, os.getpid()).cursor() as cursor:
+                cursor.execute("SET enable_progress_bar = false")
+                yield cursor
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             cause = " ".join(str(error).partition("\n\n")[0].split())[:600]
             raise DataError(
@@ -192,7 +202,9 @@ class DelimitedFile(File):
         for index, (name, kind) in enumerate(zip(schema.names, kinds, strict=True)):
             if kind == pa.string() and name in self._marked:  # in text, NA may be a name
                 values[index] = f"spelt.c{places[index]}"
-        if any(value.startswith("spelt") for value in values):
+            if kind == pa.string():
+                values[index] = f"nullif(trim({values[index]}), '')"
+        if any("spelt" in value for value in values):
             tables += f" POSITIONAL JOIN {self._table({}, nullstr='')} AS spelt"
         # An empty row is no row.
         cells = dict.fromkeys([*values, *(f"typed.c{at}" for at in range(len(self._stored)))])

@@ -10,6 +10,7 @@ from fastols.errors import ArgumentError, ColumnError, listing
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 _NUMBER_IN_ANY_STYLE = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
+_AMOUNT = r"^[(+\x{2212}-]?\p{Sc}?\pZ?-?\d[\d.,'\pZ]*(\p{Sc}|%|\pZ\S{1,5}|[.,]\d+\pL{1,5})?\)?$"
 _USUAL_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null", "none"}
 
 
@@ -73,6 +74,36 @@ def looks_numeric(values: list[str]) -> bool:
     return 2 * sum(_is_numeral(real)) > len(real)
 
 
+def check_levels_from_text(name: str, values: list[str], options: TextOptions) -> None:
+    """Refuse a CSV column that would be a factor only by an accident of spelling."""
+    is_amount = pc.match_substring_regex(pa.array(values, pa.string()), _AMOUNT).to_pylist()
+    spellings = {value.casefold(): value for value in values}
+    twins = [
+        own
+        for value in values
+        if (other := spellings[value.casefold()]) != value
+        for own in (value, other)
+    ]
+    if 2 * sum(is_amount) > len(values):
+        cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"
+    elif twins:
+        cause = f"{listing(twins[:2])}, which differ only in case. Spell them alike"
+    elif "NA" in values and not options.has_marks:
+        cause = (
+            "'NA', which may be a missing value or a name. Pass missing='NA' if it is missing, or "
+            "else missing=[]"
+        )
+    else:
+        return
+    raise ColumnError(
+        f"Column {name!r} holds {cause}. To keep each as a level, write C({_quoted(name)})."
+    )
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def are_labels(values: list[str]) -> bool:
     """Tell whether values are all whole numbers, as the labels of a declared category may be."""
     return all(value.isdecimal() for value in values)
@@ -100,7 +131,7 @@ def numbers_as_text(name: str, values: list[str], options: TextOptions) -> Colum
         )
     if not mends:
         mends.append(f"It holds {listing(values, 3)}; to read them as numbers, pass decimal='.'.")
-    quoted = name if name.isidentifier() else f"`{name}`"
     return ColumnError(
-        f"Column {name!r} is text, not numbers. {' '.join(mends)} For a factor, write C({quoted})."
+        f"Column {name!r} is text, not numbers. {' '.join(mends)} For a factor, write "
+        f"C({_quoted(name)})."
     )

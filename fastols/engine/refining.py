@@ -11,13 +11,16 @@ from fastols_kernels.primitives import LANES
 from fastols_kernels.solve import ERROR, Settings, Solution
 from fastols_kernels.tiles import new_tile
 
+THOROUGH_ERROR, _ERROR = 1e-14, 1e-10
 _TILE_CAPACITY = 32
 _TASK_MODELS = 2**13
 
 
 def needs_refining(solution: Solution, settings: Settings) -> Ints:
     """List the models whose estimated error is above what the engine promises."""
-    return np.flatnonzero(solution.summary[:, ERROR] > (1e-14 if settings.thorough else 1e-10))
+    return np.flatnonzero(
+        solution.summary[:, ERROR] > (THOROUGH_ERROR if settings.thorough else _ERROR)
+    )
 
 
 class Refinement:

@@ -11,7 +11,14 @@ from fastols.cluster import Cluster
 from fastols.data.numbers import check_numeric
 from fastols.data.rows import Rows, plain_type
 from fastols.data.sources import Source
-from fastols.data.text import TextOptions, are_labels, is_text, looks_numeric, numbers_as_text
+from fastols.data.text import (
+    TextOptions,
+    are_labels,
+    check_levels_from_text,
+    is_text,
+    looks_numeric,
+    numbers_as_text,
+)
 from fastols.engine import workers
 from fastols.errors import ColumnError, FormulaError
 from fastols.formula.evaluate import Evaluator, Learnt
@@ -167,11 +174,8 @@ def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt, is_from_text: bool) -
             if learnt.text.were_given:
                 return
             raise numbers_as_text(atom.node.value, values, learnt.text)
-    if is_from_text and not learnt.text.has_marks and "NA" in seen.values[:MOST_LEVELS].to_pylist():
-        raise ColumnError(
-            f"{atom.name} holds 'NA', which may be a missing value or a name. Pass missing='NA' "
-            "if it is missing, or missing=[] to keep it as a level."
-        )
+        if is_from_text:
+            check_levels_from_text(atom.node.value, values, learnt.text)
     coding = atom.node.value if atom.node.operation == "C" else Coding()
     learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
 

@@ -12,6 +12,7 @@ from fastols.formula.syntax import Node, read_expression
 
 _QUOTED_OR_CARET = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|\^""")
 _STAND_IN = re.compile(r"fastols_name_(\d+)_")
+_PLAIN_SUM = re.compile(r" *{0} *~ *{0}( *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+"))
 _MOST_EXPANSION = 200_000
 
 
@@ -145,6 +146,9 @@ def _parse(formula: str, text: _Text, columns: Sequence[str]) -> Parsed:
 
 @functools.lru_cache(maxsize=256)
 def _parse_once(formula: str, columns: tuple[str, ...]) -> Parsed:
+    if _PLAIN_SUM.fullmatch(formula):  # which spares importing formulaic, and pandas with it
+        target, *names = map(column_atom, re.findall(r"\w+", formula))
+        return Parsed((target,), tuple((atom,) for atom in dict.fromkeys(names)), True)
     from formulaic.errors import FormulaicError
 
     text = _Text(formula)

@@ -5,8 +5,10 @@ order of summation, so NaNs, infinities and compensated sums all behave as writt
 """
 
 import contextlib
+import functools
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -91,6 +93,7 @@ def _cast_fields(context: Any, builder: Any, kind: Any, passed: Any, value: Any)
 
 class _Dispatcher(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
+        _announce()  # only a compile asks for a callee
         return super().get_call_template(tuple(map(passed_as, args)), kws)
 
 
@@ -103,6 +106,29 @@ def _renew_compiler_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_compiler_lock)
+
+
+def unchecked(function: Any) -> Callable[..., Any]:
+    """Give a way to call a kernel that skips the look at its arguments' types after the first call.
+
+    The caller must always pass the same types.
+    """
+    entries: list[Callable[..., Any]] = []
+
+    def call(*arguments: Any) -> Any:
+        if entries:
+            return entries[0](*arguments)
+        result = function(*arguments)
+        entries.append(function.get_overload(tuple(map(function.typeof_pyval, arguments))))
+        return result
+
+    return call
+
+
+@functools.cache
+def _announce() -> None:
+    if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+        print("fastols is compiling for this processor. Later runs skip this.", file=sys.stderr)
 
 
 def kernel(function: Function) -> Function:

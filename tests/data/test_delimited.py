@@ -141,3 +141,17 @@ def test_the_textbook_from_its_files(reference_data):
         reference_data / "isl" / "Auto.csv", "mpg ~ horsepower + I(horsepower^2)", missing="?"
     )
     assert_allclose(fit.params, [56.900100, -0.4661896, 0.001230536], rtol=1e-6)
+
+
+@pytest.mark.parametrize("spelling", ["${}", "{} kg", "{}.5km", "{}%", "{} 000", "({})", "{} €"])
+def test_amounts_never_become_a_factor(saved, spelling):
+    path = saved("x,y\n" + "".join(f"{spelling.format(x)},{x}\n" for x in range(1, 4)))
+    with pytest.raises(fastols.ColumnError, match="look like numbers"):
+        fastols.ols(path, "y ~ x")
+    assert len(fastols.ols(path, "y ~ C(x)").terms) == 3
+
+
+def test_levels_that_differ_by_spaces_or_case(saved):
+    assert fastols.ols(saved("a,y\n1st,1\n1st ,2\n 2nd,3\n"), "y ~ a").terms[1:] == ["a[T.2nd]"]
+    with pytest.raises(fastols.ColumnError, match="'North', 'north', which differ only in case"):
+        fastols.ols(saved("a,y\nNorth,1\nnorth,2\nSouth,3\n"), "y ~ a")
