@@ -6,7 +6,7 @@ import polars_ds as pds
 import statsmodels.api as sm
 from scipy import linalg
 
-SAMPLE = 2000  # models that a loop over statsmodels fits; its time is scaled to the whole
+SAMPLE = 1000  # models that a loop over statsmodels fits; its time is scaled to the whole
 
 
 def packed(table, shape):

@@ -26,6 +26,7 @@ VARIANTS = {
     "data that forces QR": 5,
 }
 INTERFACES = ["formula", "pandas", "Polars", "stacked arrays", "Parquet"]
+LARGER_GROUPS = Shape(23_000, 83, 7)
 METHODS = ["HC3", "clustered errors", "Newey-West errors", "predict", "test", "vif", "checks"]
 SUBSETS = [
     "p 30",
@@ -116,6 +117,7 @@ SCANS = {
     Wide(40_000, 22, 900): 0,
 }
 
+DEMO_FILE = "Parquet, the demo's sales"
 LAKES = {  # the files that each is cut into
     MAIN: 1,
     Shape(10_000, 500, 10): 1,
@@ -178,6 +180,7 @@ SECTIONS = {
             Target(method, peers("statsmodels"), 0 if "Newey" in method else 100)
             for method in METHODS
         ),
+        *(Target(f"{method}, {LARGER_GROUPS}", peers(), 0) for method in METHODS),
         Target("HC3", peers("polars-ds HC3"), 50),
         Target("HC3", peers("polars-ds classical"), 0),
         Target("a formula of plain columns", peers(), 0, 1.1),
@@ -219,6 +222,7 @@ SECTIONS = {
             Target(f"Parquet, {shape}", peers("polars-ds"), 2 * (shape.groups > 1))
             for shape in LAKES
         ),
+        Target(DEMO_FILE, peers(), 0, 1.25),
         Target("CSV", peers(), 0),
         *(Target(f"two Dask workers, {order}", peers(), 1.6) for order in ("sorted", "shuffled")),
     ],

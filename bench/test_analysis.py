@@ -13,11 +13,10 @@ import fastols
 from bench import peers
 from bench.agreement import assert_allclose
 from bench.peers import SAMPLE
-from bench.targets import METHODS
+from bench.targets import LARGER_GROUPS, METHODS
 from bench.workloads import MAIN, Shape, replaced, table_of
 
 CHECKED = 20  # models whose answers are compared
-CLUSTERS = np.arange(MAIN.rows) % 10
 INFLUENCE = ["leverage", "student_residual", "cooks_distance"]
 
 
@@ -47,6 +46,10 @@ def test_diagnostics(timed, case, shape, contender):
     )
 
 
+def clusters(n_rows):
+    return np.arange(n_rows) % 10
+
+
 def statsmodels_checks(model):
     fit = model.fit()
     influence = fit.get_influence()
@@ -74,7 +77,7 @@ def statsmodels_vif(model):
 STATSMODELS = {
     "HC3": lambda model: model.fit(cov_type="HC3").bse,
     "clustered errors": lambda model: (
-        model.fit(cov_type="cluster", cov_kwds={"groups": CLUSTERS}).bse
+        model.fit(cov_type="cluster", cov_kwds={"groups": clusters(len(model.endog))}).bse
     ),
     "Newey-West errors": lambda model: model.fit(cov_type="HAC", cov_kwds={"maxlags": 3}).bse,
     "predict": lambda model: model.fit().get_prediction(model.exog).conf_int(obs=True),
@@ -95,15 +98,17 @@ CHECKS = [
 
 @pytest.mark.parametrize("contender", ["fastols", "statsmodels"])
 @pytest.mark.parametrize("method", METHODS)
-def test_methods(timed, method, contender):
-    table = replaced(table_of(MAIN), firm=np.tile(CLUSTERS, MAIN.groups))
-    x, y = peers.packed(table, MAIN)
+@pytest.mark.parametrize("shape", [MAIN, LARGER_GROUPS], ids=str)
+def test_methods(timed, shape, method, contender):
+    case = method if shape == MAIN else f"{method}, {shape}"
+    table = replaced(table_of(shape), firm=np.tile(clusters(shape.rows), shape.groups))
+    x, y = peers.packed(table, shape)
 
     def loop(n_models):
         return [STATSMODELS[method](sm.OLS(y[model, :, 0], x[model])) for model in range(n_models)]
 
     def fit(**options):
-        return fastols.ols(table, y="y", x=MAIN.names, by="key", **options)
+        return fastols.ols(table, y="y", x=shape.names, by="key", **options)
 
     call, columns = {
         "HC3": (lambda: fit(cov="HC3").coefficients(), ["std_error"]),
@@ -128,9 +133,9 @@ def test_methods(timed, method, contender):
         assert_allclose(values[: len(expected)], expected, rtol=1e-5)
 
     if contender == "fastols":
-        timed(method, contender, call, check)
+        timed(case, contender, call, check)
     else:
-        timed(method, "statsmodels loop", lambda: loop(SAMPLE), check, MAIN.groups / SAMPLE)
+        timed(case, "statsmodels loop", lambda: loop(SAMPLE), check, shape.groups / SAMPLE)
 
 
 @pytest.mark.parametrize("errors", ["hc3", "se"])

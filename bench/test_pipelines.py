@@ -11,10 +11,13 @@ import pytest
 from distributed import Client, LocalCluster
 from pyarrow import csv
 
+import fastols
 from bench import workloads
-from bench.targets import LAKES
+from bench.agreement import assert_allclose
+from bench.targets import DEMO_FILE, LAKES
 from bench.test_fitting import agrees, arrays, fit_table, time_polars
 from bench.workloads import MAIN, Shape, table_of
+from fastols import demo
 
 MEMORY = ("Whole processes on a lake", "Work, with 5 predictors", "Memory", "Time")
 PEAK = """
@@ -45,6 +48,20 @@ def test_parquet(timed, tmp_path, shape, contender):
         timed(case, contender, lambda: pq.read_table(tmp_path), lambda read: read.validate())
     else:
         time_polars(timed, case, table, shape, "choleskey", True, lambda: pl.scan_parquet(tmp_path))
+
+
+def test_parquet_of_rounded_numbers(timed, tmp_path):
+    """Random float64 decodes as fast as it copies. Prices and counts go through dictionaries."""
+    sales, path = demo.store_sales(100_000, 0), tmp_path / "sales.parquet"
+    pq.write_table(sales, path)
+    expected = fastols.ols(sales, demo.FORMULA, by="store").params
+    timed(
+        DEMO_FILE,
+        "fastols",
+        lambda: fastols.ols(path, demo.FORMULA, by="store").params,
+        lambda params: assert_allclose(params, expected, atol=1e-7),
+    )
+    timed(DEMO_FILE, "read_table", lambda: pq.read_table(path), lambda read: read.validate())
 
 
 @pytest.mark.parametrize("contender", ["fastols", "polars-ds"])
@@ -113,10 +130,11 @@ def test_ten_million_groups(note, tmp_path):
 def test_dask(timed, note, tmp_path, order, n_workers):
     table = table_of(MAIN)
     lake, case = (
-        make_lake(tmp_path / "lake", in_order(table, order), 24),
+        make_lake(tmp_path / "lake", in_order(table, order), 16),
         f"two Dask workers, {order}",
     )
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as own,
         Client(own) as client,
@@ -130,7 +148,7 @@ def test_dask(timed, note, tmp_path, order, n_workers):
         def check(result):
             agrees(table, MAIN, 1e-8)(result)
             if n_workers == 2:
-                note(MEMORY, f"{case}: bytes sent, of 6.7 GB read", f"{moved() / 1e6:,.0f} MB", "")
+                note(MEMORY, f"{case}: bytes sent, of 4.5 GB read", f"{moved() / 1e6:,.0f} MB", "")
 
         name = "fastols" if n_workers == 2 else "one worker"
         timed(case, name, lambda: arrays(fit_table(lake, MAIN, client=client)), check)

@@ -49,6 +49,11 @@ class Job:
             "cluster": None,
         }
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in what a job that version 0.1 pickled lacks."""
+        fields = [pa.field(name, pa.null()) for name in state["grouping"].names]
+        vars(self).update({"key_fields": fields, "cluster": None, **state})
+
     @property
     def inputs(self) -> list[str]:
         """The data's columns that the job reads."""

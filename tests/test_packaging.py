@@ -69,7 +69,8 @@ def test_warmup_uses_every_kernel():
         from fastols.cli import main
         main(["warmup"], standalone_mode=False)
         for found in pkgutil.iter_modules(fastols_kernels.__path__):
-            for name, value in vars(importlib.import_module(f"fastols_kernels.{found.name}")).items():
+            module = importlib.import_module(f"fastols_kernels.{found.name}")
+            for name, value in vars(module).items():
                 if getattr(value, "targetoptions", {}).get("nogil") and not value.signatures:
                     print(name)
     """

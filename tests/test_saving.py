@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +126,16 @@ def test_files_of_version_1_still_open():
         2,
         3,
     ]
+
+
+def test_a_fit_that_version_0_1_pickled_still_opens(reloaded):
+    """It holds the same rows as the linear file, with the levels declared as q, p."""
+    fit = pickle.loads((FIXTURES / "fit-0.1.pickle").read_bytes())
+    new = {"g": ["a"], "x": [5], "level": ["q"], "y": [14.5]}
+    for own in (fit, reloaded(fit)):
+        assert_allclose(own["a"].params, [12.5, 0.8, -10])
+        assert_allclose(own.predict(new)["prediction"], [14.5])
+        assert_allclose(own.update(new).predict(new)["prediction"], [14.5])
 
 
 def rewritten(path, change):

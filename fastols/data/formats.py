@@ -87,8 +87,8 @@ class File(ABC):
             if self._current_stamp() != self._stamp:
                 raise DataError(f"{self.name} has changed since it was opened. Fit again.")
             for batch in self._stored_batches(stored, threads):
-                if batch.schema.equals(schema):
-                    yield batch
+                if not schema.names or batch.schema.equals(schema):
+                    yield batch if schema.names else batch.select([])
                     continue
                 columns = [
                     pa.repeat(self.partition[name], batch.num_rows)

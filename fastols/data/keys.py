@@ -139,8 +139,6 @@ def run_bounds(keys: Sequence[pa.Array], n_rows: int) -> Ints | None:
     if not keys:
         return np.array([0, n_rows])
     starts, heads = find_runs(keys)
-    if not is_sorted(heads[:1]) and len(starts) > max(n_rows // 4, 1024):
-        return None  # not worth a closer look
     return np.append(starts, n_rows) if len(rank(heads)[1][0]) == len(starts) else None
 
 

@@ -43,6 +43,7 @@ class View(Source):
         self._source, self._grouping = source, grouping
         self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
         self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
+        self.needs_offset = source.needs_offset
         self.is_text, self.advice, self._n_index_names = (
             source.is_text,
             source.advice,
@@ -150,10 +151,11 @@ class ExtendedView(View):
     def __init__(self, source: Source, name: str, column: Column) -> None:
         super().__init__(source, Grouping())
         self._name, self._column, self.n_rows = name, column, source.n_rows
+        self.needs_offset = True
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         for rows in self._source.read([name for name in names if name != self._name], threads):
-            own = self._column[rows.first : rows.first + rows.n_rows]
+            own = self._column[self.offset + rows.first :][: rows.n_rows]
             yield rows._replace(columns={**rows.columns, self._name: own})
 
 
@@ -173,7 +175,7 @@ class FoldView(View):
     def __init__(self, source: Source, grouping: Grouping, folds: int | str, seed: int) -> None:
         super().__init__(source, grouping)
         self._folds, self._seed, self.n_rows = folds, seed, source.n_rows
-        self.needs_offset = not isinstance(folds, str)
+        self.needs_offset |= not isinstance(folds, str)
         self.key_names = tuple(f"\0{index}" for index in range(len(grouping.names) + 1))
 
     def _fold_of(self, rows: Rows) -> pa.Array:

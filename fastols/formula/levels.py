@@ -73,7 +73,16 @@ class Levels(NamedTuple):
     omitted: int  # the place of the level that has no column when the intercept is spanned
     is_sum: bool
     is_closed: bool  # the formula lists the levels
-    seen: Seen
+    declared: pa.Array | None = None
+    is_ordered: bool = False
+
+    @property
+    def seen(self) -> Seen:
+        """What the rows showed, to merge with what others do."""
+        declared = self.declared
+        if declared is None and (np.diff(self.places) < 0).any():  # pickled by version 0.1
+            declared = self.values.take(np.argsort(self.places))
+        return Seen(self.values, declared, self.is_ordered)
 
     def labels(self, is_reduced: bool) -> list[str]:
         """Give what follows the factor's name in each of its columns' names."""
@@ -148,4 +157,12 @@ def choose_levels(name: str, coding: Coding, seen: Seen | None) -> Levels:
             if coding.baseline in known
             else texts.index(str(coding.baseline))
         ]
-    return Levels(values, places, int(omitted), coding.is_sum, listed is not None, seen)
+    return Levels(
+        values,
+        places,
+        int(omitted),
+        coding.is_sum,
+        listed is not None,
+        seen.declared,
+        seen.is_ordered,
+    )

@@ -155,3 +155,8 @@ def test_levels_that_differ_by_spaces_or_case(saved):
     assert fastols.ols(saved("a,y\n1st,1\n1st ,2\n 2nd,3\n"), "y ~ a").terms[1:] == ["a[T.2nd]"]
     with pytest.raises(fastols.ColumnError, match="'North', 'north', which differ only in case"):
         fastols.ols(saved("a,y\nNorth,1\nnorth,2\nSouth,3\n"), "y ~ a")
+
+
+def test_a_model_with_no_predictor_predicts_every_row(saved):
+    path = saved(CLEAN)
+    assert fastols.ols(path, "y ~ 1").predict(path)["prediction"].to_pylist() == [2.5] * 4

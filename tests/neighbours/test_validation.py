@@ -153,3 +153,16 @@ def test_the_plots_show_the_errors():
     assert_allclose([line.get_ydata()[0] for line in lines[2:]], errors[:2])
     own = fastols.knn(frame, "y ~ x", by="g").plot(1, ks=KS).axes[0].lines[0]
     assert_allclose(own.get_ydata(), errors[2:])
+
+
+@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.parametrize("folds", [None, 4, "k"])
+def test_compare_from_a_file_of_many_row_groups(tmp_path, folds):
+    frame = mixed(3000).sort_values("g", ignore_index=True)
+    frame.loc[2000::3, "z"] = np.nan
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=200)
+    results = [
+        fastols.compare(data, ["y ~ x", "y ~ z"], by="g", ks=3, folds=folds).errors()["mse"]
+        for data in (frame, tmp_path / "rows.parquet")
+    ]
+    assert_allclose(*results)
