@@ -21,7 +21,7 @@ from fastols import demo
 
 MEMORY = ("Whole processes on a lake", "Work, with 5 predictors", "Memory", "Time")
 PEAK = """
-import resource, sys, time, fastols
+import sys, time, fastols
 folder, task = sys.argv[1:]
 start = time.perf_counter()
 fit = fastols.ols(folder, y="y", x=[f"x{at}" for at in range(5)], by="key")

@@ -1,16 +1,19 @@
 """Finds queries' neighbours on all threads, by trees or by brute force, whichever is quicker."""
 
+import functools
+import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels import nearest, ranking
+from fastols_kernels import nearest, ranking, screening
 from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.nearest import BUNCH, QUERY_BITS, UNANSWERABLE, Block, Found, Queries
+from fastols_kernels.nearest import QUERY_BITS, UNANSWERABLE, Block, Found, Queries
 from fastols_kernels.primitives import LANES
+from fastols_kernels.screening import SCREENED, Screen
 
 METRICS = {
     "euclidean": nearest.EUCLIDEAN,
@@ -21,7 +24,7 @@ _PLACING_ROWS = 2**15
 _TASK_QUERIES, _FEWEST_QUERIES = 2**13, 64
 _TRIAL_QUERIES, _TRIAL_STEP = 3, 10
 _FOUND_CAPACITY = 2**16
-_BLOCK_QUERIES = 64
+_BLOCK_QUERIES, _SCREENED_DIMS = 64, 8
 _BRIEF = 2**21  # differences that are not worth sharing among threads
 
 
@@ -65,11 +68,37 @@ def _new_found(capacity: int, n_queries: int) -> Found:
     return Found(keys, points, np.empty(n_queries, np.int64), spare, capacity)
 
 
-def _new_block(room: int, found: Found, n_dims: int) -> Block:
-    size = max(min(_BLOCK_QUERIES, found.capacity // (2 * room)) // BUNCH, 1) * BUNCH
-    counts, limits = np.empty((2, size), np.int64)
-    points = np.zeros(size * (n_dims + 1))
-    return Block(points, np.empty(size), counts, limits, _new_found(size * room, 0), size)
+def _is_screened(forest: Forest, metric: int) -> bool:
+    return metric == nearest.EUCLIDEAN and forest.n_dims >= _SCREENED_DIMS
+
+
+def _make_screen(forest: Forest, metric: int) -> Screen:
+    """Give the float32 copy of a forest, or an empty one where it would not pay."""
+    if not _is_screened(forest, metric):
+        return Screen(np.empty(0), np.empty(0))
+    n_frames = len(forest.first_leaves) * (forest.n_dims + 1)
+    screen = Screen(empty(len(forest.leaves) // 2), empty(n_frames))
+    screening.copy_forest(forest, screen)
+    return screen
+
+
+def _new_block(room: int, found: Found, n_dims: int, screen: Screen) -> Block:
+    size = max(min(_BLOCK_QUERIES, found.capacity // (2 * room)) // SCREENED, 1) * SCREENED
+    (counts, limits), (bounds, lengths) = np.empty((2, size), np.int64), np.empty((2, size))
+    (points, singles), kept = np.zeros((2, size * (n_dims + 1))), _new_found(size * room, 0)
+    return Block(
+        points,
+        bounds,
+        counts,
+        limits,
+        kept,
+        screen,
+        singles,
+        lengths,
+        len(screen.leaves) > 0,
+        size,
+        room,
+    )
 
 
 def _search_trees(forest: Forest, queries: Queries, found: Found) -> tuple[int, int]:
@@ -85,22 +114,26 @@ def _trees_lose(forest: Forest, queries: Queries, found: Found) -> bool:
     trial = queries._replace(order=queries.order[step // 2 :: step][:_TRIAL_QUERIES].copy())
     groups = queries.groups[numbers_of(trial)]
     n_leaves = forest.first_leaves[groups + 1] - forest.first_leaves[groups]
-    if BUNCH * (groups[1] - groups[0]) > step:  # a group's queries would not fill the registers
+    if SCREENED * (groups[1] - groups[0]) > step:  # a group's queries would not fill the registers
         return False
     n_done, n_scanned = _search_trees(forest, trial, found)
-    return bool(n_scanned * (3 * n_dims + 8) > n_leaves[: n_done + 1].sum() * (n_dims + 20))
+    # The costs are in about a nanosecond each. A tree's leaves come from afar, for one query.
+    per_leaf = n_dims * (0.4 if _is_screened(forest, queries.metric) else 1)
+    return bool(n_scanned * (4 * n_dims + 8) > (n_leaves[: n_done + 1] * per_leaf + 120).sum())
 
 
-def _batches(forest: Forest, queries: Queries) -> Iterator[tuple[Queries, Found]]:
+def _batches(
+    forest: Forest, queries: Queries, screen: Callable[[], Screen]
+) -> Iterator[tuple[Queries, Found]]:
     """Give a task's queries with their neighbours, as many at a time as stay in cache."""
     first, last = queries.groups[queries.order[[0, -1]] & QUERY_BITS]
     room, by_blocks = 4 * (int(queries.depths[first : last + 1].max()) + LEAF), None
     while len(queries.order):
-        capacity = max(min(_FOUND_CAPACITY, len(queries.order) * room), 2 * BUNCH * room)
+        capacity = max(min(_FOUND_CAPACITY, len(queries.order) * room), 2 * SCREENED * room)
         found = _new_found(capacity, len(queries.order))
         by_blocks = _trees_lose(forest, queries, found) if by_blocks is None else by_blocks
         if by_blocks:
-            block = _new_block(room, found, forest.n_dims)
+            block = _new_block(room, found, forest.n_dims, screen())
             n_done = nearest.search_blocks(forest, queries, block, found)
         else:
             n_done, _ = _search_trees(forest, queries, found)
@@ -124,9 +157,18 @@ def search(
         max(n_queries // 8, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
     )
 
+    lock, make_screen = (
+        threading.Lock(),
+        functools.cache(lambda: _make_screen(forest, queries.metric)),
+    )
+
+    def screen() -> Screen:
+        with lock:
+            return make_screen()
+
     def task(span: slice) -> list[workers.Result]:
         own = queries._replace(order=queries.order[span])
-        return [consume(*batch) for batch in _batches(forest, own)]
+        return [consume(*batch) for batch in _batches(forest, own, screen)]
 
     results = workers.run(task, workers.spans(n_queries, most), threads, cost)
     return [result for own in results for result in own]

@@ -15,8 +15,9 @@ from fastols_kernels.forest import LEAF, LEAF_VECTORS, Forest, find_levels
 from fastols_kernels.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.memory import address_of, prefetch
-from fastols_kernels.primitives import LANES, REGISTERS
+from fastols_kernels.primitives import LANES
 from fastols_kernels.ranking import FEW, nth_smallest, sort_pairs
+from fastols_kernels.screening import SCREENED, Screen, copy_query, passing, set_limit
 from fastols_kernels.simd import (
     Registers,
     Vector,
@@ -36,7 +37,7 @@ from fastols_kernels.simd import (
 )
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV = range(3)
-BUNCH = 4 if REGISTERS == 32 else 2  # queries that share the registers in a block
+_BUNCH = SCREENED // 2  # queries that share the registers in a block
 QUERY_BITS = 2**32 - 1
 UNANSWERABLE = 2**63 - 1
 _UNBOUNDED, _FARTHEST = 1e308, 1e150
@@ -71,7 +72,12 @@ class Block(NamedTuple):
     counts: Ints
     limits: Ints
     kept: Found
+    screen: Screen
+    singles: Floats  # the queries, and their limits, for the screen
+    lengths: Floats
+    is_screened: bool
     size: int
+    room: int  # in a share
 
 
 @inline
@@ -106,7 +112,7 @@ def _add_dims(
 ) -> None:
     stride = forest.n_dims + 1
     for dim in range(forest.n_dims):
-        for query in range(BUNCH):
+        for query in range(_BUNCH):
             if query < count:
                 value = splat(points[at + query * stride + dim])
                 for part in range(LEAF_VECTORS):
@@ -267,35 +273,70 @@ def search_trees(
     return len(queries.order), n_scanned
 
 
+@inline
+def _keep_in_block(
+    forest: Forest, leaf: int, keys: Registers, first: int, query: int, block: Block
+) -> bool:
+    """Add a leaf's points within a query's bound to its share, and tell if there were any."""
+    if not any_lane(_lowest(keys, first) <= block.bounds[query]):
+        return False
+    start = query * block.room
+    end = _keep(
+        forest, leaf, keys, first, block.bounds[query], block.kept, start + block.counts[query]
+    )
+    block.counts[query] = end - start
+    return True
+
+
+@inline
+def _visit(forest: Forest, leaf: int, first: int, metric: int, block: Block) -> int:
+    """Take `SCREENED` queries through a leaf, and give a bit for each that kept a point."""
+    stride, hits = forest.n_dims + 1, 0
+    if block.is_screened:
+        doubtful = passing(block.screen, leaf, forest.n_dims, block.singles, first)
+        while doubtful:
+            own, doubtful, keys = lowest_bit(doubtful), doubtful & doubtful - 1, registers()
+            _add_dims(forest, leaf, block.points, (first + own) * stride, 1, EUCLIDEAN, keys)
+            hits |= _keep_in_block(forest, leaf, keys, 0, first + own, block) << own
+        return hits
+    for top in range(0, SCREENED, _BUNCH):
+        if block.bounds[first + top] < 0.0:
+            break
+        keys = registers()
+        _leaf_keys(forest, leaf, block.points, (first + top) * stride, _BUNCH, metric, keys)
+        for own in range(_BUNCH):
+            query = first + top + own
+            hits |= (
+                _keep_in_block(forest, leaf, keys, own * LEAF_VECTORS, query, block) << top + own
+            )
+    return hits
+
+
+@inline
+def _set_bound(bound: float, query: int, group: int, n_dims: int, block: Block) -> None:
+    block.bounds[query] = bound
+    if block.is_screened:
+        set_limit(block.screen, group, n_dims, bound, block.lengths[query], query, block.singles)
+
+
 @inner
 def _scan_all(
     forest: Forest, group: int, home: int, n_queries: int, depth: int, metric: int, block: Block
 ) -> bool:
     """Take a block through a group's leaves, from the nearest cells out. Tell if it had room."""
-    stride, room, kept = forest.n_dims + 1, block.kept.capacity // block.size, block.kept
-    first_leaf = forest.first_leaves[group]
+    first_leaf, room = forest.first_leaves[group], block.room
     n_leaves = forest.first_leaves[group + 1] - first_leaf
     for step in range(1 << bit_length(n_leaves - 1)):
-        leaf = first_leaf + (step ^ home)
-        for first in range(0, n_queries if step ^ home < n_leaves else 0, BUNCH):
-            keys = registers()
-            _leaf_keys(forest, leaf, block.points, first * stride, BUNCH, metric, keys)
-            hits = 0
-            for own in range(BUNCH):
-                query = first + own
-                if any_lane(_lowest(keys, own * LEAF_VECTORS) <= block.bounds[query]):
-                    start, hits = query * room, hits | 1 << own
-                    bound, end = block.bounds[query], start + block.counts[query]
-                    end = _keep(forest, leaf, keys, own * LEAF_VECTORS, bound, kept, end)
-                    block.counts[query] = end - start
+        for first in range(0, n_queries if step ^ home < n_leaves else 0, SCREENED):
+            hits = _visit(forest, first_leaf + (step ^ home), first, metric, block)
             while hits:
                 query, hits = first + lowest_bit(hits), hits & hits - 1
                 start, count = query * room, block.counts[query]
                 if count >= min(block.limits[query], room - LEAF):
-                    rounding = block.points[(query + 1) * stride - 1]
-                    bound, end = _tighten(kept, start, start + count, depth, rounding, metric)
-                    block.bounds[query], block.counts[query] = bound, end - start
-                    block.limits[query] = _next_limit(end - start)
+                    rounding = block.points[(query + 1) * (forest.n_dims + 1) - 1]
+                    bound, end = _tighten(block.kept, start, start + count, depth, rounding, metric)
+                    _set_bound(bound, query, group, forest.n_dims, block)
+                    block.counts[query], block.limits[query] = end - start, _next_limit(end - start)
                     if end - start > room // 2:
                         return False
     return True
@@ -304,20 +345,26 @@ def _scan_all(
 @kernel
 def search_blocks(forest: Forest, queries: Queries, block: Block, found: Found) -> int:
     """Answer queries by brute force until `found` or a block is full, and count them."""
-    order, stride, room = queries.order, forest.n_dims + 1, block.kept.capacity // block.size
+    order, stride, room = queries.order, forest.n_dims + 1, block.room
     done, end = 0, 0
     while done < len(order):
         group, count = queries.groups[order[done] & QUERY_BITS], 0
         depth = queries.depths[group]
         for place in range(block.size):
-            block.bounds[place] = -1.0
+            block.lengths[place] = math.inf
+            _set_bound(-1.0, place, group, forest.n_dims, block)
         while count < min(block.size, len(order) - done):
             query = order[done + count] & QUERY_BITS
             if queries.groups[query] != group:
                 break
             for dim in range(stride):
                 block.points[count * stride + dim] = queries.points[query * stride + dim]
-            block.bounds[count], block.counts[count], block.limits[count] = _UNBOUNDED, 0, depth
+            if block.is_screened:
+                block.lengths[count] = copy_query(
+                    block.screen, group, forest.n_dims, block.points, count, block.singles
+                )
+            _set_bound(_UNBOUNDED, count, group, forest.n_dims, block)
+            block.counts[count], block.limits[count] = 0, depth
             count += 1
         home = ((order[done + count // 2] >> 32) - forest.first_nodes[group]) * LANES
         if end + count * room > found.capacity or not _scan_all(

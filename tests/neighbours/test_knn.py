@@ -141,6 +141,20 @@ def test_each_point_predicts_itself(x, scale):
     assert predicted(model, {"x": np.tile(x, 20)}).tolist() == B_Y * 20
 
 
+@pytest.mark.parametrize("spread", [1e-150, 1e-6, 1, 1e90])
+@pytest.mark.parametrize("apart", [0, 1e4, 1e25])
+def test_the_float32_screen_loses_no_neighbour(monkeypatch, spread, apart):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2200, 33))
+    points[1::2, 0] += apart
+    points[-5:, 1] += [1e3, 1e8, 1e16, 1e30, 1e50]
+    model, lists = fastols.knn(x=spread * points[:2000], y=points[:2000, 0], k=4), []
+    for by_brute_force in (False, True):
+        monkeypatch.setattr(nearest, "_trees_lose", lambda *_, choice=by_brute_force: choice)
+        lists.append(model.neighbors(x=spread * points[2000:]))
+    assert lists[0].equals(lists[1])
+
+
 def test_distances_keep_their_units():
     model = fastols.knn(x=[0, 3e200], y=[0, 1], k=2)
     assert_allclose(model.neighbors(x=[1e200])["distances"][0].as_py(), [1e200, 2e200])
