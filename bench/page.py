@@ -162,7 +162,7 @@ def report(timings, notes, is_whole):
         "## The machine\n",
         machine(limits),
         "## Where fastols loses, or misses a target\n",
-        table(["Work", "Against", "Speed-up", ""], losses, 2),
+        table(["Work", "Against", "Speed-up", "Note"], losses, 2),
         *parts,
     ]
     text = "\n".join(parts)

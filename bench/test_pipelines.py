@@ -51,7 +51,6 @@ def test_parquet(timed, tmp_path, shape, contender):
 
 
 def test_parquet_of_rounded_numbers(timed, tmp_path):
-    """Random float64 decodes as fast as it copies. Prices and counts go through dictionaries."""
     sales, path = demo.store_sales(100_000, 0), tmp_path / "sales.parquet"
     pq.write_table(sales, path)
     expected = fastols.ols(sales, demo.FORMULA, by="store").params
@@ -130,7 +129,7 @@ def test_ten_million_groups(note, tmp_path):
 def test_dask(timed, note, tmp_path, order, n_workers):
     table = table_of(MAIN)
     lake, case = (
-        make_lake(tmp_path / "lake", in_order(table, order), 16),
+        make_lake(tmp_path / "lake", in_order(table, order), 40),
         f"two Dask workers, {order}",
     )
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
@@ -148,7 +147,7 @@ def test_dask(timed, note, tmp_path, order, n_workers):
         def check(result):
             agrees(table, MAIN, 1e-8)(result)
             if n_workers == 2:
-                note(MEMORY, f"{case}: bytes sent, of 4.5 GB read", f"{moved() / 1e6:,.0f} MB", "")
+                note(MEMORY, f"{case}: bytes sent, of 11 GB read", f"{moved() / 1e6:,.0f} MB", "")
 
         name = "fastols" if n_workers == 2 else "one worker"
         timed(case, name, lambda: arrays(fit_table(lake, MAIN, client=client)), check)
