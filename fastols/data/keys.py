@@ -135,10 +135,12 @@ def is_sorted(keys: Sequence[pa.Array]) -> bool:
 
 
 def run_bounds(keys: Sequence[pa.Array], n_rows: int) -> Ints | None:
-    """Give the bounds of the groups, if each group's rows are together."""
+    """Give the bounds of the groups, if each group's rows are plainly together."""
     if not keys:
         return np.array([0, n_rows])
     starts, heads = find_runs(keys)
+    if 4 * len(starts) > n_rows and not is_sorted(heads):  # sorting costs less than making sure
+        return None
     return np.append(starts, n_rows) if len(rank(heads)[1][0]) == len(starts) else None
 
 

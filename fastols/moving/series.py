@@ -11,7 +11,6 @@ from fastols.data import keys as keying
 from fastols.data.numbers import Numbers, as_floats
 from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.views import order_key
-from fastols.data.windows import looks_scattered
 from fastols.engine import sorting, workers
 from fastols.engine.buffers import empty
 from fastols.engine.sliding import Slider, find_starts
@@ -72,8 +71,7 @@ def arrange(job: Job, order_by: str | None, rows: Rows) -> Series:
     keys = job.grouping.keys_of(rows) if rows.n_rows else []
     times = [order_key(rows.columns[order_by])] if order_by and rows.n_rows else []
     is_placeless = np.asarray(times[0].is_null(nan_is_null=True)) if times else np.False_
-    is_scattered = bool(keys) and looks_scattered(rows, job.grouping, job.design.n_columns)
-    bounds = None if is_scattered else keying.run_bounds(keys, rows.n_rows)
+    bounds = keying.run_bounds(keys, rows.n_rows)
     if bounds is not None and not is_placeless.any() and keying.rises_within(times, bounds):
         return Series(rows, None, None, np.append(bounds, rows.n_rows))
     codes, n_groups = keying.exact_codes(keys) if keys else (np.zeros(rows.n_rows, np.int32), 1)
