@@ -125,7 +125,7 @@ def test_an_outlier_leaves_no_trace(row, spike):
     assert not np.isclose(fit.params[row + 11, 1], -3)
 
 
-@pytest.mark.parametrize("options", [{"window": 20}, {"window": None, "half_life": 3}], ids=str)
+@pytest.mark.parametrize("options", [{"window": 20}, {"half_life": 3}], ids=str)
 def test_drifting_levels_keep_their_digits(options):
     rng = np.random.default_rng(0)
     steps = np.cumsum(rng.integers(1, 1000, 50_000) + 10**15 * (np.arange(50_000) % 20_000 == 0))
@@ -133,7 +133,7 @@ def test_drifting_levels_keep_their_digits(options):
     times = pa.array(1_700_000_000 * 10**9 + steps, pa.timestamp("ns"))
     fit = fastols.rolling({"t": times, "y": y}, "y ~ t", **options)
     for row in (300, 19_999, 33_333, 49_999):
-        ages = np.arange(options["window"] or 300)
+        ages = np.arange(options.get("window", 300))
         weights = 0.5 ** (ages / options.get("half_life", np.inf))
         slope = np.polyfit(steps[row - ages] - steps[row], y[row - ages], 1, w=weights**0.5)[0]
         assert_allclose(fit.params[row, 1], slope * 1e9, rtol=1e-9)
@@ -343,6 +343,7 @@ def test_rows_that_change_after_the_fit_are_noticed():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({}, "Pass window="),
         ({"window": 0}, "whole number from 1"),
         ({"window": 2.5}, "unless it is a duration"),
         ({"window": "30"}, "not a duration"),

@@ -76,6 +76,8 @@ def _is_path(data: object) -> bool:
 
 
 def _open(data: Any, reading: Reading) -> Source:
+    if isinstance(data, Source):
+        return data
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     if isinstance(data, pa.Table):

@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any, Unpack
 
 import numpy as np
@@ -74,7 +75,7 @@ def rolling(
     data: Any = None,
     formula: str | None = None,
     *,
-    window: int | Duration | None,
+    window: int | Duration | EllipsisType | None = ...,
     order_by: Any = None,
     min_rows: int | None = None,
     half_life: float | Duration | None = None,
@@ -88,7 +89,8 @@ def rolling(
     data, formula, **options
         The data and the model, as for `ols`.
     window
-        A count of rows; a duration such as ``"30d"``; or None, for all the rows so far.
+        A count of rows; a duration such as ``"30d"``; or None, for all the rows so far, which
+        is the default with `half_life`.
     order_by
         The column that orders each group's rows. By default they are in input order.
     min_rows
@@ -106,7 +108,9 @@ def rolling(
     >>> fit.params[:, 1].round(6).tolist()
     [nan, nan, 0.5, 2.0]
     """
-    given = {"window": window, "half_life": half_life, "every": every}
+    if window is ... and half_life is None:
+        raise ArgumentError("Pass window=: a count of rows, a duration, or None for all so far.")
+    given = {"window": None if window is ... else window, "half_life": half_life, "every": every}
     lengths = [check_length(argument, value) for argument, value in given.items()]
     n_rows = int(lengths[0].rows) if lengths[0] else 0
     least = n_rows if min_rows is None else whole_number("min_rows", min_rows, 0)

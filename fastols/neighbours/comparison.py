@@ -198,8 +198,12 @@ def compare(
     if not given:
         raise ArgumentError("Pass at least one formula, such as 'y ~ a + b'.")
     given.append(given[0] if knn_formula is None else knn_formula)
-    jobs = [make_job(data, own, second_pass="compare()", **options) for own in given[:-1]]
-    jobs.append(neighbour_job(data, given[-1], **options))
+    jobs = [make_job(data, given[0], second_pass="compare()", **options)]
+    # The others share its source, since some libraries allow only one open stream.
+    shared = None if data is None else jobs[0].source
+    rest: dict[str, Any] = {name: value for name, value in options.items() if name != "filter"}
+    jobs += [make_job(shared, own, **rest) for own in given[1:-1]]
+    jobs.append(neighbour_job(shared, given[-1], **rest))
     targets = list(dict.fromkeys(" + ".join(job.design.targets) for job in jobs))
     if len(targets) > 1:
         raise ArgumentError(
