@@ -171,6 +171,6 @@ def test_compare_from_a_file_of_many_row_groups(tmp_path, folds):
 
 def test_compare_from_a_relation_with_a_filter():
     frame, formulas = mixed(), ["y ~ x", "y ~ x + a"]
-    result = fastols.compare(duckdb.from_df(frame), formulas, folds=3, filter="k > 1")
+    result = fastols.compare(duckdb.from_arrow(pa.table(frame)), formulas, folds=3, filter="k > 1")
     expected = fastols.compare(frame[frame.k > 1], formulas, folds=3)
     assert_allclose(result.errors()["mse"], expected.errors()["mse"])
