@@ -8,14 +8,14 @@ import operator
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, cycle, pairwise
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
-from fastols.data.sources import Source
+from fastols.data.sources import Source, number_shards
 from fastols.errors import ArgumentError, DataError
 
 Keyed = tuple[list[pa.Array], Any]  # distinct keys in order, and a row of values for each
@@ -117,8 +117,7 @@ class Cluster:
         counts = [shard.n_rows or 0 for shard in shards]
         if source.needs_offset and source.n_rows is None:
             counts = self.results(self._apply(shards, _count_rows, [source.names[0]]))
-        for shard, offset in zip(shards, accumulate([0, *counts]), strict=False):
-            shard.offset, shard.is_shard = offset, True
+        number_shards(shards, counts)
         return shards
 
     def map(self, source: Source, function: Callable[..., Any], *shared: Any) -> list[Any]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from fastols.analysis import Analysis
 from fastols.cluster import Cluster
 from fastols.data import keys as keying
-from fastols.data.sources import Source
+from fastols.data.sources import Source, number_shards
 from fastols.data.windows import Part, Window, looks_scattered
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, check_fits, empty
@@ -222,10 +222,7 @@ def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Window | Non
             yield _factor_window(window, job, progress), window, window.n_rows
             del window
         return
-    for shard, offset in zip(
-        shards, itertools.accumulate([0, *(own.n_rows or 0 for own in shards)]), strict=False
-    ):
-        shard.offset, shard.is_shard = offset, True
+    number_shards(shards, [shard.n_rows or 0 for shard in shards])
     inner = -(-job.threads // len(shards))
     for wave in workers.spans(len(shards), 3 * job.threads):
         results = workers.run(lambda own: _shard_states(own, job, inner), shards[wave], job.threads)

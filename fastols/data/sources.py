@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -216,3 +217,9 @@ def common_length(columns: Mapping[str, Any]) -> int:
         )
         raise ColumnError(f"The columns must have the same length, but {found}.")
     return next(iter(lengths), 0)
+
+
+def number_shards(shards: Sequence[Source], counts: Sequence[int]) -> None:
+    """Tell each shard how many rows lie before it, so that messages name the user's rows."""
+    for shard, offset in zip(shards, accumulate([0, *counts]), strict=False):
+        shard.offset, shard.is_shard = offset, True

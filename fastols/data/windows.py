@@ -105,12 +105,9 @@ class Window(NamedTuple):
 
     def order(self) -> Ints:
         """Give the place among the window's input rows of each of the parts' rows."""
-        numbers = np.arange(self.n_rows)
         if not self.places:
-            return numbers
-        order: Ints = empty(self.n_rows, dtype=np.int64)
-        order[np.concatenate(self.places)] = numbers
-        return order
+            return np.arange(self.n_rows)
+        return sorting.inverse(np.concatenate(self.places))
 
     def by_part(self, name: str) -> Callable[[Part], pa.Array]:
         """Give a function from a part to its rows of one of the data's columns."""

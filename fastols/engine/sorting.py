@@ -80,3 +80,10 @@ def scattered_columns(original: Columns, out: Floats) -> Columns:
     fields[:, DIVISOR] = np.where(integers, original.layout[copied, DIVISOR], 1)
     fields[:, ADJACENT], fields[:, POSITION] = run_ends - positions, positions
     return Columns(layout, len(out))
+
+
+def inverse(places: Ints) -> Ints:
+    """Given the place that each row went to, give the row that each place holds."""
+    order: Ints = empty(len(places), dtype=np.int64)
+    order[places] = np.arange(len(places))
+    return order

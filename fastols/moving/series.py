@@ -12,7 +12,6 @@ from fastols.data.numbers import Numbers, as_floats
 from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.views import order_key
 from fastols.engine import sorting, workers
-from fastols.engine.buffers import empty
 from fastols.engine.sliding import Slider, find_starts
 from fastols.engine.spanning import Fading
 from fastols.job import Job
@@ -60,12 +59,6 @@ class Series(NamedTuple):
         return column if self.order is None else column.take(self.order)
 
 
-def _inverse(places: Ints) -> Ints:
-    order: Ints = empty(len(places), dtype=np.int64)
-    order[places] = np.arange(len(places))
-    return order
-
-
 def arrange(job: Job, order_by: str | None, rows: Rows) -> Series:
     """Sort rows by group, then by a column, and then as they came."""
     keys = job.grouping.keys_of(rows) if rows.n_rows else []
@@ -77,15 +70,15 @@ def arrange(job: Job, order_by: str | None, rows: Rows) -> Series:
     codes, n_groups = keying.exact_codes(keys) if keys else (np.zeros(rows.n_rows, np.int32), 1)
     groups = np.where(is_placeless, n_groups, codes).astype(np.int64)
     places, bounds = sorting.stable_places(groups, n_groups + 1)
-    order = _inverse(places)
+    order = sorting.inverse(places)
     if times and not (
         keying.is_sorted(times)
         or keying.rises_within(keying.take(times, order[: bounds[-2]]), bounds[:-1])
     ):
         ranks, (distinct,) = keying.rank(times)
         by_time = sorting.stable_places(ranks, len(distinct))[0]
-        places = sorting.stable_places(groups[_inverse(by_time)], n_groups + 1)[0][by_time]
-        order = _inverse(places)
+        places = sorting.stable_places(groups[sorting.inverse(by_time)], n_groups + 1)[0][by_time]
+        order = sorting.inverse(places)
     return Series(rows, places, order, bounds)
 
 
