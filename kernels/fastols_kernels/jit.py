@@ -20,6 +20,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.registry import CPUDispatcher
 from numba.extending import lower_cast
 
+from fastols_kernels.compiling import KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -54,6 +56,11 @@ class _Cache(FunctionCache):
         super().__init__(function)
         name = f"{self._impl.filename_base}.{_FINGERPRINT}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, _FINGERPRINT)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Load a kernel without first importing all that Numba needs only to compile."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs the next start its time, no more
@@ -92,6 +99,9 @@ def _cast_fields(context: Any, builder: Any, kind: Any, passed: Any, value: Any)
 
 
 class _Dispatcher(CPUDispatcher):
+    def __init__(self, function: Callable[..., Any], **flags: bool) -> None:
+        super().__init__(function, targetoptions=_FLAGS | flags, pipeline_class=KernelCompiler)
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         _announce()  # only a compile asks for a callee
         return super().get_call_template(tuple(map(passed_as, args)), kws)
@@ -133,7 +143,7 @@ def _announce() -> None:
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and cache it where a folder is writable."""
-    dispatcher = _Dispatcher(function, targetoptions={**_FLAGS, "nogil": True})
+    dispatcher = _Dispatcher(function, nogil=True)
     with contextlib.suppress(RuntimeError):  # Numba found no writable folder
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
@@ -141,11 +151,9 @@ def kernel(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    flags = {**_FLAGS, "no_cpython_wrapper": True}
-    return cast(Function, _Dispatcher(function, targetoptions=flags))
+    return cast(Function, _Dispatcher(function, no_cpython_wrapper=True))
 
 
 def inline(function: Function) -> Function:
     """Compile a function into each caller, so that its vectors stay in registers."""
-    flags = {**_FLAGS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, _Dispatcher(function, targetoptions=flags))
+    return cast(Function, _Dispatcher(function, no_cpython_wrapper=True, forceinline=True))
