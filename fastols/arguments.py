@@ -252,7 +252,7 @@ def make_request(
             raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
         keys, n_stacks = column_names("by", by), None
         labels = frozenset([*keys, *column_names("cluster", given.get("cluster"))])
-        source = open_source(data, reading._replace(labels=labels, texts=texts))
+        source = open_source(data, reading._replace(labels=labels, texts=texts, threads=n_threads))
         source.check_names(keys)
         names = {role: one_column(role, value, source) for role, value in given.items()}
         held = None if controls is None else _controls(controls)

@@ -119,6 +119,7 @@ def prediction_job(
         job = replace(job, design=replace(job.design, learnt=replace(learnt, text=reading.text)))
     reading = reading._replace(
         text=job.design.learnt.text,
+        threads=job.threads,
         labels=frozenset(keep) - {*job.design.inputs, job.weights or ""},
     )
     if isinstance(weights, numbers.Real):

@@ -1,23 +1,29 @@
 """CSV and TSV files, through DuckDB's reader.
 
 DuckDB guesses types from the first rows, and would round a later fraction in a column that began
-with whole numbers. So one query over all rows settles the types of the columns in use.
+with whole numbers. So it gives such columns as text, and a pass over all the rows settles their
+types. What a pass decodes is kept for the next, while there is room.
 """
 
 import contextlib
 import functools
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastols.data.formats import File
+from fastols.data import cells
+from fastols.data.formats import File, Room
 from fastols.data.reading import Reading
 from fastols.errors import ColumnError, DataError, listing
+from fastols_kernels.layout import Flags
 
 _TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -30,17 +36,27 @@ _TYPES = {
     "VARCHAR": pa.string(),
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
-_WHOLE, _NUMBER, _TRUTH, _TEXT, _MARK = 1, 2, 4, 8, 16
-# A leading zero makes a label of a number.
-_NUMERAL = r"\s*[+-]?(((0|[1-9]\d*)({0}\d*)?|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))\s*"
+_FORMATS = {"DATE": "dateformat", "TIMESTAMP": "timestampformat"}
 _UNAMBIGUOUS = "%Y"
+_COLUMN = re.compile(r'(?i:column) "?c(\d+)"?')
+
+
+class _Form(NamedTuple):
+    """How a column is decoded."""
+
+    name: str  # of a DuckDB type
+    is_verbatim: bool = False  # a mark such as NA is not null
+    tries_whole: bool = False
+
+
+_VERBATIM, _LIKELY_WHOLE = _Form("VARCHAR", True), _Form("VARCHAR", False, True)
 
 
 @functools.cache
-def _database(threads: int | None, process: int) -> Any:
+def _database(threads: int, process: int) -> Any:
     """Give a database with no tables. Starting one takes far longer than reading a small file."""
     config: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    database = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+    database = duckdb.connect(config=config | {"threads": threads})
     database.execute("SET GLOBAL TimeZone = 'UTC'")
     return database
 
@@ -54,34 +70,32 @@ def _literal(value: Any) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
 
 
-def _kinds_of_value(column: str, marks: list[str], decimal: str) -> str:
-    return f"""bit_or(CASE
-        WHEN {column} IS NULL THEN 0
-        WHEN {column} IN {_literal(marks)} THEN {_MARK}
-        WHEN TRY_CAST({column} AS BIGINT)::VARCHAR = trim({column}) THEN {_WHOLE}
-        WHEN regexp_full_match({column}, '{_NUMERAL.format(f"[{decimal}]")}') THEN {_NUMBER}
-        WHEN lower(trim({column})) IN ('true', 'false') THEN {_TRUTH}
-        ELSE {_TEXT} END)"""
-
-
 class DelimitedFile(File):
     """A text file with a header. In queries its columns are c0, c1 and so on."""
 
     format = "CSV"
 
-    def __init__(self, path: Path, partition: dict[str, pa.Scalar], reading: Reading) -> None:
-        self._reading, self._expected, self._marked = reading, set[str](), set[str]()
+    def __init__(
+        self, path: Path, partition: dict[str, pa.Scalar], reading: Reading, room: Room
+    ) -> None:
+        self._reading, self._room, self._expected = reading, room, set[str]()
         self._settled: dict[str, pa.DataType | None] = {}
+        self._held: tuple[dict[str, _Form], list[pa.RecordBatch]] = {}, []
         super().__init__(path, partition)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_held": ({}, []), "_room": Room(0)}
+
     @contextlib.contextmanager
-    def _connection(self, threads: int | None = None) -> Iterator[Any]:
+    def _connection(self, threads: int) -> Iterator[Any]:
         try:
             with _database(threads, os.getpid()).cursor() as cursor:
                 cursor.execute("SET enable_progress_bar = false")
                 yield cursor
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             cause = " ".join(str(error).partition("\n\n")[0].split())[:600]
+            names = dict(enumerate(self._stored.names)) if hasattr(self, "_stored") else {}
+            cause = _COLUMN.sub(lambda own: f"column {names.get(int(own[1]))!r}", cause)
             raise DataError(
                 f"Cannot read {self.name} as CSV. {cause} If the file is saved another way, pass "
                 "separator=, skip_rows=, encoding= ('utf-8', 'utf-16' or 'latin-1'), decimal=, "
@@ -97,7 +111,7 @@ class DelimitedFile(File):
             "quote": '"',
             "escape": '"',
             "comment": "",
-            "nullstr": ["", *(text.missing if text.has_marks else ["NA"])],
+            "nullstr": cells.null_marks(text),
             "decimal_separator": text.decimal,
             "delim": reading.separator,
             "skip": reading.skip_rows,
@@ -108,17 +122,16 @@ class DelimitedFile(File):
         given = {name: value for name, value in given.items() if value is not None}
         self._options: dict[str | None, Any] = {}
         fields = "Delimiter, SkipRows, DateFormat, TimestampFormat, Columns"
-        with self._connection() as connection:
+        with self._connection(reading.threads) as connection:
             query = f"SELECT {fields} FROM sniff_csv({self._arguments(given)})"
-            ((*found, columns),) = connection.sql(query).fetchall()
+            ((*found, columns),) = connection.execute(query).fetchall()
         sniffed = zip(("delim", "skip", "dateformat", "timestampformat"), found, strict=True)
         self._options.update(given, **{name: own for name, own in sniffed if name not in given})
         names = [column["name"] for column in columns]
         self.advice = (
             f" The header of {self.name} was read as {listing(names, 6)}. If a title lies above "
-            "it, "
-            "pass skip_rows=. If the columns were not split, pass separator=, or mend a row that "
-            "has too many or too few."
+            "it, pass skip_rows=. If the columns were not split, pass separator=, or mend a row "
+            "that has too many or too few."
         )
         return pa.schema(
             [(column["name"], _TYPES.get(column["type"], pa.string())) for column in columns]
@@ -135,43 +148,113 @@ class DelimitedFile(File):
 
     def _is_doubtful(self, kind: pa.DataType) -> bool:
         """Tell whether a type's format may have the day where the month should be."""
-        option = {pa.date32(): "dateformat", pa.timestamp("us"): "timestampformat"}.get(kind)
+        option = _FORMATS.get(_NAMES[kind])
         is_guess = self._reading.date_format is None
         return is_guess and not (self._options.get(option) or _UNAMBIGUOUS).startswith(_UNAMBIGUOUS)
 
-    def _aggregate(self, queries: dict[str, str], table: str) -> dict[str, Any]:
-        if not queries:
-            return {}
-        with self._connection() as connection:
-            (found,) = connection.sql(
-                f"SELECT {', '.join(queries.values())} FROM {table}"
-            ).fetchall()
-        return dict(zip(queries, found, strict=True))
+    def _form(self, name: str) -> _Form:
+        kind, reading = self._types[name], self._reading
+        if name in reading.texts:
+            return _VERBATIM
+        if pa.types.is_temporal(kind) or (kind == pa.float64() and name not in reading.labels):
+            return _Form(_NAMES[kind])
+        return _LIKELY_WHOLE if kind == pa.int64() and name not in reading.labels else _VERBATIM
 
-    def _settle(self, names: Sequence[str]) -> None:
-        reading, types, days, kinds = self._reading, {}, {}, {}
-        for name in names:
-            at, kind = self._stored.get_field_index(name), self._types[name]
-            is_plain = kind == pa.float64() and name not in reading.labels
-            if name in reading.texts or not (is_plain or pa.types.is_temporal(kind)):
-                kinds[name] = _kinds_of_value(
-                    f"c{at}", self._options["nullstr"], reading.text.decimal
-                )
-            elif self._is_doubtful(kind):
-                types[at], days[name] = _NAMES[kind], f"max(day(c{at}))"
-        settled = {name: self._types[name] for name in names}
-        for name, latest in self._aggregate(days, self._table(types)).items():
-            settled[name] = settled[name] if latest > 12 else None
-        for name, found in self._aggregate(kinds, self._table({}, nullstr="")).items():
-            known = {0: pa.null(), _WHOLE: pa.int64(), _TRUTH: pa.bool_()}
-            if name not in reading.labels:
-                known |= dict.fromkeys((_NUMBER, _NUMBER | _WHOLE), pa.float64())
-            elif found == _MARK:
-                known = {}
-            kind = known.get((found or 0) & ~_MARK, pa.string())
-            settled[name] = pa.string() if name in reading.texts else kind
-            self._marked.update([name] if (found or 0) & _MARK else [])
-        self._settled |= settled
+    def _cast(self, column: str, form: _Form) -> str:
+        """Decode a column that was read as text."""
+        if form.is_verbatim:
+            return column
+        options = self._options
+        value = f"CASE WHEN {column} NOT IN {_literal(options['nullstr'])} THEN {column} END"
+        if form.name == "DOUBLE" and options["decimal_separator"] == ",":
+            value = f"translate({value}, ',.', '.,')"
+        elif spelling := options.get(_FORMATS.get(form.name)):
+            value = f"strptime({value}, {_literal(spelling)})"
+        return f"({value})::{form.name}"
+
+    def _query(self, query: str, threads: int) -> Iterator[pa.RecordBatch]:
+        with self._connection(threads) as connection:
+            yield from pa.RecordBatchReader.from_stream(connection.sql(query))
+
+    def _filled_rows(self, threads: int) -> Flags:
+        """Mark the rows that hold some text."""
+        n_columns = len(self._stored)
+        table = self._table({}, nullstr="", allow_quoted_nulls=n_columns > 1)
+        is_filled = " OR ".join(f"c{at} IS NOT NULL" for at in range(n_columns))
+        batches = self._query(f"SELECT {is_filled} FROM {table}", threads)
+        return np.concatenate([np.asarray(batch.column(0)) for batch in batches])
+
+    def _decode(self, forms: dict[str, _Form], threads: int) -> Iterator[pa.RecordBatch]:
+        """Read some columns, and one more that is nameless. An empty row is no row."""
+        places = {self._stored.get_field_index(name): form for name, form in forms.items()}
+        if _VERBATIM in forms.values():  # the reader's marks of a null hold for every column
+            table = self._table({}, nullstr="")
+            values = [self._cast(f"c{at}", form) for at, form in places.items()]
+        else:
+            table = self._table({at: form.name for at, form in places.items()})
+            values = [f"c{at}" for at in places]
+        # Only where these are null does it take every column to tell.
+        values.append(" AND ".join(f"c{at} IS NULL" for at in {0, *places}))
+        first = 0
+        filled_rows = functools.cache(lambda: self._filled_rows(threads))
+        for batch in self._query(f"SELECT {', '.join(values)} FROM {table}", threads):
+            first += len(batch)
+            if batch.column(len(forms)).true_count:
+                batch = batch.filter(filled_rows()[first - len(batch) : first])
+            columns = [
+                cells.as_whole(column) if form.tries_whole else column
+                for column, form in zip(batch.columns, forms.values(), strict=False)
+            ]
+            yield pa.record_batch([*columns, batch.column(len(forms))], names=[*forms, ""])
+
+    def _read(self, forms: dict[str, _Form], threads: int) -> Iterator[pa.RecordBatch]:
+        """Give batches that have these columns, and keep them if there is room."""
+        held_forms, held = self._held
+        if held and forms.items() <= held_forms.items():
+            yield from held
+            return
+        self._held = {}, []
+        self._room.n_bytes += sum(batch.nbytes for batch in held)
+        if self._stamp[0] > self._room.n_bytes:
+            yield from self._decode(forms, threads)
+            return
+        forms = {name: self._form(name) for name in self._in_use()} | forms
+        held, size = [], 0
+        for batch in self._decode(forms, threads):
+            size += batch.nbytes
+            held.append(batch)
+            if size > self._room.n_bytes:
+                held.clear()
+            yield batch
+        if held:
+            self._held = forms, held
+            self._room.n_bytes -= size
+
+    def _in_use(self) -> list[str]:
+        return [name for name in self._stored.names if name in self._expected]
+
+    def _settle(self) -> None:
+        reading = self._reading
+        names = [name for name in self._in_use() if name not in self._settled]
+        forms = {name: self._form(name) for name in names if name not in reading.texts}
+        found = {name: cells.Cells(0) for name, form in forms.items() if form.name == "VARCHAR"}
+        doubtful = {
+            name for name in forms if name not in found and self._is_doubtful(self._types[name])
+        }
+        unsettled = {name: forms[name] for name in [*found, *doubtful]}
+        for batch in self._read(unsettled, reading.threads) if unsettled else ():
+            for name in found:
+                if cells.Cells.TEXT not in found[name]:
+                    found[name] |= cells.survey(batch.column(name), reading.text)
+            doubtful -= {
+                name for name in doubtful if (pc.max(pc.day(batch.column(name))).as_py() or 0) > 12
+            }
+        self._settled |= {
+            name: self._types[name] if name in forms else pa.string() for name in names
+        }
+        self._settled |= dict.fromkeys(doubtful)
+        for name, own in found.items():
+            self._settled[name] = cells.type_for(own, name in reading.labels)
 
     def expect(self, names: Sequence[str]) -> None:
         """Note columns to settle together."""
@@ -182,8 +265,8 @@ class DelimitedFile(File):
         if name in self.partition or name not in self._types:
             return super().type_of(name)
         if name not in self._settled:
-            wanted = (self._expected | {name}) - {*self._settled, *self.partition}
-            self._settle([own for own in self._stored.names if own in wanted])
+            self._expected.add(name)
+            self._settle()
         if self._settled[name] is None:
             raise ColumnError(
                 f"The dates in column {name!r} of {self.name} could have the day or the month "
@@ -192,29 +275,14 @@ class DelimitedFile(File):
         return self._settled[name]
 
     def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
-        places = [self._stored.get_field_index(name) for name in schema.names]
-        kinds = [
-            pa.string() if pa.types.is_string(field.type) else self.type_of(field.name)
-            for field in schema
-        ]
-        types = {at: _NAMES.get(kind, "VARCHAR") for at, kind in zip(places, kinds, strict=True)}
-        tables, values = f"{self._table(types)} AS typed", [f"typed.c{at}" for at in places]
-        for index, (name, kind) in enumerate(zip(schema.names, kinds, strict=True)):
-            if kind == pa.string() and name in self._marked:  # in text, NA may be a name
-                values[index] = f"spelt.c{places[index]}"
-            if kind == pa.string():
-                values[index] = f"nullif(trim({values[index]}), '')"
-        if any("spelt" in value for value in values):
-            tables += f" POSITIONAL JOIN {self._table({}, nullstr='')} AS spelt"
-        # An empty row is no row.
-        cells = dict.fromkeys([*values, *(f"typed.c{at}" for at in range(len(self._stored)))])
-        is_filled = " OR ".join(f"{cell} IS NOT NULL" for cell in cells)
-        with self._connection(threads) as connection:
-            query = f"SELECT {', '.join(values) or 0} FROM {tables} WHERE {is_filled}"
-            chosen = connection.sql(query)
-            for batch in pa.RecordBatchReader.from_stream(chosen):
-                columns = [
-                    pa.nulls(len(batch)) if kind == pa.null() else column
-                    for column, kind in zip(batch.columns, kinds, strict=False)
-                ]
-                yield pa.record_batch(columns, names=schema.names) if columns else batch
+        kinds = {name: self.type_of(name) for name in schema.names}
+        forms = {name: self._form(name) for name in kinds}
+        for name, kind in zip(schema.names, schema.types, strict=True):
+            if kind == pa.string():  # perhaps for the sake of another file
+                kinds[name], forms[name] = kind, _VERBATIM
+        for batch in self._read(forms, threads):
+            columns = [
+                cells.converted(batch.column(name), kind, self._reading.text)
+                for name, kind in kinds.items()
+            ]
+            yield pa.record_batch(columns, names=schema.names) if columns else batch

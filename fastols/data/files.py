@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.formats import File, IpcFile, JsonFile, ParquetFile
+from fastols.data.formats import File, IpcFile, JsonFile, ParquetFile, Room
 from fastols.data.paths import find_files, partition_columns
 from fastols.data.reading import Reading
 from fastols.data.rows import Rows, common_type
@@ -28,12 +28,12 @@ _FORMATS: dict[str, type[File]] = {
 }
 
 
-def _open(path: Path, partition: dict[str, pa.Scalar], reading: Reading) -> File:
+def _open(path: Path, partition: dict[str, pa.Scalar], reading: Reading, room: Room) -> File:
     suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
     if suffix in _DELIMITED:
         from fastols.data.delimited import DelimitedFile
 
-        return DelimitedFile(path, partition, reading)
+        return DelimitedFile(path, partition, reading, room)
     return _FORMATS.get(suffix, ParquetFile)(path, partition)
 
 
@@ -66,8 +66,8 @@ class FileSource(Source):
 
     def __init__(self, patterns: Iterable[str | os.PathLike[str]], reading: Reading) -> None:
         paths = find_files(patterns)
-        pairs = zip(paths, partition_columns(paths), strict=True)
-        self._files = [_open(path, partition, reading) for path, partition in pairs]
+        pairs, room = zip(paths, partition_columns(paths), strict=True), Room()
+        self._files = [_open(path, partition, reading, room) for path, partition in pairs]
         self.files = [file.path for file in self._files]
         first, known = self._files[0], set(self._files[0].names)
         later = dict.fromkeys(name for file in self._files[1:] for name in file.names)

@@ -5,6 +5,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,13 @@ _BATCH_CELLS = 2**21
 def batch_rows(n_columns: int) -> int:
     """Give the rows to decode at a time."""
     return max(_BATCH_CELLS // (n_columns + 1), 2**12)
+
+
+@dataclass
+class Room:
+    """The memory that a source's files may still fill with what they have decoded."""
+
+    n_bytes: int = 2**28
 
 
 class File(ABC):

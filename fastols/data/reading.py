@@ -30,6 +30,7 @@ class Reading(NamedTuple):
     filter: Any = None
     labels: frozenset[str] = frozenset()  # columns whose spelling matters, such as keys
     texts: frozenset[str] = frozenset()  # columns that must be text, as they were in a fit
+    threads: int = 1
 
 
 def check_array_options(options: Iterable[str]) -> None:

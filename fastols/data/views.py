@@ -1,7 +1,7 @@
 """Sources that show another source's rows: those of one group, or all of them in some order."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,9 @@ class View(Source):
             source.advice,
             source._n_index_names,
         )
+
+    def check_names(self, wanted: Iterable[str]) -> None:
+        self._source.check_names(wanted)
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         return self._source.types(name)

@@ -4,10 +4,14 @@ import datetime
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import fastols
+from fastols.data import files
+from fastols.data.delimited import DelimitedFile
+from fastols.data.formats import Room
 from tests.samples import B_PARAMS
 
 CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"
@@ -160,3 +164,38 @@ def test_levels_that_differ_by_spaces_or_case(saved):
 def test_a_model_with_no_predictor_predicts_every_row(saved):
     path = saved(CLEAN)
     assert fastols.ols(path, "y ~ 1").predict(path)["prediction"].to_pylist() == [2.5] * 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["x\n1\nNA\n\n2\n", 'x\n1\n""\n2\n', "z,x\n,1\nNA,NA\n,\n,2\n", "z,x,w\n,1,\n,,a\n,2,\n"],
+)
+def test_a_row_of_missing_values_is_still_a_row(saved, content):
+    predictions = fastols.ols(saved(CLEAN), "y ~ x").predict(saved(content, "new.csv"))
+    assert predictions["prediction"].to_pylist() == pytest.approx([1.3, None, 2.1])
+
+
+@pytest.mark.parametrize(("room", "n_scans"), [(0, 3), (3000, 3), (2**20, 1)])
+def test_a_file_is_decoded_once_if_there_is_room(saved, monkeypatch, room, n_scans):
+    rng, scans, decode = np.random.default_rng(0), [], DelimitedFile._decode
+    frame = pd.DataFrame(
+        {"g": rng.choice(["EU", "NA"], 200), "a": rng.choice(list("pq"), 200)}
+        | {name: rng.integers(0, 9, 200) for name in "xy"}
+    )
+    monkeypatch.setattr(files, "Room", lambda: Room(room))
+    monkeypatch.setattr(DelimitedFile, "_decode", lambda *own: scans.append(1) or decode(*own))
+    path, options = saved(frame.to_csv(index=False)), {"by": "g", "cov": "HC3"}
+    fit = fastols.ols(path, "y ~ x + a", **options)
+    assert_allclose(fit.bse, fastols.ols(frame, "y ~ x + a", **options).bse)
+    assert len(scans) == n_scans
+    saved(CLEAN)
+    with pytest.raises(fastols.DataError, match="has changed"):
+        fit.diagnostics()
+
+
+def test_a_late_stray_is_named(saved):
+    path = saved("g,x,y\n" + "a,1.5,2\n" * 30_000 + "a,n/a,1\n")
+    with pytest.raises(fastols.DataError, match=r"'n/a'.*missing="):
+        fastols.ols(path, "y ~ x", by="g")
+    with pytest.raises(fastols.DataError, match=r"Line: 30002.*column 'x'"):
+        fastols.ols(path, "y ~ x")
