@@ -1,6 +1,5 @@
 """The one way to describe a job: checks the arguments that every entry point shares."""
 
-import itertools
 import numbers
 import os
 from collections import Counter
@@ -21,9 +20,9 @@ from fastols.data.sources import Source
 from fastols.data.text import TextOptions, is_text
 from fastols.data.windows import Grouping
 from fastols.errors import ArgumentError, ColumnError, check_choice
-from fastols.formula.design import make_design
+from fastols.formula.designing import design_for
 from fastols.formula.evaluate import Learnt
-from fastols.formula.learning import Survey, learn
+from fastols.formula.learning import Survey
 from fastols.formula.parse import Parsed, column_atom, parse
 from fastols.job import Job
 
@@ -104,11 +103,10 @@ def _additive(
     targets: Mapping[str, tuple[str, ...] | None],
     intercept: bool | None,
 ) -> Parsed:
-    terms, target_atoms = (
-        tuple(column_atom(name)._replace(labels=labels) for name, labels in side.items())
-        for side in (predictors, targets)
+    terms = [(column_atom(*item),) for item in predictors.items()]
+    return Parsed(
+        tuple(map(column_atom, targets, targets.values())), tuple(terms), intercept is not False
     )
-    return Parsed(target_atoms, tuple((atom,) for atom in terms), intercept is not False)
 
 
 def _named(names: list[str], source: Source, may_bundle: bool) -> dict[str, tuple[str, ...] | None]:
@@ -172,7 +170,7 @@ class Request(NamedTuple):
         return Job(
             source,
             parsed,
-            make_design(parsed, source.types, learn(parsed, self.text, survey)),
+            design_for(parsed, self.text, survey),
             self.grouping,
             [pa.field(name, source.types(name)[0]) for name in self.grouping.names],
             self.weights,
@@ -270,8 +268,7 @@ def make_request(
         else:
             free = [name for name in source.free_names if name not in taken]
             parsed = _of_formula(formula, y, x, intercept, free)
-    atoms = [*parsed.targets, *itertools.chain(*parsed.terms)]
-    source.check_names(name for atom in atoms for name in atom.node.columns())
+    source.check_names(parsed.columns())
     if source.is_text and "order_by" in names and is_text(source.types(names["order_by"])[0]):
         raise ColumnError(
             f"Column {names['order_by']!r} was read as text, which would sort by its spelling. "

@@ -20,6 +20,7 @@ from fastols.engine.buffers import as_slice, check_fits, empty
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.refining import Refinement, needs_refining
+from fastols.engine.small import MOST_COLUMNS, solve_small
 from fastols.engine.solving import solve
 from fastols.errors import DataError
 from fastols.job import Job
@@ -76,7 +77,7 @@ def _new_states(n_groups: int, job: Job) -> Floats:
     return empty(*shape)
 
 
-def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
+def _factor_window(window: Window, job: Job, advance: Callable[[float], None]) -> Groups:
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
     slots = assign_slots(window.groups, window.n_groups)
     states = _new_states(len(window.groups), job)
@@ -90,7 +91,7 @@ def _factor_window(window: Window, job: Job, progress: Progress) -> Groups:
         )
         numbers = part.numbers()
         factor_segments(numbers.columns, segments, flat)
-        progress.advance(numbers.columns.n_rows * (targets.stop - targets.start) / n_targets)
+        advance(numbers.columns.n_rows * (targets.stop - targets.start) / n_targets)
 
     tasks: list[tuple[Part, slice]] = []
     for part in window.parts:
@@ -205,6 +206,8 @@ def _gather_on_cluster(job: Job, cluster: Cluster) -> tuple[Groups, None, int]:
 
 def _local_shards(job: Job) -> list[Source]:
     """Cut large files for the threads, unless their keys are shuffled: long sorts are quicker."""
+    if not job.source.n_stored_rows:
+        return []
     count = job.source.n_stored_rows * (len(job.inputs) + 1) // _SHARD_CELLS
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
     if len(shards) > 1 and job.grouping.names:
@@ -219,7 +222,7 @@ def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Window | Non
     shards = _local_shards(job)
     if len(shards) < 2:
         for window in job.windows():
-            yield _factor_window(window, job, progress), window, window.n_rows
+            yield _factor_window(window, job, progress.advance), window, window.n_rows
             del window
         return
     number_shards(shards, [shard.n_rows or 0 for shard in shards])
@@ -237,6 +240,8 @@ def _gather(job: Job) -> tuple[Groups, Window | None, int]:
     """Give every group's states, the window if there was only one, and the count of rows."""
     if job.cluster:
         return _gather_on_cluster(job, job.cluster)
+    if not job.progress and (small := job.small_window()):
+        return _factor_window(small, job, lambda _: None), small, small.n_rows
     pieces: list[Groups] = []
     only_window, n_rows = None, 0
     with Progress("Fitting", job.source.n_rows, job.progress) as progress:
@@ -259,6 +264,11 @@ def group_states(job: Job) -> Groups:
 
 def _fit(job: Job, refine: bool) -> tuple[Estimates, Window | None]:
     design = job.design
+    is_narrow = len(design.targets) == 1 and design.n_columns <= MOST_COLUMNS
+    if is_narrow and not job.progress and (small := job.small_window()):
+        settings = job.settings(thorough=True)
+        if solved := solve_small(small.parts[0].numbers().columns, settings):
+            return Estimates([], solved[0], settings, solved[1]), small
     (keys, states), only_window, n_rows = _gather(job)
     states = states.reshape(-1, states.shape[2])
     settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)

@@ -85,6 +85,11 @@ def check_folding(job: Job, folds: Any, seed: Any) -> Folding:
     return Folding(fold, whole_number("seed", seed, 0))
 
 
+def least_error(errors: Floats) -> Ints:
+    """Give the place of the least error along the last axis. NaN is never less."""
+    return np.where(np.isnan(errors), np.inf, errors).argmin(axis=-1)
+
+
 def split(analysis: Analysis, folding: Folding) -> Folds:
     """Split each model's rows into folds."""
     job, models, labels = analysis

@@ -11,7 +11,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.job import Job
 from fastols_kernels import reading
-from fastols_kernels.layout import DIVISOR, KIND, SIZE, Columns, Floats, aligned
+from fastols_kernels.layout import DIVISOR, KIND, SIZE, Columns, Floats
 from fastols_kernels.memory import SIGNED, UNSIGNED
 
 _SAMPLE_ROWS = 255
@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 
 def _copy(columns: Columns, shifts: Floats, out: Floats, first: int) -> Floats:
     sizes = np.zeros(len(shifts))
-    reading.copy_columns(columns, shifts, aligned(reading.BLOCK_ROWS)[0], out, first, sizes)
+    reading.copy_columns(columns, shifts, np.empty(reading.BLOCK_ROWS), out, first, sizes)
     return sizes
 
 
@@ -34,11 +34,11 @@ def choose_origin(job: Job, rows: Rows) -> Origin:
     """Shift each predictor of 64-bit integers or times by a typical value, to keep its digits."""
     numbers = job.numbers(rows.take(slice(0, min(rows.n_rows, _SAMPLE_ROWS))))
     layout, n_rows = numbers.columns
-    shifts = np.zeros(len(layout))
-    is_long = np.isin(layout[:, KIND], (SIGNED, UNSIGNED)) & (layout[:, SIZE] == 8)
+    shifts, kinds = np.zeros(len(layout)), layout[:, KIND]
+    is_long = ((kinds == SIGNED) | (kinds == UNSIGNED)) & (layout[:, SIZE] == 8)
     is_long[0] = is_long[job.design.n_columns - 1 :] = False
-    if is_long.any() and n_rows:
-        sample = np.empty((np.count_nonzero(is_long), n_rows))
+    if n_rows and (n_long := np.count_nonzero(is_long)):
+        sample = np.empty((n_long, n_rows))
         _copy(Columns(layout[is_long], n_rows), shifts[is_long], sample, 0)
         middles = np.maximum(np.count_nonzero(~np.isnan(sample), axis=1) - 1, 0) // 2
         shifts[is_long] = np.floor(np.nan_to_num(np.sort(sample)[range(len(sample)), middles]))
@@ -54,7 +54,7 @@ def gather(
 
     def copy(part: Part) -> Floats:
         numbers = part.numbers()
-        columns = numbers.columns._replace(layout=numbers.columns.layout[wanted])
+        columns = Columns(numbers.columns.layout[wanted], numbers.columns.n_rows)
         return _copy(columns, shifts, out, part.first_row - first)
 
     return out, bool(np.isfinite(workers.run(copy, parts, threads)).all())

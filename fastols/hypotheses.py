@@ -43,7 +43,8 @@ def _test(
     if is_deficient and outside.any():
         is_void |= (basis.involved[:, first + zeros[len(given) :]] & outside).any(axis=(1, 2))
     if len(hypothesis.matrix):
-        combinations = np.pad(hypothesis.matrix, ((0, 0), (first, 0))) * basis.scale[:, None, :]
+        combinations = np.zeros((len(estimates), len(hypothesis.matrix), len(outside)))
+        combinations[:, :, first:] = hypothesis.matrix * basis.scale[:, None, first:]
         largest = abs(combinations).max(axis=2)
         combinations /= largest[:, :, None]
         directions = np.concatenate([directions, combinations @ basis.inverse], axis=1)

@@ -12,7 +12,8 @@ from fastols.data.numbers import Numbers, as_floats, describe, readable
 from fastols.data.rows import Column, Rows, decoded
 from fastols.data.sources import AbsentSource, Source
 from fastols.data.views import GroupView, OrderedView
-from fastols.data.windows import Grouping, Walk, Window, windows
+from fastols.data.windows import Grouping, Walk, Window, whole_window, windows
+from fastols.engine.small import MOST_CELLS
 from fastols.errors import ColumnError
 from fastols.formula.design import Design, make_design
 from fastols.formula.evaluate import Learnt
@@ -105,8 +106,19 @@ class Job:
         names = list(dict.fromkeys([*self.inputs, *more]))
         return map(self._note_declared, self.source.read(names, self.threads))
 
+    def small_window(self, more: Sequence[str] = ()) -> Window | None:
+        """Give all the rows, if they are one group, at hand, and too few to cut up."""
+        source, design = self.source, self.design
+        n_cells = (source.n_rows or 0) * (design.n_columns + len(design.targets))
+        if self.grouping.names or not source.is_in_memory or not 0 < n_cells <= MOST_CELLS:
+            return None
+        (rows,) = source.read([*self.inputs, *more], 1)
+        return whole_window(rows, self.numbers(rows))
+
     def windows(self, more: Sequence[str] = ()) -> Iterator[Window]:
         """Read the data from its start, as windows."""
+        if small := self.small_window(more):
+            return iter([small])
         design = self.design
         walk = Walk(
             self.grouping,

@@ -1,6 +1,5 @@
 """`ols`: ordinary and weighted least squares."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 from fastols.arguments import make_job
@@ -91,33 +90,30 @@ def ols(
     >>> fit.terms, fit.params.round(6).tolist()
     (['Intercept', 'x'], [0.5, 0.8])
     """
-    is_bare = data is formula is by is weights is cluster is lags is order_by is client is None
-    is_usual = is_bare and threads is progress is None and not read_options
-    if (
-        is_usual
-        and (cov, weight_kind) == ("classical", "variance")
-        and (small := small_fit(x, y, intercept))
-    ):
-        return Fit(small)
     covariance = check_covariance(cov, cluster, lags)
-    job = make_job(
-        data,
-        formula,
-        y=y,
-        x=x,
-        by=by,
-        weights=weights,
-        weight_kind=weight_kind,
-        intercept=intercept,
-        client=client,
-        threads=threads,
-        progress=progress,
-        roles={"cluster": cluster, "order_by": order_by},
-        second_pass=covariance.purpose,
-        **read_options,
-    )
-    analysis, at_hand = estimate(job)
+    is_bare = data is formula is by is weights is cluster is order_by is client is None
+    is_usual = is_bare and threads is progress is None and weight_kind == "variance"
+    if not (
+        is_usual and not read_options and (fitted := small_fit(x, y, intercept, cov != "classical"))
+    ):
+        job = make_job(
+            data,
+            formula,
+            y=y,
+            x=x,
+            by=by,
+            weights=weights,
+            weight_kind=weight_kind,
+            intercept=intercept,
+            client=client,
+            threads=threads,
+            progress=progress,
+            roles={"cluster": cluster, "order_by": order_by},
+            second_pass=covariance.purpose,
+            **read_options,
+        )
+        fitted = estimate(job)
+    analysis, at_hand = fitted
     if covariance.purpose:
-        robust = robust_covariance(analysis, covariance, at_hand)
-        analysis = analysis._replace(models=replace(analysis.models, robust=robust))
+        analysis.models.robust = robust_covariance(analysis, covariance, at_hand)
     return Fit(analysis)

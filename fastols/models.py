@@ -6,7 +6,7 @@ Every array here has a row per model, is computed on first use, and is NaN where
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,15 +32,15 @@ def _read_only(values: Floats) -> Floats:
     return view
 
 
-def statistic(compute: Callable[[Any], Floats]) -> "cached_property[Floats]":
-    """Cache a statistic. It is read-only, because result tables share its memory."""
+class statistic:
+    """A property that is computed once. It is read-only, because result tables share its memory."""
 
-    @wraps(compute)
-    def quietly(models: Any) -> Floats:
-        with np.errstate(all="ignore"):
-            return _read_only(compute(models))
+    def __init__(self, compute: Callable[[Any], Floats]) -> None:
+        self._name, self._compute = compute.__name__, np.errstate(all="ignore")(compute)
 
-    return cached_property(quietly)
+    def __get__(self, models: Any, _: object = None) -> Floats:
+        values = vars(models)[self._name] = _read_only(self._compute(models))
+        return values
 
 
 def positive(values: Floats) -> Floats:
@@ -95,6 +95,12 @@ class Models:
             robust=robust,
         )
 
+    def packed_bases(self, rows: Any) -> Floats:
+        """Give some models' bases. Only a small model keeps its own."""
+        if len(self.solution.basis):
+            return self.solution.basis[rows]
+        return solve(self.states[rows], self.settings, 1, with_basis=True).basis
+
     def basis(self, packed: Floats, rows: Any) -> Basis:
         """Wrap the packed bases of some models."""
         return Basis(
@@ -108,8 +114,7 @@ class Models:
         def task(span: slice) -> Any:
             rows = span if chosen is None else chosen[span]
             with np.errstate(all="ignore"):
-                packed = solve(self.states[rows], self.settings, 1, with_basis=True).basis
-                return compute(self.basis(packed, rows), rows)
+                return compute(self.basis(self.packed_bases(rows), rows), rows)
 
         count = len(self.states if chosen is None else chosen)
         spans = workers.spans(count, _TASK_CELLS // n_columns**2) or [slice(0, 0)]

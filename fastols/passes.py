@@ -11,7 +11,6 @@ from fastols.data.windows import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, zeros
 from fastols.engine.projecting import Fitted
-from fastols.engine.solving import solve
 from fastols.errors import DataError
 from fastols.job import Job
 from fastols.models import Models
@@ -57,12 +56,14 @@ def visits_to(
     window: Window, names: Sequence[str], keys: Sequence[pa.Array], models: Ints
 ) -> list[Visit]:
     """List the tasks that have a model. `models` has a row for each key and a column per target."""
-    groups = groups_of(window, names, keys)
+    groups = groups_of(window, names, keys) if keys else None
     visits = []
     for part in window.parts if len(models) else ():
-        own_groups = groups[window.groups[part.segments]]
-        own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
-        targets = np.flatnonzero((own >= 0).any(axis=0)).tolist()
+        own = models
+        if groups is not None:
+            own_groups = groups[window.groups[part.segments]]
+            own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
+        targets = (np.maximum.reduce(own) >= 0).nonzero()[0].tolist()
         shared = part.shared(len(targets))
         visits += [Visit(shared, target, own[:, target].copy()) for target in targets]
     return visits
@@ -82,7 +83,7 @@ def check_unchanged(models: Models, seen: Floats, purpose: str) -> None:
     is_changed |= models.has_sure_residuals & ~(
         abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
     )
-    if is_changed.any():
+    if np.count_nonzero(is_changed):
         raise DataError(
             f"{purpose} takes a second pass over the rows, but the data has changed since the "
             "fit. Fit again."
@@ -104,34 +105,35 @@ class Pass:
             job.source.check_rereadable(purpose)
         self.job, self.models = job, models
         self._keys, self._purpose, self._at_hand = keys, purpose, at_hand
-        numbers = np.where(np.isnan(models.rank), -1, np.arange(len(models.rank)))
+        numbers = np.arange(len(models.rank))
+        numbers[np.isnan(models.rank)] = -1
         self._numbers = numbers.reshape(-1, len(job.design.targets))
         self.constants = model_constants(models)
         self._noted: list[tuple[Ints, Floats]] = []
 
     def windows(self, more: Sequence[str] = ()) -> Iterator[tuple[Window, list[Visit]]]:
         """Give each window with its tasks."""
-        job, n_models = self.job, len(self.constants)
-        seen = np.zeros((N_TALLIES, n_models + 1))  # the last place takes segments with no model
+        job, is_checked = self.job, not (self.job.predicting or self._at_hand)
+        seen = np.zeros((N_TALLIES, len(self.constants) + 1))  # last, segments with no model
         with Progress(self._purpose, job.source.n_rows, job.progress and None) as progress:
             for window in [self._at_hand] if self._at_hand else job.windows(more):
                 yield window, visits_to(window, job.grouping.names, self._keys, self._numbers)
-                while self._noted:
-                    models, tallies = self._noted.pop()
+                for models, tallies in self._noted if is_checked else ():
                     for field in range(N_TALLIES):
                         np.add.at(seen[field], models, tallies[:, field])
+                self._noted.clear()
                 progress.advance(window.n_rows)
                 del window  # before the next one is sorted
         self.seen = seen[:, :-1]
-        if not job.predicting and not job.source.is_shard:
+        if is_checked and not job.source.is_shard:
             check_unchanged(self.models, self.seen, self._purpose)
 
     def fitted(self, visit: Visit) -> Fitted:
         """Give a task's rows and models."""
         rows = as_slice(np.maximum(visit.models, 0))
         constants = self.constants[rows].copy()
-        constants[visit.models < 0, rowwise.RANK] = np.nan
-        bases = solve(self.models.states[rows], self.models.settings, 1, with_basis=True).basis
+        constants[:, rowwise.RANK][visit.models < 0] = np.nan
+        bases = self.models.packed_bases(rows)
         numbers = visit.part.numbers()
         return Fitted(
             numbers.columns,
@@ -178,6 +180,8 @@ class Pass:
         values: Sequence[Floats],
         consume: Consumer,
     ) -> None:
+        if len(wave) == 1:
+            return consume(values[0], wave[0].part.bounds, wave[0].models)
         numbers = np.concatenate([visit.models[visit.models >= 0] for visit in wave])
         lowest, n_models = numbers.min(), int(np.ptp(numbers)) + 1
 

@@ -1,7 +1,6 @@
 """Paragraphs and small tables, as plain text and as HTML. Users' names stay text in both."""
 
 import html
-import io
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,6 +18,8 @@ class Grid(NamedTuple):
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot break a line or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -39,16 +40,17 @@ def grid(table: pa.Table) -> Grid:
 
 
 def _grid_text(block: Grid) -> str:
-    from rich import box, console, table, text
+    from rich.cells import cell_len
 
-    drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name, is_text in zip(block.header, block.is_text, strict=True):
-        drawn.add_column(text.Text(printable(name)), justify="left" if is_text else "right")
-    for row in block.rows:
-        drawn.add_row(*(text.Text(printable(value)) for value in row))
-    page = io.StringIO()
-    console.Console(file=page, width=10**6, color_system=None, force_jupyter=False).print(drawn)
-    return "\n".join(line.rstrip().replace("─", "-") for line in page.getvalue().splitlines())
+    rows = [list(map(printable, row)) for row in (block.header, *block.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def aligned(text: str, width: int, is_text: bool) -> str:
+        space = " " * (width - cell_len(text))
+        return text + space if is_text else space + text
+
+    header, *lines = ("  ".join(map(aligned, row, widths, block.is_text)) for row in rows)
+    return "\n".join(line.rstrip() for line in (header, "-" * cell_len(header), *lines))
 
 
 def _grid_html(block: Grid) -> str:

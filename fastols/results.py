@@ -1,5 +1,6 @@
 """The tables that have a row per model, or per model and term."""
 
+import numpy as np
 import pyarrow as pa
 
 from fastols import tables
@@ -38,6 +39,8 @@ def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
 
 def status_column(statuses: Floats) -> pa.Array:
     """Spell out places in `STATUSES`."""
+    if not np.count_nonzero(statuses):
+        return tables.cycled(STATUSES[:1], 1, statuses.size)
     return tables.cycled(STATUSES, 1, 1).take(tables.integers(statuses))
 
 

@@ -37,8 +37,13 @@ class Covariance(NamedTuple):
         return None if self.kind == "classical" else f"cov={self.kind!r}"
 
 
+_CLASSICAL = Covariance("classical", None)
+
+
 def check_covariance(cov: Any, cluster: Any, lags: Any) -> Covariance:
     """Check that the covariance's arguments go together."""
+    if cluster is lags is None and cov == "classical":
+        return _CLASSICAL
     check_choice("cov", cov, ("classical", *_LEVERAGE_POWERS, "cluster", "HAC"))
     for argument, value, kind in (("cluster", cluster, "cluster"), ("lags", lags, "HAC")):
         if (value is None) == (cov == kind):
@@ -54,21 +59,22 @@ class _Sandwiches:
         self.n_clusters = np.zeros(len(models.states))
         self.meats = empty(len(self._models.states), (self._n_columns - 1) ** 2)
         self.errors = empty(*self._models.solution.errors.shape)
-        self.has_meat, self._has_errors = np.zeros((2, len(self.meats)), bool)
+        self.has_meat = np.zeros(len(self.meats), bool)
+        self._has_errors = self.has_meat.copy()
 
     def split(self, visit: Visit, tallies: Floats) -> tuple[Flags, Flags]:
         """Mark the segments that have rows of a model, and those that have all of its rows."""
-        is_used = (visit.models >= 0) & (tallies[:, ROWS_SEEN] > 0)
-        return is_used, is_used & (
-            tallies[:, ROWS_SEEN] == self._models.states[visit.models, N_ROWS]
-        )
+        n_seen = tallies[:, ROWS_SEEN]  # which is 0 where there is no model
+        is_used = n_seen > 0
+        return is_used, is_used & (n_seen == self._models.states[:, N_ROWS][visit.models])
 
     def _errors(self, bases: Floats, meats: Floats) -> Floats:
         return projecting.robust_unit_errors(bases, meats, self._n_columns, self.errors.shape[1])
 
     def set_whole(self, visit: Visit, is_whole: Flags, bases: Floats, meats: Floats) -> None:
         """Finish the models of the marked segments. Safe on any thread."""
-        segments, models = as_slice(np.flatnonzero(is_whole)), as_slice(visit.models[is_whole])
+        segments = as_slice(is_whole.nonzero()[0])
+        models = as_slice(visit.models[segments])
         self.meats[models], self.errors[models] = (
             meats[segments],
             self._errors(bases[segments], meats[segments]),
@@ -77,6 +83,8 @@ class _Sandwiches:
 
     def add(self, models: Ints, meats: Floats) -> None:
         """Add to some models' meats."""
+        if not len(models):
+            return
         self.meats[models[~self.has_meat[models]]] = 0
         self.has_meat[models] = True
         np.add.at(self.meats, models, meats)
@@ -92,10 +100,12 @@ class _Sandwiches:
 
     def finish(self) -> None:
         """Compute the errors that are left."""
-        self.meats[~self.has_meat] = np.nan
         is_perfect = self._models.rse == 0  # its residuals are rounding
-        self.meats[is_perfect] = np.eye(self._n_columns - 1).ravel()
-        rest = np.flatnonzero(~self._has_errors | is_perfect)
+        if not len(rest := (~self._has_errors | is_perfect).nonzero()[0]):
+            return
+        self.meats[~self.has_meat] = np.nan
+        if np.count_nonzero(is_perfect):
+            self.meats[is_perfect] = np.eye(self._n_columns - 1).ravel()
         self.errors[rest] = self._models.for_bases(
             lambda basis, rows: self._errors(basis.packed, self.meats[rows]), rest
         )
@@ -108,7 +118,8 @@ def _sum_rows(second: Pass, power: int, sandwiches: _Sandwiches) -> None:
         second.note(visit, tallies)
         is_used, is_whole = sandwiches.split(visit, tallies)
         sandwiches.set_whole(visit, is_whole, fitted.bases, meats)
-        return visit.models[is_used & ~is_whole], meats[is_used & ~is_whole]
+        is_open = is_used ^ is_whole
+        return visit.models[is_open], meats[is_open]
 
     for _, visits in second.windows():
         for models, meats in second.run(visit_part, visits):
@@ -135,7 +146,7 @@ def _sum_clusters(second: Pass, sandwiches: _Sandwiches) -> list[_Sums]:
     size, n_clusters = second.job.design.n_columns - 1, sandwiches.n_clusters
     pieces: list[_Sums] = []
 
-    def visit_part(clusters_of: Callable[[Part], pa.Array], visit: Visit) -> _Sums:
+    def visit_part(clusters_of: Callable[[Part], pa.Array], visit: Visit) -> _Sums | None:
         fitted, clusters = second.fitted(visit), [clusters_of(visit.part)]
         scores, tallies = projecting.row_scores(fitted)
         second.note(visit, tallies)
@@ -146,14 +157,15 @@ def _sum_clusters(second: Pass, sandwiches: _Sandwiches) -> list[_Sums]:
         )
         sandwiches.set_whole(visit, is_whole, fitted.bases, meats)
         n_clusters[visit.models[is_whole]] = counts[is_whole]
+        if not len(cells.rows):
+            return None
         return _Sums(
             [pa.array(visit.models[cells.segments]), *keying.take(clusters, cells.rows)], cells.sums
         )
 
     for window, visits in second.windows():
-        pieces += second.run(
-            functools.partial(visit_part, window.by_part(second.job.roles["cluster"])), visits
-        )
+        clusters_of = window.by_part(second.job.roles["cluster"])
+        pieces += filter(None, second.run(functools.partial(visit_part, clusters_of), visits))
         n_unmerged = sum(len(piece.sums) for piece in pieces[1:])
         if pieces and n_unmerged > max(len(pieces[0].sums), _UNMERGED_CELLS):
             pieces = [_merged(pieces)]

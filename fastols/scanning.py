@@ -5,6 +5,7 @@ factorisation. One rotation then swaps the last two columns of each state.
 """
 
 import functools
+import itertools
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -169,13 +170,9 @@ def _candidate(term: tuple[Atom, ...], request: Request) -> Atom:
 
 
 def _swap_last_columns(states: Floats, n_columns: int) -> None:
-    states[:, SHIFT + n_columns - 2 : SHIFT + n_columns] = states[
-        :, [SHIFT + n_columns - 1, SHIFT + n_columns - 2]
-    ]
-    ends = SHIFT + n_columns + np.cumsum(np.arange(n_columns, 2, -1))
-    states[:, np.concatenate([ends - 2, ends - 1])] = states[
-        :, np.concatenate([ends - 1, ends - 2])
-    ]
+    ends = [*itertools.accumulate(range(n_columns, 2, -1), initial=SHIFT + n_columns)]
+    lefts, rights = [end - 2 for end in ends], [end - 1 for end in ends]
+    states[:, lefts + rights] = states[:, rights + lefts]
     first, along, across = states[:, -3:].T.copy()
     with np.errstate(all="ignore"):
         length = np.hypot(along, across)
@@ -190,11 +187,11 @@ def _solve(job: Job, states: Floats) -> Solution:
     precisions = [
         node_precision(atom.node, job.source.types, design.learnt) for atom in design.target_atoms
     ]
-    own = np.repeat(precisions, [len(atom.labels or "x") for atom in design.target_atoms])
-    settings.precision[-2] = own.max()
+    settings.precision[-2] = coarsest = max(precisions)
     solution = solve(states, settings, job.threads)
-    is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(own))
-    for precision in set(precisions) - {own.max()}:
+    for precision in set(precisions) - {coarsest}:
+        own = np.repeat(precisions, [len(atom.labels or "x") for atom in design.target_atoms])
+        is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(own))
         models = np.flatnonzero(is_aliased & (own == precision))
         settings.precision[-2] = precision
         for whole, part in zip(

@@ -1,4 +1,4 @@
-"""The commonest small call, `ols(x=matrix, y=vector)`, with its design and scratch reused."""
+"""The commonest small call, `ols(x=matrix, y=vector)`, whose checks follow from its shape."""
 
 import functools
 from typing import Any
@@ -7,69 +7,61 @@ import numpy as np
 
 from fastols.analysis import Analysis
 from fastols.arguments import make_job, thread_count
+from fastols.data.numbers import Numbers, describe
+from fastols.data.rows import Rows
 from fastols.data.sources import MemorySource
-from fastols.engine.small import SmallSolver
+from fastols.data.windows import Window, whole_window
+from fastols.engine.small import MOST_CELLS, MOST_COLUMNS, solve_small
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
+from fastols_kernels.layout import ADDRESS, STRIDE, Columns
 
-_MOST_CELLS, _MOST_PREDICTORS = 2**14, 64
 _FLOAT64 = np.dtype(np.float64)
 
 
 class _Plan:
     def __init__(self, n_predictors: int, intercept: bool | None) -> None:
-        self.job = make_job(
-            None, None, x=np.zeros((1, n_predictors)), y=np.zeros(1), intercept=intercept
-        )
-        self.settings, self.factor_columns = (
-            self.job.settings(thorough=True),
-            self.job.design.factor_columns,
-        )
-        self.labels = Labels([], [], {}, self.job.design.targets)
-        self.idle: list[SmallSolver] = []
+        x, y = np.zeros((1, n_predictors)), np.zeros(1)
+        job = make_job(None, None, x=x, y=y, intercept=intercept)
+        self.model, self.settings = (job.parsed, job.design, job.grouping), job.settings(True)
+        self.factor_columns = job.design.factor_columns
+        self.labels = Labels([], [], {}, job.design.targets)
+        self.layout = describe(None, [y] * (n_predictors + 1), 1).columns.layout
+        self.positions = np.arange(n_predictors)
 
 
 _plan = functools.lru_cache(maxsize=16)(_Plan)
 
 
-def small_fit(x: Any, y: Any, intercept: Any) -> Analysis | None:
-    """Fit one small model from float64 arrays, or give None to leave it to the general way."""
+def small_fit(
+    x: Any, y: Any, intercept: Any, with_window: bool
+) -> tuple[Analysis, Window | None] | None:
+    """Give what `estimate` would for one small model from float64 arrays, or else None."""
     if not (
         type(x) is type(y) is np.ndarray
         and x.dtype is y.dtype is _FLOAT64
         and (x.ndim, y.ndim) == (2, 1)
         and len(x) == len(y)
-        and 0 < x.size <= _MOST_CELLS
-        and x.shape[1] <= _MOST_PREDICTORS
+        and 0 < x.size <= MOST_CELLS
+        and x.shape[1] + 2 <= MOST_COLUMNS
         and (intercept is None or type(intercept) is bool)
     ):
         return None
     plan = _plan(x.shape[1], intercept)
-    try:
-        solver = plan.idle.pop()
-    except IndexError:
-        solver = SmallSolver(plan.settings)
-    solved = solver(x, y)
-    plan.idle.append(solver)
-    if solved is None:
+    layout = plan.layout.copy()
+    layout[1:-1, ADDRESS] = plan.positions * x.strides[1] + x.ctypes.data
+    layout[1:-1, STRIDE], layout[-1, STRIDE] = x.strides[0], y.strides[0]
+    layout[-1, ADDRESS] = y.ctypes.data
+    columns = Columns(layout, len(y))
+    if (solved := solve_small(columns, plan.settings)) is None:
         return None
-    threads, source = (
-        thread_count(None),
-        MemorySource(("x", "y"), {"x": x, "y": y}.__getitem__, len(y)),
+    threads = thread_count(None)
+    arrays = {"x": x, "y": y}
+    source = MemorySource(("x", "y"), arrays.__getitem__, len(y))
+    job = Job(source, *plan.model, [], None, False, threads, None, None)
+    models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
+    window = (
+        whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays)) if with_window else None
     )
-    job = Job(
-        source,
-        plan.job.parsed,
-        plan.job.design,
-        plan.job.grouping,
-        [],
-        None,
-        False,
-        threads,
-        None,
-        None,
-    )
-    return Analysis(
-        job, Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns), plan.labels
-    )
+    return Analysis(job, models, plan.labels), window

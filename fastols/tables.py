@@ -1,5 +1,6 @@
 """The one way that result tables are built."""
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,27 +14,31 @@ from fastols.engine.buffers import empty
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Floats, Ints
 
-_WORTH_THREADS = 2**16  # rows
+_SHORT, _WORTH_THREADS = 2**10, 2**16  # rows
+_FLOAT, _INTEGER = pa.float64(), pa.int64()
 
 
 def _with_nulls(kind: pa.DataType, values: Any, is_null: Any, length: int) -> pa.Array:
-    n_nulls = int(np.count_nonzero(is_null))
+    n_nulls = 0 if is_null is False else int(np.count_nonzero(is_null))
     validity = pa.py_buffer(np.packbits(~is_null, bitorder="little")) if n_nulls else None
     return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], n_nulls)
 
 
 def floats(values: Floats) -> pa.Array:
     """Make a column of numbers, in which NaN is null."""
-    flat = np.ascontiguousarray(values, np.float64).reshape(-1)
-    has_nan = len(flat) and np.isnan(flat.max())  # quicker than making the mask
-    return _with_nulls(pa.float64(), flat, np.isnan(flat) if has_nan else False, len(flat))
+    flat = values.astype(np.float64, copy=False).ravel()
+    # On a long column, that is quicker than making the mask.
+    is_clean = len(flat) > _SHORT and not np.isnan(flat.max())
+    return _with_nulls(_FLOAT, flat, False if is_clean else np.isnan(flat), len(flat))
 
 
 def integers(values: Floats | Ints) -> pa.Array:
     """Make a column of whole numbers, in which NaN is null."""
-    flat = np.reshape(values, -1)
-    is_null = ~(np.abs(flat) < 2.0**63)
-    return _with_nulls(pa.int64(), np.where(is_null, 0, flat).astype(np.int64), is_null, len(flat))
+    flat = values.ravel()
+    is_null: Any = False
+    if flat.dtype.kind == "f" and np.count_nonzero(is_known := abs(flat) < 2.0**63) < len(flat):
+        flat, is_null = np.where(is_known, flat, 0), ~is_known
+    return _with_nulls(_INTEGER, flat.astype(np.int64), is_null, len(flat))
 
 
 def booleans(values: Any, is_null: Any = False) -> pa.Array:
@@ -56,8 +61,7 @@ def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:
         done += count
 
 
-def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
-    """Make a column of text: each label `each` times in a row, and the whole `times` over."""
+def _cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     encoded = [label.encode() for label in labels]
     cycle = np.frombuffer(b"".join(label * each for label in encoded), np.uint8)
     if len(cycle) * times >= 2**31:  # too much text for one array
@@ -76,11 +80,23 @@ def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     )
 
 
+_short_cycled = functools.lru_cache(maxsize=64)(_cycled)
+
+
+def cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
+    """Make a column of text: each label `each` times in a row, and the whole `times` over."""
+    if len(labels) * max(each * times, 1) <= _SHORT:
+        return _short_cycled(tuple(labels), each, times)
+    return _cycled(labels, each, times)
+
+
 def repeats(count: int, each: int) -> pa.Array:
     """Give each row number below `count`, `each` times in a row."""
+    if count * each <= _SHORT:
+        return integers(np.arange(count).repeat(each))
     rows = empty(count * each, dtype=np.int64)
     _tiled(np.zeros(each, np.int64), count, 1, rows)
-    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+    return _with_nulls(_INTEGER, rows, False, len(rows))
 
 
 def side_by_side(makers: Sequence[Callable[[], Any]], n_rows: int, threads: int) -> list[Any]:

@@ -15,7 +15,17 @@ from fastols.data.bundles import locate_columns
 from fastols.data.rows import Column, decoded, one_array, plain_type
 from fastols.engine.buffers import numpy_fields
 from fastols.errors import ColumnError
-from fastols_kernels.layout import ADDRESS, ADJACENT, N_FIELDS, POSITION, Columns, Floats, Ints
+from fastols_kernels.layout import (
+    ADDRESS,
+    ADJACENT,
+    KIND,
+    N_FIELDS,
+    POSITION,
+    SIZE,
+    Columns,
+    Floats,
+    Ints,
+)
 from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -81,14 +91,12 @@ def tick_seconds(kind: pa.DataType) -> Fraction:
 def readable(column: Column) -> Column:
     """Give a column in a form that kernels can read, converting it only if they cannot."""
     if isinstance(column, np.ndarray):
-        return column.astype(np.float32) if column.dtype == np.float16 else column
+        return column.astype(np.float32) if column.dtype.char == "e" else column
     if isinstance(column, pa.Table):
         batches = column.to_batches() or [pa.RecordBatch.from_pylist([], column.schema)]
         return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
     array = one_array(column)
-    if not _reading(array.type):
-        array = decoded(array)
-    if _reading(array.type):
+    if _reading(array.type) or _reading((array := decoded(array)).type):
         return array
     return array.cast(pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
 
@@ -117,36 +125,41 @@ def _arrow_fields(array: pa.Array) -> tuple[int, ...]:
     return address, size, size, kind, bitmap, array.offset, divisor, 0, 0
 
 
-def _matrix_layout(matrix: Column) -> Ints:
-    positions = np.arange(matrix.shape[1])
-    layout = np.empty((len(positions), N_FIELDS), np.int64)
-    layout[:] = numpy_fields(matrix)
-    layout[:, ADDRESS] += positions * matrix.strides[1]
-    if matrix.dtype == np.float64 and matrix.strides[1] == 8:
-        layout[:, ADJACENT], layout[:, POSITION] = len(positions) - positions, positions
+def _matrix_layout(n_columns: int, fields: tuple[int, ...], step: int) -> Ints:
+    positions = np.arange(n_columns)
+    layout = np.empty((n_columns, N_FIELDS), np.int64)
+    layout[:] = (0, *fields)
+    layout[:, ADDRESS] = positions * step
+    if (fields[KIND - 1], fields[SIZE - 1], step) == (FLOAT, 8, 8):
+        layout[:, ADJACENT], layout[:, POSITION] = n_columns - positions, positions
     return layout
 
 
-def _batch_layout(batch: pa.RecordBatch) -> Ints:
-    layout = np.tile(_arrow_fields(batch.column(0)), (batch.num_columns, 1))
-    if batch.num_rows:
-        locate_columns(batch, layout)
-    return layout
+_narrow_layout = functools.lru_cache(maxsize=32)(_matrix_layout)
 
 
 def describe(weights: Column | None, columns: Sequence[Column], n_rows: int) -> Numbers:
     """Describe the weights, if any, then the predictors and the targets."""
-    owners = [readable(column) for column in ([] if weights is None else [weights]) + list(columns)]
-    blocks: list[Ints] = []
-    fields = [_ONES_FIELDS] if weights is None else []
-    for column in owners:
+    owners = list(map(readable, columns if weights is None else [weights, *columns]))
+    widths = [own.shape[1] if len(getattr(own, "shape", ())) == 2 else 1 for own in owners]
+    at = int(weights is None)
+    layout = np.empty((at + sum(widths), N_FIELDS), np.int64)
+    layout[0] = _ONES_FIELDS
+    for column, width in zip(owners, widths, strict=True):
         if isinstance(column, pa.Array):
-            fields.append(_arrow_fields(column))
-        elif isinstance(column, np.ndarray) and column.ndim == 1:
-            fields.append(numpy_fields(column))
+            layout[at] = _arrow_fields(column)
+        elif isinstance(column, pa.RecordBatch):
+            layout[at : at + width] = _arrow_fields(column.column(0))
+            if column.num_rows:
+                locate_columns(column, layout[at : at + width])
+        elif column.ndim == 1:
+            layout[at] = numpy_fields(column)
         else:
-            block = (_matrix_layout if isinstance(column, np.ndarray) else _batch_layout)(column)
-            blocks += [np.array(fields, np.int64).reshape(-1, N_FIELDS), block]
-            fields = []
-    last = np.array(fields, np.int64).reshape(-1, N_FIELDS)
-    return Numbers(Columns(np.concatenate([*blocks, last]) if blocks else last, n_rows), owners)
+            fields, lay_out = (
+                numpy_fields(column),
+                _narrow_layout if width < 100 else _matrix_layout,
+            )
+            layout[at : at + width] = lay_out(width, fields[1:], column.strides[1])
+            layout[at : at + width, ADDRESS] += fields[ADDRESS]
+        at += width
+    return Numbers(Columns(layout, n_rows), owners)

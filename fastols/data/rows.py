@@ -1,5 +1,6 @@
 """Rows at hand: named columns of one length, held as Arrow or as NumPy."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +17,9 @@ Column: TypeAlias = Any
 _SHORTEST_IN_PLACE = 2**15  # rows; shorter Arrow chunks cost less to join than to visit
 # Few Arrow functions take views.
 _WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
+_arrow_type = functools.cache(pa.from_numpy_dtype)
 
 
 class Rows(NamedTuple):
@@ -36,6 +40,8 @@ class Rows(NamedTuple):
     def cut(self, most: int) -> list[slice]:
         """Cut into spans of at most `most` rows, each within an Arrow chunk unless it is short."""
         shortest = min(_SHORTEST_IN_PLACE, most // 4)
+        if self.n_rows <= shortest:
+            return spans(self.n_rows, most)
         edges = {0, self.n_rows}
         for column in self.columns.values():
             if isinstance(
@@ -75,7 +81,7 @@ def type_of(column: Column) -> pa.DataType:
     """Give the Arrow type of a column's items."""
     if isinstance(column, pa.Table):
         return column.schema.field(0).type
-    return pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type
+    return _arrow_type(column.dtype) if isinstance(column, np.ndarray) else column.type
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -114,9 +120,11 @@ def decoded(array: pa.Array) -> pa.Array:
 def one_array(column: Column) -> pa.Array:
     """Give a column as one Arrow array, decoded only if its chunks must be joined."""
     if isinstance(column, np.ndarray):
-        return pa.array(column, from_pandas=True)
+        return pa.array(column, from_pandas=column.dtype.kind == "f")
     if not isinstance(column, pa.ChunkedArray):
         return column
+    if column.num_chunks == 1 and len(column):
+        return column.chunk(0)
     if column.num_chunks > 2 and plain_type(column.type) == column.type:
         return column.combine_chunks()
     chunks = [chunk for chunk in column.chunks if len(chunk)]

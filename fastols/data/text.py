@@ -1,5 +1,6 @@
 """Numbers that are stored as text."""
 
+import functools
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ _AMOUNT = r"^[(+\x{2212}-]?\p{Sc}?\pZ?-?\d[\d.,'\pZ]*(\p{Sc}|%|\pZ\S{1,5}|[.,]\d
 _USUAL_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null", "none"}
 
 
+@functools.lru_cache(maxsize=64)
 def is_text(kind: pa.DataType) -> bool:
     """Tell whether a type holds text."""
     return plain_type(kind) in (pa.string(), pa.large_string())
@@ -49,6 +51,8 @@ class TextOptions(NamedTuple):
 
 def text_options(missing: Any, decimal: Any) -> TextOptions:
     """Check the `missing` and `decimal` arguments."""
+    if missing is decimal is None:
+        return TextOptions()
     marks = [missing] if isinstance(missing, str) else missing or []
     if not isinstance(marks, list | tuple | set) or not all(
         isinstance(mark, str) for mark in marks
@@ -59,7 +63,7 @@ def text_options(missing: Any, decimal: Any) -> TextOptions:
     return TextOptions(
         tuple(mark.strip() for mark in marks),
         decimal or ".",
-        (missing, decimal) != (None, None),
+        True,
         missing is not None,
     )
 

@@ -18,7 +18,7 @@ from fastols.data import keys as keying
 from fastols.data.numbers import Numbers
 from fastols.data.rows import Rows, decoded, join_rows, one_array
 from fastols.engine import sorting, workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import bounds_of, empty
 from fastols_kernels.layout import Floats, Ints, round_up, state_size
 from fastols_kernels.regroup import Codes
 
@@ -191,6 +191,12 @@ def _with_known_bounds(
     return Window(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
 
 
+def whole_window(rows: Rows, numbers: Numbers) -> Window:
+    """Make a window of one task and one group."""
+    part = Part(lambda: numbers, np.array([0, rows.n_rows]), 0, 0)
+    return Window([part], np.zeros(1, np.int64), [], 1, rows)
+
+
 def _in_stacks(rows: Rows, walk: Walk) -> Window:
     edges, keys = np.array([0, rows.n_rows]), []
     if walk.grouping.n_stacks:
@@ -281,7 +287,7 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
     for share, own_groups in zip(shares, groups_of_shares, strict=True):
         ahead.append(sizes[own_groups])
         sizes[own_groups] = ahead[-1] + share.counts
-    edges = np.concatenate([[0], np.cumsum(sizes)])
+    edges = bounds_of(sizes)
     example = walk.numbers_of(rows, slice(0, 1)).columns
     if not walk.is_in_memory and rows.n_rows * walk.n_columns > _TASK_CELLS:
         pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use

@@ -10,19 +10,24 @@ import pyarrow as pa
 from fastols.errors import ArgumentError
 from fastols_kernels.memory import FLOAT, SIGNED, UNSIGNED
 
+_FEW_ITEMS = 2**12
 _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 
 
-def empty(*shape: int, dtype: Any = np.float64) -> Any:
-    """Allocate an array that starts on a cache line.
-
-    Arrow's pool reuses its pages, where NumPy would have the system clear new ones each time.
-    """
+def on_lines(*shape: int, dtype: Any = np.float64) -> Any:
+    """Allocate an array that starts on a cache line, as streamed writes need."""
     return np.ndarray(shape, dtype, pa.allocate_buffer(np.dtype(dtype).itemsize * math.prod(shape)))
 
 
+def empty(*shape: int, dtype: Any = np.float64) -> Any:
+    """Allocate an array. Arrow's pool reuses its pages, where NumPy would have new ones cleared."""
+    if math.prod(shape) < _FEW_ITEMS:
+        return np.empty(shape, dtype)
+    return on_lines(*shape, dtype=dtype)
+
+
 def zeros(*shape: int) -> Any:
-    """Allocate a cleared array of float64 that starts on a cache line."""
+    """Allocate a cleared array of float64."""
     array = empty(*shape)
     array.fill(0)
     return array
@@ -45,6 +50,18 @@ def numpy_fields(array: Any) -> tuple[int, ...]:
     return array.ctypes.data, array.strides[0], array.itemsize, kind, 0, 0, 1, 0, 0
 
 
+def bounds_of(sizes: Any) -> Any:
+    """Give where each of some consecutive runs begins, and then where the last ends."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=bounds[1:])
+    return bounds
+
+
+def sizes_of(bounds: Any) -> Any:
+    """Undo `bounds_of`."""
+    return bounds[1:] - bounds[:-1]
+
+
 def ranges(starts: Any, lengths: Any) -> Any:
     """Join the ranges of whole numbers that have these starts and lengths."""
     return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
@@ -52,6 +69,7 @@ def ranges(starts: Any, lengths: Any) -> Any:
 
 def as_slice(rows: Any) -> Any:
     """Give row numbers as a slice if they are consecutive, so that indexing copies nothing."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+    is_range = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    if is_range and (len(rows) < 3 or (rows[1:] > rows[:-1]).all()):
         return slice(int(rows[0]), int(rows[-1]) + 1)
     return rows

@@ -4,26 +4,29 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels.layout import Floats, aligned
+from fastols.engine.scratch import reused
+from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.primitives import LANES
 from fastols_kernels.tails import scratch_size, upper_tails
 
-_TASK_VALUES = 2**16
+_TASK_VALUES, _FEW_MODELS = 2**16, 8
 _ENDLESS_DF = 1e20  # here F is chi-square over its degrees of freedom, to the last digit
 
 
+@reused
+def _scratch(per_model: int) -> tuple[Ints, Floats]:
+    return np.empty(LANES, np.int64), aligned(scratch_size(per_model))[0]
+
+
 def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
-    tails = empty(*roots.shape)
+    tails, per_model = empty(*roots.shape), roots.shape[1]
 
     def compute(span: slice) -> None:
         # Copies give the kernel one signature, whether or not the inputs are writable.
-        own_roots, own_num, own_den = (
-            np.array(values[span], np.float64, order="C") for values in (roots, df_num, df_den)
-        )
-        scratch = aligned(scratch_size(roots.shape[1]))[0]
-        upper_tails(own_roots, own_num, own_den, np.empty(LANES, np.int64), scratch, tails[span])
+        own = [values[span].astype(np.float64, order="C") for values in (roots, df_num, df_den)]
+        upper_tails(own[0], own[1], own[2], *_scratch(per_model), tails[span])
 
-    workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(roots.shape[1], 1)), threads)
+    workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(per_model, 1)), threads)
     return tails
 
 
@@ -46,8 +49,10 @@ def t_critical(level: float, df: Floats) -> Floats:
     """Give the half-width, in standard errors, of an interval at this level."""
     from scipy.special import stdtrit
 
+    if len(df) <= _FEW_MODELS:
+        return -stdtrit(np.floor(df), (1 - level) / 2)
     whole = np.where(df > 0, df, 0).astype(np.int64)
-    if len(df) and whole.max() <= 4 * len(df):  # a table indexed by df needs no sort
+    if whole.max() <= 4 * len(df):  # a table indexed by df needs no sort
         distinct = np.flatnonzero(np.bincount(whole))
         places, positions, size = distinct, whole, distinct[-1] + 1
     else:

@@ -6,8 +6,9 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.basis import pack_factors, shifted_factors
+from fastols.engine.scratch import reused
 from fastols_kernels import crossproducts, householder, targets
-from fastols_kernels.factor import factor_by_cholesky, factor_by_qr, new_workspace
+from fastols_kernels.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
 from fastols_kernels.layout import (
     ADJACENT,
     N_COUNTS,
@@ -21,8 +22,8 @@ from fastols_kernels.layout import (
     state_size,
 )
 from fastols_kernels.packs import new_plan, split_by_width
-from fastols_kernels.tiles import new_tile
-from fastols_kernels.triangles import new_triangles
+from fastols_kernels.tiles import Tile, new_tile
+from fastols_kernels.triangles import Triangles, new_triangles
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
 _SHARING_COST = 2**15
@@ -38,44 +39,28 @@ class Routes(NamedTuple):
     careful_qr: int
 
 
-def _by_cholesky(
-    columns: Columns, segments: Segments, n_columns: int, width: int, pending: Flags, states: Floats
-) -> None:
-    factor_by_cholesky(
-        columns,
-        segments,
-        new_plan(len(segments.starts), width),
+@reused
+def _cholesky_scratch(n_columns: int, width: int) -> tuple[Tile, Triangles, Floats, Workspace]:
+    return (
         new_tile(
             n_columns, crossproducts.tile_capacity(n_columns), crossproducts.count_blocks(n_columns)
         ),
         new_triangles(n_columns, width),
         aligned(crossproducts.products_size(n_columns) * width)[0],
         new_workspace(n_columns, width),
-        pending,
-        states,
     )
 
 
-def _by_qr(
-    columns: Columns,
-    segments: Segments,
-    n_columns: int,
-    width: int,
-    pending: Flags,
-    states: Floats,
-    careful: bool,
-) -> None:
-    factor_by_qr(
-        columns,
-        segments,
-        careful,
-        new_plan(len(segments.starts), width),
+def new_qr_scratch(n_columns: int, width: int) -> tuple[Tile, householder.Reflectors, Workspace]:
+    """Allocate what `factor_by_qr` needs."""
+    return (
         new_tile(n_columns, householder.tile_capacity(n_columns)),
         householder.new_reflectors(n_columns),
         new_workspace(n_columns, width),
-        pending,
-        states,
     )
+
+
+_qr_scratch = reused(new_qr_scratch)
 
 
 def with_targets(columns: Columns, n_columns: int, chosen: Any) -> Columns:
@@ -92,19 +77,27 @@ def _one_by_one(columns: Columns, segments: Segments, wanted: Flags, states: Flo
     n_columns = len(columns.layout) - segments.n_targets + 1
     lengths = segments.stops - segments.starts
     may_square = columns.n_rows * n_columns * len(wanted) > _FEW_CELLS
-    n_wanted, n_for_qr, n_for_care = int(np.count_nonzero(wanted)), 0, 0
+    n_wanted, n_for_qr = int(np.count_nonzero(wanted)), [0, 0]
     for width, pending in split_by_width(lengths, wanted, n_columns):
+        plan = new_plan(len(lengths), width)
         if may_square and (tried := pending & (lengths > 2 * n_columns)).any():
             pending ^= tried
-            _by_cholesky(columns, segments, n_columns, width, tried, states)
+            scratch = _cholesky_scratch(n_columns, width)
+            factor_by_cholesky(columns, segments, plan, *scratch, tried, states)
             pending |= tried
-        if n_left := int(np.count_nonzero(pending)):
-            n_for_qr += n_left
-            _by_qr(columns, segments, n_columns, width, pending, states, careful=False)
-        if n_left := int(np.count_nonzero(pending)):
-            n_for_care += n_left
-            _by_qr(columns, segments, n_columns, width, pending, states, careful=True)
-    return Routes(0, n_wanted - n_for_qr, n_for_qr - n_for_care, n_for_care)
+        for careful in (False, True):
+            if n_left := int(np.count_nonzero(pending)):
+                n_for_qr[careful] += n_left
+                factor_by_qr(
+                    columns,
+                    segments,
+                    careful,
+                    plan,
+                    *_qr_scratch(n_columns, width),
+                    pending,
+                    states,
+                )
+    return Routes(0, n_wanted - n_for_qr[0], n_for_qr[0] - n_for_qr[1], n_for_qr[1])
 
 
 def _as_one_model(

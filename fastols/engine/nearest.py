@@ -1,6 +1,5 @@
 """Finds queries' neighbours on all threads, by trees or by brute force, whichever is quicker."""
 
-import functools
 import threading
 from collections.abc import Callable, Iterator
 
@@ -52,9 +51,9 @@ def make_queries(
         )
 
     workers.run(place, workers.spans(len(rows), _PLACING_ROWS), threads)
-    if (order[1:] < order[:-1]).any():
+    if np.count_nonzero(order[1:] < order[:-1]):
         order.sort()
-    return queries._replace(order=order[: np.searchsorted(order, UNANSWERABLE)])
+    return queries._replace(order=order[: order.searchsorted(UNANSWERABLE)])
 
 
 def numbers_of(queries: Queries) -> Ints:
@@ -126,7 +125,7 @@ def _batches(
     forest: Forest, queries: Queries, screen: Callable[[], Screen]
 ) -> Iterator[tuple[Queries, Found]]:
     """Give a task's queries with their neighbours, as many at a time as stay in cache."""
-    first, last = queries.groups[queries.order[[0, -1]] & QUERY_BITS]
+    first, last = (queries.groups[queries.order[end] & QUERY_BITS] for end in (0, -1))
     room, by_blocks = 4 * (int(queries.depths[first : last + 1].max()) + LEAF), None
     while len(queries.order):
         capacity = max(min(_FOUND_CAPACITY, len(queries.order) * room), 2 * SCREENED * room)
@@ -157,14 +156,13 @@ def search(
         max(n_queries // 8, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
     )
 
-    lock, make_screen = (
-        threading.Lock(),
-        functools.cache(lambda: _make_screen(forest, queries.metric)),
-    )
+    lock, screens = threading.Lock(), list[Screen]()
 
     def screen() -> Screen:
         with lock:
-            return make_screen()
+            if not screens:
+                screens.append(_make_screen(forest, queries.metric))
+            return screens[0]
 
     def task(span: slice) -> list[workers.Result]:
         own = queries._replace(order=queries.order[span])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import bounds_of, empty, sizes_of
 from fastols_kernels import copies, forest, ranking
 from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
 from fastols_kernels.layout import Floats, Ints
@@ -15,6 +15,7 @@ from fastols_kernels.votes import Voters
 
 _TASK_CELLS = 2**18
 _SAMPLE_RUN = 4
+_FEWEST_POOLED = 256
 
 
 class Members(NamedTuple):
@@ -30,7 +31,7 @@ class Members(NamedTuple):
 
     def groups(self) -> Ints:
         """Give each member's group."""
-        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+        return np.repeat(np.arange(len(self.bounds) - 1), sizes_of(self.bounds))
 
 
 class Planted(NamedTuple):
@@ -43,7 +44,7 @@ class Planted(NamedTuple):
 
 
 def _originals(coordinates: Floats, members: Members, threads: int) -> Ints:
-    originals, sizes = empty(len(members.rows), dtype=np.int64), np.diff(members.bounds)
+    originals, sizes = empty(len(members.rows), dtype=np.int64), sizes_of(members.bounds)
 
     def find(span: slice) -> None:
         table = empty(4 * int(sizes[span].max()) + 2, dtype=np.int64)
@@ -57,7 +58,7 @@ def _originals(coordinates: Floats, members: Members, threads: int) -> Ints:
 def _has_many_copies(coordinates: Floats, members: Members) -> bool:
     """Tell whether a typical row has several copies, from a sample in which they would meet."""
     n_rows, n_groups = len(members.rows), len(members.bounds) - 1
-    if n_rows <= 2 * LEAF * n_groups:
+    if n_rows <= max(2 * LEAF * n_groups, _FEWEST_POOLED):
         return False
     step = max(int(math.sqrt(n_rows)), 2 * _SAMPLE_RUN)
     starts = np.arange(0, n_rows - step, step)
@@ -70,7 +71,7 @@ def _has_many_copies(coordinates: Floats, members: Members) -> bool:
 
 def _count_nodes(n_leaves: Ints) -> Ints:
     n_nodes = level = -(-n_leaves // LANES)
-    while (level > 1).any():
+    while np.count_nonzero(level > 1):
         level = np.where(level > 1, -(-level // LANES), 0)
         n_nodes = n_nodes + level
     return n_nodes
@@ -95,7 +96,7 @@ def _split(trees: Forest, firsts: Ints, counts: Ints, most: int) -> None:
 def _split_large(trees: Forest, most: int, threads: int) -> Ints:
     """Split trees, two levels a round, into ranges of at most `most` leaves. Give their edges."""
     edges = trees.first_leaves
-    while len(large := np.flatnonzero(np.diff(edges) > most)):
+    while len(large := (sizes_of(edges) > most).nonzero()[0]):
         ranges = [
             (first, stop, 1 << max((stop - first - 1).bit_length() - 2, 0))
             for first, stop in zip(edges[large].tolist(), edges[large + 1].tolist(), strict=True)
@@ -112,10 +113,8 @@ def _split_large(trees: Forest, most: int, threads: int) -> Ints:
 def _grow(
     coordinates: Floats, counts: Floats, members: Members, is_scaled: bool, threads: int
 ) -> Forest:
-    n_dims, n_leaves = len(coordinates), -(-np.diff(members.bounds) // LEAF)
-    first_leaves, first_nodes = (
-        np.concatenate([[0], np.cumsum(sizes)]) for sizes in (n_leaves, _count_nodes(n_leaves))
-    )
+    n_dims, n_leaves = len(coordinates), -(-sizes_of(members.bounds) // LEAF)
+    first_leaves, first_nodes = bounds_of(n_leaves), bounds_of(_count_nodes(n_leaves))
     trees = Forest(
         empty(int(first_leaves[-1] * (n_dims + 1) + 1) * LEAF),
         empty(int(first_nodes[-1]) * n_dims * 2 * LANES),
@@ -134,7 +133,7 @@ def _grow(
         threads,
     )
     edges = _split_large(trees, max(task_leaves, int(first_leaves[-1]) // (2 * threads)), threads)
-    sizes = np.diff(edges)
+    sizes = sizes_of(edges)
     workers.run(
         lambda span: _split(trees, edges[span], sizes[span], 1),
         workers.balanced_spans(sizes, task_leaves),
@@ -162,7 +161,7 @@ def plant(
             lambda span: copies.pool_votes(members.rows[span], originals[span], single, voters),
             [
                 slice(members.bounds[span.start], members.bounds[span.stop])
-                for span in workers.balanced_spans(np.diff(members.bounds), _TASK_CELLS)
+                for span in workers.balanced_spans(sizes_of(members.bounds), _TASK_CELLS)
             ],
             threads,
         )

@@ -1,18 +1,20 @@
 """Runs the kernels of a second pass on one part's rows."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import empty, on_lines
+from fastols.engine.scratch import reused
 from fastols_kernels import crossproducts, rowwise, sandwich
-from fastols_kernels.layout import Columns, Floats, Segments, aligned, round_up
+from fastols_kernels.layout import Columns, Floats, Ints, Segments, aligned, round_up
 from fastols_kernels.packs import new_plan, split_by_width, widest_pack
 from fastols_kernels.primitives import LANES
 from fastols_kernels.projection import N_TALLIES, new_basis
-from fastols_kernels.tiles import new_tile
-from fastols_kernels.triangles import new_triangles
+from fastols_kernels.tiles import Tile, new_tile
+from fastols_kernels.triangles import Triangles, new_triangles
 
 _TILE_CAPACITY = 32
 
@@ -33,6 +35,23 @@ class Fitted(NamedTuple):
         return len(self.columns.layout) - self.segments.n_targets + 1
 
 
+@functools.lru_cache(maxsize=16)
+def _rows_of_out(*results: int) -> Ints:
+    rows = np.full(rowwise.N_RESULTS, rowwise.UNWANTED)
+    rows[list(results)] = np.arange(len(results))
+    return rows
+
+
+@reused
+def _row_scratch(n_columns: int) -> tuple[Tile, Floats, Floats, Ints]:
+    return (
+        new_tile(n_columns, _TILE_CAPACITY),
+        new_basis(n_columns, 1),
+        aligned(_TILE_CAPACITY * LANES)[0],
+        np.empty(1, np.int64),
+    )
+
+
 def row_results(
     fitted: Fitted,
     results: Sequence[int],
@@ -45,8 +64,7 @@ def row_results(
 ) -> Floats:
     """Write a row of `out` for each result; only the last may take several. Give the tallies."""
     n_segments, n_columns = len(fitted.bases), fitted.n_columns
-    rows_of_out = np.full(rowwise.N_RESULTS, rowwise.UNWANTED)
-    rows_of_out[list(results)] = np.arange(len(results))
+    rows_of_out = _rows_of_out(*results)
     tallies = np.empty((n_segments, N_TALLIES))
     rowwise.row_results(
         fitted.columns,
@@ -55,10 +73,7 @@ def row_results(
         fitted.constants,
         np.empty((n_segments, 0)) if matrices is None else matrices.reshape(n_segments, -1).copy(),
         rowwise.Request(rows_of_out, first_row, fitted.frequency, predicting, with_noise),
-        new_tile(n_columns, _TILE_CAPACITY),
-        new_basis(n_columns, 1),
-        aligned(_TILE_CAPACITY * LANES)[0],
-        np.empty(1, np.int64),
+        *_row_scratch(n_columns),
         tallies,
         out,
     )
@@ -69,6 +84,17 @@ def _workspace(n_columns: int, width: int) -> sandwich.Workspace:
     size = round_up(max(crossproducts.products_size(n_columns), n_columns**2)) * width
     products, packed = aligned(size, size)
     return sandwich.Workspace(new_basis(n_columns, width), products, packed)
+
+
+@reused
+def _scoring_scratch(n_columns: int, width: int) -> tuple[Tile, Triangles, sandwich.Workspace]:
+    tile = new_tile(n_columns, _TILE_CAPACITY)
+    return tile, new_triangles(n_columns, width), _workspace(n_columns, width)
+
+
+@reused
+def _error_scratch(n_columns: int, width: int) -> tuple[Ints, sandwich.Workspace]:
+    return np.empty(LANES, np.int64), _workspace(n_columns, width)
 
 
 def _score(fitted: Fitted, power: int, out: Floats) -> Floats:
@@ -85,9 +111,7 @@ def _score(fitted: Fitted, power: int, out: Floats) -> Floats:
             power,
             fitted.frequency,
             new_plan(n_segments, width),
-            new_tile(n_columns, _TILE_CAPACITY),
-            new_triangles(n_columns, width),
-            _workspace(n_columns, width),
+            *_scoring_scratch(n_columns, width),
             tallies,
             out,
         )
@@ -102,7 +126,7 @@ def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
 
 def row_scores(fitted: Fitted) -> tuple[Floats, Floats]:
     """Give the scores and the count of each row that has a model, and the tallies."""
-    scores = empty(fitted.columns.n_rows, round_up(fitted.n_columns))
+    scores = on_lines(fitted.columns.n_rows, round_up(fitted.n_columns))
     return scores, _score(fitted, sandwich.AS_ROWS, scores)
 
 
@@ -110,8 +134,7 @@ def robust_unit_errors(bases: Floats, meats: Floats, n_columns: int, n_terms: in
     """Give the standard errors that these meats imply, for a residual standard error of 1."""
     errors = empty(len(bases), n_terms)
     width = widest_pack(n_columns)
-    rows = np.empty(LANES, np.int64)
     sandwich.robust_unit_errors(
-        bases, meats, n_columns, width, rows, _workspace(n_columns, width), errors
+        bases, meats, n_columns, width, *_error_scratch(n_columns, width), errors
     )
     return errors

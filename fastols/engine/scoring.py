@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastols.engine.buffers import check_fits, empty, zeros
+from fastols.engine.buffers import bounds_of, check_fits, empty, zeros
 from fastols_kernels import assumptions, scores
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.regroup import Codes
@@ -10,9 +10,8 @@ from fastols_kernels.scores import Cells, Windows
 
 
 def _unpadded(meats: Floats, size: int) -> Floats:
-    return np.array(meats.reshape(len(meats), size, round_up(size + 1))[:, :, :size]).reshape(
-        len(meats), size**2
-    )
+    squares = meats.reshape(len(meats), size, round_up(size + 1))[:, :, :size]
+    return squares.copy().reshape(len(meats), size**2)
 
 
 def sum_clusters(
@@ -47,11 +46,11 @@ class MovingSums:
 
     def __init__(self, n_rows: Floats, lags: int, size: int) -> None:
         self._span, self._size = float(lags + 1), size
-        lengths = np.minimum(np.nan_to_num(n_rows, posinf=0), self._span).astype(np.int64)
-        n_models, n_kept, row_size = len(lengths), int(lengths.sum()), round_up(size + 1)
+        bounds = bounds_of(np.where(n_rows < np.inf, np.minimum(n_rows, self._span), 0))
+        n_models, n_kept, row_size = len(n_rows), int(bounds[-1]), round_up(size + 1)
         check_fits(8 * n_kept * row_size, f"The scores at {lags:,} lags")
         self._windows = Windows(
-            np.concatenate([[0], np.cumsum(lengths)]),
+            bounds,
             zeros(n_kept, row_size),
             zeros(n_models, row_size),
             np.zeros(n_models, np.int64),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import check_fits
+from fastols.engine.buffers import check_fits, sizes_of
 from fastols.engine.roots import Roots
 from fastols_kernels import branching, enumeration
 from fastols_kernels.enumeration import BEST_SCORE, HALF_ROWS, LANE_TERMS, N_SUBSETS, WEIGHT
@@ -182,7 +182,7 @@ def every_subset(
     n_looped = min(max(n_terms - n_forced - LANE_TERMS, 0), _MOST_LOOPED)
     n_choices = 2 ** max(n_terms - n_forced - LANE_TERMS - n_looped, 0)
     # Factors and terms with rules go first, so that the busiest levels are the cheapest.
-    is_plain = (np.diff(terms.bounds) == 1) & ~np.isin(np.arange(n_terms), terms.needs)
+    is_plain = (sizes_of(terms.bounds) == 1) & ~np.isin(np.arange(n_terms), terms.needs)
     order = np.lexsort((is_plain, ~forced))
     leaders = _new_leaders(n_models, 1, n_best, n_terms)
     totals = np.zeros((n_models, enumeration.TERM_WEIGHTS + n_terms))

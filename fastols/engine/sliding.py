@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.factoring import with_targets
+from fastols.engine.scratch import reused
 from fastols.engine.solving import new_solution, solve
 from fastols.engine.spanning import MOST_FADE, Fading, window_states
 from fastols_kernels import sliding
@@ -15,12 +16,18 @@ from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state
 from fastols_kernels.primitives import LANES
 from fastols_kernels.sliding import NO_CORE, Blocks, Windows
 from fastols_kernels.solve import Settings, Solution
-from fastols_kernels.tiles import new_tile
-from fastols_kernels.triangles import new_triangles
+from fastols_kernels.tiles import Tile, new_tile
+from fastols_kernels.triangles import Triangles, new_triangles
 
 _TASK_COST = 2**25
 _TILE_CAPACITY = 32
 _MERGED_CELLS = 2**23
+
+
+@reused
+def _scratch(n_columns: int) -> tuple[Tile, Triangles, sliding.Workspace]:
+    tile = new_tile(n_columns, _TILE_CAPACITY)
+    return tile, new_triangles(n_columns, LANES), sliding.new_workspace(n_columns)
 
 
 def find_starts(ticks: Ints | None, bounds: Ints, length: int) -> Ints:
@@ -57,6 +64,8 @@ class Slider:
         self._owners = owners  # keeps the columns' memory alive
 
     def _states(self, target: int, starts: Ints, stops: Ints) -> Floats:
+        if not len(starts):
+            return np.empty((0, state_size(self._n_columns)))
         columns = with_targets(self._columns, self._n_columns, [target])
         return window_states(columns, starts, stops, self._fading, self._threads)
 
@@ -77,9 +86,7 @@ class Slider:
                 self._windows,
                 blocks._replace(edges=edges[span.start : span.stop + 1], cores=blocks.cores[span]),
                 self._settings,
-                new_tile(n_columns, _TILE_CAPACITY),
-                new_triangles(n_columns, LANES),
-                sliding.new_workspace(n_columns),
+                *_scratch(n_columns),
                 pending,
                 states,
                 solution,
@@ -88,7 +95,7 @@ class Slider:
 
         cost = n_columns**2 * (n_columns // 3 + 20)
         most = min(_TASK_COST // cost, max(len(pending) // 8, _TASK_COST // (16 * cost)))
-        spans = workers.balanced_spans(np.diff(edges), most)
+        spans = workers.balanced_spans(sizes_of(edges), most)
         workers.run(roll, spans, self._threads, len(pending) * cost)
         return pending
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
+from fastols.engine.scratch import reused
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.packs import widest_pack
 from fastols_kernels.primitives import LANES
@@ -11,11 +12,12 @@ from fastols_kernels.solve import (
     N_SUMMARY,
     Settings,
     Solution,
+    Workspace,
     basis_size,
     new_workspace,
     solve_states,
 )
-from fastols_kernels.triangles import new_triangles
+from fastols_kernels.triangles import Triangles, new_triangles
 
 _TASK_COST = 2**23
 _MOST_SHARED = 500  # columns at which a wide pack is still small
@@ -38,6 +40,18 @@ def new_solution(n_models: int, settings: Settings, with_basis: bool = False) ->
     )
 
 
+def new_solving_scratch(n_columns: int, width: int) -> tuple[Triangles, Workspace, Ints]:
+    """Allocate what `solve_states` needs."""
+    return (
+        new_triangles(n_columns, width),
+        new_workspace(n_columns, width),
+        np.empty(LANES, np.int64),
+    )
+
+
+_scratch = reused(new_solving_scratch)
+
+
 def _starts_alike(states: Floats, n_columns: int) -> bool:
     """Tell whether the first states seem to share their predictors, so need one inverse."""
     corners = states[: 8 * LANES, -3]
@@ -55,15 +69,10 @@ def solve(
         width, cost = LANES, 4 * n_columns**2
 
     def solve_span(span: slice) -> None:
-        solve_states(
-            states[span],
-            settings,
-            new_triangles(n_columns, width),
-            new_workspace(n_columns, width),
-            np.empty(LANES, np.int64),
-            solution_rows(solution, span),
-        )
+        own = solution if len(spans) == 1 else solution_rows(solution, span)
+        solve_states(states[span], settings, *_scratch(n_columns, width), own)
 
     most = max(_TASK_COST // cost, 32 * LANES if width > 1 else 1)
-    workers.run(solve_span, workers.spans(n_models, most), threads, n_models * cost)
+    spans = workers.spans(n_models, most)
+    workers.run(solve_span, spans, threads, n_models * cost)
     return solution

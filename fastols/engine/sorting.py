@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import bounds_of, empty, on_lines
 from fastols_kernels import regroup
 from fastols_kernels.layout import (
     ADDRESS,
@@ -34,7 +34,7 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
 
 def stable_places(codes: Ints, n_codes: int) -> tuple[Ints, Ints]:
     """Give each row's place in a stable sort by code, and where each code's rows begin and end."""
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=n_codes))])
+    bounds = bounds_of(np.bincount(codes, minlength=n_codes))
     places = empty(len(codes), dtype=np.int64)
     regroup.place_by_code(codes, bounds.copy(), places)
     return places, bounds
@@ -46,7 +46,7 @@ def _copied(columns: Columns) -> Ints:
 
 def new_scratch(columns: Columns, n_rows: int) -> Floats:
     """Allocate room for sorted rows of columns like these."""
-    return empty(n_rows, round_up(len(_copied(columns)), 8))
+    return on_lines(n_rows, round_up(len(_copied(columns)), 8))
 
 
 def scatter(columns: Columns, codes: Codes, cursors: Codes, out: Floats) -> None:

@@ -52,6 +52,12 @@ def run(
     """Apply `task` to each item. `cost` is the multiply-adds in all, if one item may be long."""
     if not items or ((len(items) == 1 or threads == 1) and cost <= _BRIEF * len(items)):
         return [task(item) for item in items]
+    return _on_threads(task, items, threads)
+
+
+def _on_threads(
+    task: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
     results: list[Any] = [None] * len(items)
     failures: list[tuple[int, BaseException]] = []
     unclaimed = iter(range(len(items)))
@@ -83,6 +89,8 @@ def run(
 
 def spans(count: int, most: int) -> list[slice]:
     """Cut `range(count)` into even slices of at most `most`; an even number, to pair on cores."""
+    if 0 < count <= most:
+        return [slice(0, count)]
     n_spans = -(-count // max(most, 1))
     if 1 < n_spans < count:
         n_spans += n_spans % 2
@@ -91,6 +99,8 @@ def spans(count: int, most: int) -> list[slice]:
 
 def balanced_spans(sizes: NDArray[np.int64], most: int) -> list[slice]:
     """Cut items into consecutive slices whose sizes add up to about `most`."""
+    if len(sizes) == 1:
+        return [slice(0, 1)]
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // max(most, 1))) + 1
     return [
         slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(sizes)] if len(sizes) else [])

@@ -1,5 +1,6 @@
 """Reads a hypothesis: names of terms that are zero, and linear constraints on them."""
 
+import functools
 import itertools
 import re
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from fastols.errors import ArgumentError, suggestion
 from fastols.formula.design import Design
+from fastols.formula.parse import parser_faults
 from fastols_kernels.layout import Floats
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -83,32 +85,29 @@ class TermNames:
         return plain, used
 
 
-def _constraints(text: str, names: TermNames, n_terms: int) -> Floats:
-    """Give a row for each equation in the text: its multiples of the terms, then its value."""
-    from formulaic.errors import FormulaicError
+@functools.lru_cache(maxsize=64)
+def _equations(plain: str, n_names: int) -> Floats:
     from formulaic.utils.constraints import LinearConstraints
 
-    plain, used = names.replaced(text)
     equations = []
     for chain in plain.split(","):
         sides = chain.split("=") if "=" in chain else [chain, "0"]
         equations += [f"({left}) - ({right})" for left, right in itertools.pairwise(sides)]
+    parsed = LinearConstraints.from_spec(equations, [f"v{index}" for index in range(n_names)])
+    return np.column_stack([parsed.constraint_matrix, parsed.constraint_values])
+
+
+def _constraints(text: str, names: TermNames, n_terms: int) -> Floats:
+    """Give a row for each equation in the text: its multiples of the terms, then its value."""
+    plain, used = names.replaced(text)
     try:
-        parsed = LinearConstraints.from_spec(equations, [f"v{index}" for index in range(len(used))])
-    except (
-        FormulaicError,
-        RuntimeError,
-        ValueError,
-        LookupError,
-        TypeError,
-        ArithmeticError,
-        SyntaxError,
-    ):
+        equations = _equations(plain, len(used))
+    except parser_faults():
         raise ArgumentError(
             f"{text!r} is not a linear constraint such as 'a = b' or 'a + 2 * b = 1'."
         ) from None
     rows = np.zeros((len(equations), n_terms + 1))
-    rows[:, used], rows[:, -1] = parsed.constraint_matrix, parsed.constraint_values
+    rows[:, [*used, -1]] = equations
     return rows
 
 

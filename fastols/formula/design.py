@@ -27,6 +27,7 @@ INTERCEPT = "Intercept"
 MOST_TERMS = 10_000
 _MOST_FACTORS = 8  # in one interaction
 _ROUNDING = 2.0**-51
+_ZERO = bytes(8)
 
 
 class Effect(NamedTuple):
@@ -78,13 +79,13 @@ class Design:
             dict.fromkeys(name for atom in self.predictor_atoms for name in atom.node.columns())
         )
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[str]:
         """The data's columns that a fit needs."""
         atoms = [*self.target_atoms, *self.left_out]
         return self.predictor_inputs + [name for atom in atoms for name in atom.node.columns()]
 
-    @property
+    @functools.cached_property
     def is_built(self) -> bool:
         """Whether some predictors are computed, and not read in place."""
         return bool(self.factors) or any(
@@ -196,9 +197,9 @@ class Design:
                 plain(node) if is_plain else self.piece_values(piece, evaluator, codes).T
             )
         holes = [own < 0 for own in codes.values() if len(own) and own.min() < 0]
-        for array in (one_array(rows.columns[name]) for name in required):
-            if array.null_count or not pa.types.is_integer(array.type):
-                holes.append(np.asarray(array.is_null(nan_is_null=True)))
+        for column in map(rows.columns.__getitem__, required):
+            if getattr(column, "null_count", 0) or not pa.types.is_integer(type_of(column)):
+                holes.append(np.asarray(one_array(column).is_null(nan_is_null=True)))
         for node, name, labels in () if predicting else self.left_out:
             if node in levels:
                 holes.append(levels[node].codes(name, evaluator.categories(node), False) < 0)
@@ -210,7 +211,7 @@ class Design:
         taken = np.where(functools.reduce(np.logical_or, holes), np.nan, 0.0) if holes else None
         if predicting:
             return predictors + [
-                np.broadcast_to(0.0, rows.n_rows) if taken is None else taken
+                np.ndarray(rows.n_rows, buffer=_ZERO, strides=0) if taken is None else taken
             ] * len(self.targets)
         if self.offsets:
             taken = self.offset(rows) + (0 if taken is None else taken)

@@ -182,9 +182,11 @@ def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt, is_from_text: bool) -
 
 def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
     """Find the transforms whose parameters come from the data, each with an atom that has it."""
-    atoms = [*parsed.targets, *(atom for term in parsed.terms for atom in term)]
     return {
-        node: atom for atom in atoms for node in atom.node.walk() if node.operation in TRANSFORMS
+        node: atom
+        for atom in parsed.atoms()
+        for node in atom.node.walk()
+        if node.operation in TRANSFORMS
     }
 
 
@@ -197,8 +199,7 @@ def learn(
     """
     source, learnt = survey.source, Learnt(text, dict(before.moments) if before else {})
     predictors = list(dict.fromkeys(atom for term in parsed.terms for atom in term))
-    atoms = [*parsed.targets, *predictors]
-    source.check_names(name for atom in atoms for name in atom.node.columns())
+    source.check_names(parsed.columns())
     is_factor = {atom: _may_be_factor(atom.node, source) for atom in predictors}
     _check_types(parsed.targets, "a target", source, text)
     _check_types(

@@ -1,6 +1,7 @@
 """Reads a formula into terms, with formulaic's parser."""
 
 import functools
+import itertools
 import keyword
 import re
 from collections.abc import Sequence
@@ -32,6 +33,14 @@ class Parsed(NamedTuple):
     intercept: bool
     keeps_levels: bool = False  # every level of every factor has a column
 
+    def atoms(self) -> list[Atom]:
+        """List the targets, and then the atoms of each term."""
+        return [*self.targets, *itertools.chain(*self.terms)]
+
+    def columns(self) -> list[str]:
+        """List the data's columns that the model reads."""
+        return [name for atom in self.atoms() for name in atom.node.columns()]
+
 
 def unbundled(parsed: Parsed) -> Parsed:
     """Give a model whose targets are named columns, if they were a bundle."""
@@ -40,9 +49,9 @@ def unbundled(parsed: Parsed) -> Parsed:
     return parsed._replace(targets=tuple(map(column_atom, parsed.targets[0].labels or ())))
 
 
-def column_atom(name: str) -> Atom:
+def column_atom(name: str, labels: tuple[str, ...] | None = None) -> Atom:
     """Give the atom that is one of the data's columns."""
-    return Atom(Node("column", name), name)
+    return Atom(Node("column", name), name, labels)
 
 
 class _Text:
@@ -144,29 +153,25 @@ def _parse(formula: str, text: _Text, columns: Sequence[str]) -> Parsed:
     return Parsed(targets, atoms, len(terms) < len(right))
 
 
+def parser_faults() -> tuple[type[Exception], ...]:
+    """List what formulaic raises. It lets some malformed input through to code that then fails."""
+    from formulaic.errors import FormulaicError
+
+    builtin = SyntaxError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError
+    return FormulaicError, *builtin, RuntimeError, StopIteration
+
+
 @functools.lru_cache(maxsize=256)
 def _parse_once(formula: str, columns: tuple[str, ...]) -> Parsed:
     if _PLAIN_SUM.fullmatch(formula):  # which spares importing formulaic, and pandas with it
         target, *names = map(column_atom, re.findall(r"\w+", formula))
         return Parsed((target,), tuple((atom,) for atom in dict.fromkeys(names)), True)
-    from formulaic.errors import FormulaicError
-
     text = _Text(formula)
     try:
         return _parse(formula, text, columns)
     except FormulaError:
         raise
-    # formulaic lets some malformed input through to code that fails in other ways.
-    except (
-        FormulaicError,
-        SyntaxError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        StopIteration,
-    ) as error:
+    except parser_faults() as error:
         cause, _, place = text.shown(re.sub(r"\x1b\[[0-9;]*m", "", str(error))).partition("\n\n")
         place = place.replace("⧛", ">>").replace("⧚", "<<")
         where = f" See {place}" if place and len(place) < 400 else ""
@@ -176,5 +181,5 @@ def _parse_once(formula: str, columns: tuple[str, ...]) -> Parsed:
 
 def parse(formula: str, columns: Sequence[str]) -> Parsed:
     """Parse `targets ~ terms`. A dot stands for those of `columns` that no target uses."""
-    has_dot = re.search(r"(?<![\w`])\.(?![\w`])", formula)
+    has_dot = "." in formula and re.search(r"(?<![\w`])\.(?![\w`])", formula)
     return _parse_once(formula, tuple(columns) if has_dot else ())

@@ -70,6 +70,8 @@ class Node(NamedTuple):
 
     def columns(self) -> list[str]:
         """List the data's columns that this node reads."""
+        if self.operation == "column":
+            return [self.value]
         return [node.value for node in self.walk() if node.operation == "column"]
 
 

@@ -16,7 +16,7 @@ from fastols.data import keys as keying
 from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.sources import AbsentSource
 from fastols.data.windows import Grouping
-from fastols.engine.buffers import ranges
+from fastols.engine.buffers import ranges, sizes_of
 from fastols.errors import ArgumentError, DataError, check_choice
 from fastols.fit import Fit
 from fastols.formula.design import Design
@@ -204,7 +204,7 @@ class RollingFit(Fit):
         series, bounds = self._series, self._series.bounds
         lines = (
             series.input_rows(np.arange(bounds[group], bounds[group + 1]))
-            for group in np.flatnonzero(np.diff(bounds[:-1]))
+            for group in np.flatnonzero(sizes_of(bounds[:-1]))
         )
         n_keys = len(self._job.grouping.names)
         return draw_over_time(self._analysis, lines, n_keys, column_names("terms", terms), ax)

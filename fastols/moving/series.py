@@ -12,6 +12,7 @@ from fastols.data.numbers import Numbers, as_floats
 from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.views import order_key
 from fastols.engine import sorting, workers
+from fastols.engine.buffers import sizes_of
 from fastols.engine.sliding import Slider, find_starts
 from fastols.engine.spanning import Fading
 from fastols.job import Job
@@ -51,7 +52,7 @@ class Series(NamedTuple):
 
     def last_places(self) -> Ints:
         """Give the place of the last row of each group that has one."""
-        return self.bounds[1:-1][np.diff(self.bounds[:-1]) > 0] - 1
+        return self.bounds[1:-1][sizes_of(self.bounds[:-1]) > 0] - 1
 
     def times(self, name: str) -> pa.Array:
         """Give a column in order."""

@@ -15,7 +15,7 @@ from fastols.data.rows import Rows
 from fastols.data.views import ExtendedView
 from fastols.errors import ArgumentError, listing
 from fastols.estimation import estimate
-from fastols.folds import Folding, split
+from fastols.folds import Folding, least_error, split
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.neighbours.index import check_method
@@ -34,7 +34,7 @@ _FIRST_MODELS = 10
 
 def _best(errors: Floats) -> tuple[Floats, Floats]:
     """Give the place and the value of each row's least error, or NaN."""
-    places = np.where(np.isnan(errors), np.inf, errors).argmin(axis=1)
+    places = least_error(errors)
     least = errors[np.arange(len(errors)), places]
     return np.where(np.isnan(least), np.nan, places), least
 

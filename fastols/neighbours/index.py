@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import nearest, workers
+from fastols.engine.buffers import sizes_of
 from fastols.engine.planting import Members, plant
 from fastols.errors import ArgumentError, check_choice
 from fastols.neighbours.training import Sample, Training
@@ -56,7 +57,7 @@ class Index:
     def _search(
         self, points: Points, depths: Ints, consume: Callable[[Queries, Found], workers.Result]
     ) -> list[workers.Result]:
-        forest, depths = self.planted.forest, np.minimum(depths, np.diff(self.members.bounds))
+        forest, depths = self.planted.forest, np.minimum(depths, sizes_of(self.members.bounds))
         queries = nearest.make_queries(
             forest, *points, self._is_rounded, depths, self._method.metric, self._threads
         )

@@ -11,7 +11,7 @@ from fastols import tables
 from fastols.arguments import JobOptions, column_names, make_request
 from fastols.data.reading import ReadOptions
 from fastols.errors import ArgumentError
-from fastols.folds import Folding, check_folding
+from fastols.folds import Folding, check_folding, least_error
 from fastols.job import Job
 from fastols.labels import Labels
 from fastols.neighbours import querying
@@ -57,12 +57,16 @@ class NeighborModel:
     ) -> None:
         self._job, self._method, self._ks = job, method, ks
         self._labels = Labels(job.key_fields, training.keys, job.declared, job.design.targets)
-        self._n, self._n_dropped, self._status = np.empty((3, *ks.shape))
+        self._n, self._n_dropped, is_finite = np.empty((3, *ks.shape))
         for sample in (index.sample for index in indexes):
-            own = slice(None), sample.targets
-            self._n[own], self._n_dropped[own] = sample.n[:, None], sample.n_dropped[:, None]
-            status = np.where((ks[own] > 0) & (ks[own] <= self._n[own]), OK, TOO_FEW_ROWS)
-            self._status[own] = np.where(sample.is_finite[:, None], status, NON_FINITE)
+            for table, values in zip(
+                (self._n, self._n_dropped, is_finite),
+                (sample.n, sample.n_dropped, sample.is_finite),
+                strict=True,
+            ):
+                table.T[sample.targets] = values
+        status = np.where((ks > 0) & (ks <= self._n), OK, TOO_FEW_ROWS)
+        self._status = np.where(is_finite, status, NON_FINITE)
         self._trained = querying.Trained(training, indexes, np.where(self._status == OK, ks, 0))
 
     @property
@@ -273,6 +277,5 @@ def knn(
     chosen = np.full((len(training.members.bounds) - 1, len(training.targets)), tried[0])
     if is_chosen:
         errors = validation_errors(job, training, indexes, method, tried, folding)
-        best = np.where(np.isnan(errors), np.inf, errors).argmin(axis=2)
-        chosen = np.where(np.isnan(errors).all(axis=2), 0, tried[best])
+        chosen = np.where(np.isnan(errors).all(axis=2), 0, tried[least_error(errors)])
     return NeighborModel(job, training, indexes, method, chosen)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols import tables
 from fastols.data.windows import Window
 from fastols.engine import workers
-from fastols.engine.buffers import check_fits, empty
+from fastols.engine.buffers import bounds_of, check_fits, empty, sizes_of
 from fastols.gathering import gather
 from fastols.job import Job
 from fastols.neighbours.index import Index, Points
@@ -34,9 +34,9 @@ class Trained(NamedTuple):
 def _absent_levels(job: Job, trained: Trained, index: Index) -> dict[int, Flags]:
     """For each dimension of a factor, mark the groups that lack its level, if any do."""
     members, absent = index.members, {}
-    for dim in np.flatnonzero(job.design.factor_columns[1:]).tolist():
+    for dim in job.design.factor_columns[1:].nonzero()[0].tolist():
         has_level = trained.training.coordinates[dim, members.rows] != 0
-        is_absent = np.diff(members.kept(has_level).bounds) == 0
+        is_absent = sizes_of(members.kept(has_level).bounds) == 0
         if is_absent.any():
             absent[dim] = is_absent
     return absent
@@ -58,7 +58,7 @@ def _windows(
             matrix, is_finite = gather(parts, training.origin.shifts, wanted, job.threads)
             groups = np.repeat(
                 owners[parts[0].first_segment : parts[-1].segments.stop],
-                np.concatenate([np.diff(part.bounds) for part in parts]),
+                np.concatenate([sizes_of(part.bounds) for part in parts]),
             )
             if not is_finite:  # the target stands in for a null or an unknown level
                 groups[np.isnan(matrix[-1])] = -1
@@ -107,7 +107,7 @@ def predictions(
 def _lists(rows: Ints, distances: Floats, input_rows: Ints) -> list[pa.Array]:
     is_listed = rows >= 0
     counts = np.count_nonzero(is_listed, axis=1)
-    offsets, is_null = np.concatenate([[0], np.cumsum(counts)]), tables.booleans(counts == 0)
+    offsets, is_null = bounds_of(counts), tables.booleans(counts == 0)
     return [
         pa.LargeListArray.from_arrays(tables.integers(offsets), values, mask=is_null)
         for values in (
@@ -127,7 +127,7 @@ def neighbour_lists(job: Job, trained: Trained) -> Iterator[pa.Table]:
     }
     askers = list(dict.fromkeys(kinds.values()))
     listers = [trained.indexes[number].lister(np.frombuffer(ks, np.int64)) for number, ks in askers]
-    largest = int(np.diff(trained.training.members.bounds).max(initial=0))
+    largest = int(sizes_of(trained.training.members.bounds).max(initial=0))
     width = min(int(trained.ks.max(initial=0)), largest)
     for window, waves in _windows(job, trained):
         shape = len(askers), window.n_rows, width

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from fastols import tables
 from fastols.data import keys as keying
+from fastols.engine.buffers import bounds_of
 from fastols.engine.planting import Members
-from fastols.engine.sorting import stable_places
 from fastols.gathering import Origin
 from fastols.job import Job
 from fastols.labels import Labels
@@ -50,7 +50,7 @@ def restore_neighbours(
     job, fields = restore_job(description, path)
     n_dims, n_targets = job.design.n_columns - 2, len(job.design.targets)
     groups, keys = restore_keys(table, fields)
-    _, bounds = stable_places(groups, len(keys[0]) if keys else 1)
+    bounds = bounds_of(np.bincount(groups, minlength=len(keys[0]) if keys else 1))
     ks = container.numbers(table["k"], n_targets)[bounds[:-1]].astype(np.int64)
     origin = Origin._make(np.array(description["origin"][name], float) for name in Origin._fields)
     shapes = {values.shape for values in origin}

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
-from fastols.engine.buffers import check_fits, empty, ranges
+from fastols.engine.buffers import bounds_of, check_fits, empty, ranges, sizes_of
 from fastols.engine.planting import Members, forest_bytes
 from fastols.gathering import Origin, choose_origin, gather
 from fastols.job import Job
@@ -58,10 +58,8 @@ def _joined(pieces: list[np.ndarray]) -> np.ndarray:
 
 def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
     """List the rows of each group, given the group and the length of each run of rows."""
-    bounds = np.concatenate(
-        [[0], np.cumsum(np.bincount(groups, lengths, n_groups), dtype=np.int64)]
-    )
-    if (np.diff(groups) >= 0).all():
+    bounds = bounds_of(np.bincount(groups, lengths, n_groups))
+    if not np.count_nonzero(groups[1:] < groups[:-1]):
         return Members(np.arange(bounds[-1]), bounds)
     order = np.argsort(groups, kind="stable")
     return Members(ranges((np.cumsum(lengths) - lengths)[order], lengths[order]), bounds)
@@ -86,7 +84,7 @@ def read_training(job: Job) -> Training:
             )
             groups.append(window.groups + n_keys)
             n_keys += window.n_groups if window.keys else 0
-            lengths += [np.diff(part.bounds) for part in window.parts]
+            lengths += [sizes_of(part.bounds) for part in window.parts]
             keys.append(window.keys)
             is_finite &= is_clean
             progress.advance(window.n_rows)
@@ -113,7 +111,7 @@ def read_training(job: Job) -> Training:
 def _sample(
     training: Training, frequency: bool, targets: Ints, members: Members, is_infinite: Flags | None
 ) -> Sample:
-    sizes = np.diff(members.bounds)
+    sizes = sizes_of(members.bounds)
     counts = training.weights if frequency else np.empty(0)
     n: Any = (
         np.bincount(members.groups(), counts[members.rows], len(sizes))
@@ -122,18 +120,18 @@ def _sample(
     )
     is_finite = np.ones(len(sizes), bool)
     if is_infinite is not None and is_infinite.any():
-        is_finite = np.diff(members.kept(is_infinite[members.rows]).bounds) == 0
+        is_finite = sizes_of(members.kept(is_infinite[members.rows]).bounds) == 0
         members = members.kept(np.repeat(is_finite, sizes))
     means = training.targets if len(targets) == len(training.targets) else training.targets[targets]
     voters = Voters(means, np.empty((1, 0)), counts, training.weights)
-    return Sample(targets, members, voters, n, np.diff(training.members.bounds) - sizes, is_finite)
+    return Sample(targets, members, voters, n, sizes_of(training.members.bounds) - sizes, is_finite)
 
 
 def find_samples(training: Training, frequency: bool) -> list[Sample]:
     """Drop each target's null rows, and bring together the targets that are left alike."""
     members, weights = training.members, training.weights
     if training.is_finite:
-        members = members.kept(weights[members.rows] > 0) if (weights == 0).any() else members
+        members = members if weights.all() else members.kept(weights[members.rows] > 0)
         return [_sample(training, frequency, np.arange(len(training.targets)), members, None)]
     is_known = weights > 0 if len(weights) else np.ones(len(training.input_rows), bool)
     is_infinite = np.isinf(weights) if len(weights) else ~is_known

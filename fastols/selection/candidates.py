@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.arguments import column_names, whole_number
+from fastols.engine.buffers import sizes_of
 from fastols.errors import ArgumentError, listing, suggestion
 from fastols.formula.constraints import TermNames
 from fastols.formula.design import Design, Effect
@@ -30,7 +31,7 @@ class Candidates(NamedTuple):
 
     def columns_of(self, members: Any) -> Flags:
         """Mark the predictors of each subset."""
-        return np.repeat(members.astype(bool), np.diff(self.terms.bounds), axis=-1)
+        return np.repeat(members.astype(bool), sizes_of(self.terms.bounds), axis=-1)
 
 
 def _powers(node: Node) -> Counter[Node]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import searching
-from fastols.engine.buffers import as_slice
+from fastols.engine.buffers import as_slice, sizes_of
 from fastols.engine.roots import Roots, fit_subsets
 from fastols.models import Models
 from fastols.progress import Progress
@@ -57,7 +57,7 @@ def confirmed(
     """Fit subsets of the models `rows`, and order them by size or by a criterion."""
     rss = np.full(len(owners), np.nan) if known_rss is None else known_rss
     sizes = np.einsum("st->s", members.astype(np.int16)).astype(np.int64)
-    extra = np.diff(candidates.terms.bounds) - 1.0
+    extra = sizes_of(candidates.terms.bounds) - 1.0
     ranks = sizes + members[:, extra > 0] @ extra[extra > 0]
     # Under full rank, a search's own RSS is already as sure as a fit's.
     is_full = models.rank[rows] == candidates.terms.n_columns + models.settings.intercept

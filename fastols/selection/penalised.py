@@ -109,7 +109,7 @@ class PenalisedFit:
         )
         self._chosen: Any = slice(None), -1
         if errors is not None:
-            self._chosen = np.arange(len(alphas)), np.nan_to_num(errors, nan=np.inf).argmin(axis=1)
+            self._chosen = np.arange(len(alphas)), folds.least_error(errors)
 
     def _shaped(self, values: Floats) -> Any:
         return values if self._analysis.is_batch else values[0]

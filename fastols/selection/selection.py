@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols import folds, tables
 from fastols.analysis import Analysis
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import bounds_of, empty
 from fastols.engine.roots import fit_subsets
 from fastols.errors import ArgumentError, check_choice
 from fastols.fit import Fit
@@ -62,7 +62,7 @@ class Selection:
         places[:] = np.arange(len(self.terms), dtype=np.int16)
         chosen = pa.array(places.ravel()).filter(tables.booleans(found.members))
         names = tables.cycled(self.terms, 1, 1).take(chosen)
-        offsets = pa.array(np.concatenate([[0], np.cumsum(found.sizes)]), pa.int32())
+        offsets = pa.array(bounds_of(found.sizes), pa.int32())
         return pa.ListArray.from_arrays(offsets, names, mask=pa.array(np.isnan(found.rss)))
 
     def _measures(self, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, pa.Array]:

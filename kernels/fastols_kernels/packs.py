@@ -137,11 +137,11 @@ class Plan(NamedTuple):
 
 def split_by_width(lengths: Ints, wanted: Flags, n_columns: int) -> list[tuple[int, Flags]]:
     """Give each width of pack that some wanted segment suits, with those segments."""
-    if n_columns > WIDE_PACK_COLUMNS:
+    if n_columns > WIDE_PACK_COLUMNS or len(lengths) == 1:
         return [(1, wanted)]
     is_short = lengths <= _WIDE_PACK_ROWS
     choices = ((LANES, wanted & is_short), (1, wanted & ~is_short))
-    return [(width, own) for width, own in choices if own.any()]
+    return [(width, own) for width, own in choices if np.count_nonzero(own)]
 
 
 def widest_pack(n_columns: int) -> int:

@@ -44,7 +44,8 @@ _ROWS_AHEAD = 4 * BLOCK_ROWS
 
 def stays_integer(layout: Ints) -> NDArray[np.bool_]:
     """Tell which columns the sort copies as int64, with the lowest value for null."""
-    return np.isin(layout[:, KIND], (SIGNED, TICKS)) & (layout[:, SIZE] == 8)
+    kinds = layout[:, KIND]
+    return ((kinds == SIGNED) | (kinds == TICKS)) & (layout[:, SIZE] == 8)
 
 
 @kernel
