@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.data import cells
-from fastols.data.formats import File, Room
+from fastols.data.formats import BRIEF_BYTES, File, Room
 from fastols.data.reading import Reading
 from fastols.errors import ColumnError, DataError, listing
 from fastols_kernels.layout import Flags
@@ -88,6 +88,7 @@ class DelimitedFile(File):
 
     @contextlib.contextmanager
     def _connection(self, threads: int) -> Iterator[Any]:
+        threads = 1 if self._stamp[0] < BRIEF_BYTES else threads
         try:
             with _database(threads, os.getpid()).cursor() as cursor:
                 cursor.execute("SET enable_progress_bar = false")

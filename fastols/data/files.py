@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.formats import File, IpcFile, JsonFile, ParquetFile, Room
+from fastols.data.formats import BRIEF_BYTES, File, IpcFile, JsonFile, ParquetFile, Room
 from fastols.data.paths import find_files, partition_columns
 from fastols.data.reading import Reading
 from fastols.data.rows import Rows, common_type
@@ -21,7 +21,6 @@ from fastols.data.sources import Source, stretches
 from fastols.engine import workers
 from fastols.errors import ColumnError
 
-_BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _FORMATS: dict[str, type[File]] = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), IpcFile),
@@ -112,7 +111,7 @@ class FileSource(Source):
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([(name, self.types(name)[0]) for name in names])
-        if sum(size for file in self._to_read for size in file.pieces().values()) < _BRIEF_BYTES:
+        if sum(size for file in self._to_read for size in file.pieces().values()) < BRIEF_BYTES:
             threads = 1
         batches = (batch for file in self._to_read for batch in file.batches(schema, threads))
         rows = stretches(batches, schema, is_shared=self.n_stored_rows > 0 or not self.n_rows)

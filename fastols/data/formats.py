@@ -14,6 +14,7 @@ import pyarrow as pa
 from fastols.data.rows import decoded
 from fastols.errors import DataError
 
+BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
 
 
