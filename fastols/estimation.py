@@ -208,7 +208,8 @@ def _local_shards(job: Job) -> list[Source]:
     """Cut large files for the threads, unless their keys are shuffled: long sorts are quicker."""
     if not job.source.n_stored_rows:
         return []
-    count = job.source.n_stored_rows * (len(job.inputs) + 1) // _SHARD_CELLS
+    n_inputs = max(len(job.inputs), len(job.design.targets))  # a bundle has one name
+    count = job.source.n_stored_rows * (n_inputs + 1) // _SHARD_CELLS
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
     if len(shards) > 1 and job.grouping.names:
         keys = next(shards[0].read(job.grouping.names, 1))

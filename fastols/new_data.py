@@ -14,7 +14,7 @@ from fastols.data.arrays import as_array, from_arrays
 from fastols.data.numbers import as_floats
 from fastols.data.opening import open_source
 from fastols.data.reading import Reading, check_array_options, check_reading
-from fastols.data.rows import Column, Rows, join_rows
+from fastols.data.rows import Rows, join_rows
 from fastols.data.sources import MemorySource, Source
 from fastols.data.text import is_text
 from fastols.data.windows import Grouping
@@ -36,10 +36,6 @@ def _input_labels(job: Job) -> dict[str, tuple[str, ...] | None]:
 
 def _whole(source: Source, names: list[str]) -> Rows:
     return join_rows(list(source.read(names, 1)))
-
-
-def _in_memory(columns: dict[str, Column], n_rows: int) -> Source:
-    return MemorySource(list(columns), columns.__getitem__, n_rows)
 
 
 def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Grouping]:
@@ -72,7 +68,9 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
     )
     for index, (name, labels) in enumerate(inputs.items()):
         columns[name] = matrix[:, index] if labels is None else matrix
-    return _in_memory(columns | given.columns, given.n_rows), Grouping(job.grouping.names, n_stacks)
+    return MemorySource.of(columns | given.columns, given.n_rows), Grouping(
+        job.grouping.names, n_stacks
+    )
 
 
 def text_columns(job: Job) -> frozenset[str]:
@@ -89,7 +87,7 @@ def _from_table(job: Job, data: Any, reading: Reading) -> Source:
         if labels is not None:
             source.check_names(labels)
             rows = _whole(source, list(source.names))
-            return _in_memory(
+            return MemorySource.of(
                 {
                     **rows.columns,
                     name: np.column_stack([as_floats(rows.columns[label]) for label in labels]),

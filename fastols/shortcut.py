@@ -58,7 +58,7 @@ def small_fit(
         return None
     threads = thread_count(None)
     arrays = {"x": x, "y": y}
-    source = MemorySource(("x", "y"), arrays.__getitem__, len(y))
+    source = MemorySource(("x", "y"), (x, y).__getitem__, len(y))
     job = Job(source, *plan.model, [], None, False, threads, None, None)
     models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
     window = (

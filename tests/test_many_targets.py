@@ -232,3 +232,25 @@ def test_faulty_scans(options, message):
         fastols.scan(mixed(), **options)
     with pytest.raises(fastols.ArgumentError, match="Only scan"):
         fastols.lasso(mixed(), "y ~ x", controls="z")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_bundle_from_files_equals_one_in_memory(suffix, tmp_path):
+    frame, names = mixed()[["x", "g", "y"]].copy(), [f"m{at}" for at in range(130)]
+    many = np.random.default_rng(0).normal(size=(240, 130))
+    many[::17, 5] = np.nan
+    frame = pd.concat([frame, pd.DataFrame(many, frame.index, names)], axis=1)
+    for number, part in enumerate([frame[:100], frame[100:].iloc[:, ::-1]]):
+        getattr(part, f"to_{suffix}")(tmp_path / f"{number}.{suffix}", index=False)
+    calls = [
+        lambda data: fastols.ols(data, y=names, x="x", by="g", cov="HC1").bse,
+        lambda data: fastols.ols(data, y=names, x=["x", "m7"]).params[:, 1],
+        lambda data: fastols.ols(data, y=names, x="x", by="g")[2, "m5"].diagnostics()["residual"],
+        lambda data: fastols.ols(data, y=names, x="x", cov="HAC", lags=1, order_by="y").bse,
+        lambda data: fastols.rolling(data, y=names, x="x", window=20, every=50).params,
+        lambda data: fastols.scan(data, y="y", x=names, controls="x").params,
+        lambda data: fastols.lasso(data, y=names, x="x", alpha=[1, 0.01], folds=3).params,
+        lambda data: fastols.knn(data, y=names, x="x").predict(data)["m5_prediction"],
+    ]
+    for call in calls:
+        assert_allclose(call(tmp_path), call(frame), atol=1e-12)

@@ -98,7 +98,7 @@ def _from_stacks(x: Column, others: Mapping[str, Any]) -> Arrays:
             )
         columns[name] = as_column(name, np.broadcast_to(array, (n_models, n_rows)).reshape(-1))
     columns[STACK_KEY] = pa.chunked_array([], pa.int64())  # the stacks stand in for its rows
-    source = MemorySource(list(columns), columns.__getitem__, n_models * n_rows)
+    source = MemorySource.of(columns, n_models * n_rows)
     labels = _numbered("x", n_predictors)
     return Arrays(source, {"x": labels}, {"y": None}, [STACK_KEY], n_models, {})
 
@@ -125,5 +125,5 @@ def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any], controls: An
         if getattr(column, "ndim", 1) != 1:
             raise ColumnError(f"{name} has shape {column.shape}, but must have one dimension.")
         _add(columns, GROUP_KEY if name == "by" else name, column)
-    source = MemorySource(list(columns), columns.__getitem__, common_length(columns))
+    source = MemorySource.of(columns, common_length(columns))
     return Arrays(source, predictors, targets, [] if by is None else [GROUP_KEY], None, fixed)

@@ -1,7 +1,6 @@
 """Bundles: thousands of columns of one numeric type, handled as one so that none costs a call."""
 
 import ctypes
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,25 +17,31 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def from_arrow(table: pa.Table, names: Sequence[str]) -> pa.Table | None:
+def is_plain(kind: pa.DataType) -> bool:
+    """Tell whether columns of this type can be a bundle."""
+    return pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
+
+
+def from_arrow(table: pa.Table, places: list[int]) -> pa.Table | None:
     """Give some of a table's columns, if they can be a bundle."""
-    chosen = table.select(names)
+    chosen = table.select(places)
     kind = chosen.schema.field(0).type
-    is_plain = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
-    return chosen if is_plain and all(map(kind.equals, chosen.schema.types)) else None
+    return chosen if is_plain(kind) and all(map(kind.equals, chosen.schema.types)) else None
 
 
-def from_pandas(frame: Any, labels: Sequence[Any]) -> Any:
+def from_pandas(frame: Any, places: list[int]) -> Any:
     """Give some of a frame's columns as a matrix, if they can be a bundle."""
-    chosen = frame[labels]
+    if max(places) >= frame.shape[1]:  # a level of the index
+        return None
+    chosen = frame.iloc[:, np.array(places)]
     (kind, *others) = chosen.dtypes.unique()
-    is_plain = not others and isinstance(kind, np.dtype) and kind.kind in "fiu" and kind.isnative
-    return chosen.to_numpy() if is_plain and kind.itemsize <= 8 else None
+    is_numpy = not others and isinstance(kind, np.dtype) and kind.kind in "fiu" and kind.isnative
+    return chosen.to_numpy() if is_numpy and kind.itemsize <= 8 else None
 
 
-def from_polars(frame: Any, names: Sequence[str]) -> Any:
+def from_polars(frame: Any, places: list[int]) -> Any:
     """Give some of a frame's columns as a matrix, if they can be a bundle."""
-    chosen = frame[list(names)]
+    chosen = frame[list(map(frame.columns.__getitem__, places))]
     (kind, *others) = set(chosen.dtypes)
     return chosen.to_numpy() if not others and kind.is_float() else None
 

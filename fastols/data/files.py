@@ -7,16 +7,18 @@ import os
 import queue
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.bundles import BUNDLE, is_plain
 from fastols.data.formats import BRIEF_BYTES, File, IpcFile, JsonFile, ParquetFile, Room
 from fastols.data.paths import find_files, partition_columns
 from fastols.data.reading import Reading
-from fastols.data.rows import Rows, common_type
+from fastols.data.rows import Rows, common_type, rows_of
 from fastols.data.sources import Source, stretches
 from fastols.engine import workers
 from fastols.errors import ColumnError
@@ -59,6 +61,14 @@ def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
             yield item
     finally:
         wanted.put(False)
+
+
+def _with_bundle(names: Sequence[str], width: int, table: pa.Table, first: int) -> Rows:
+    """Wrap a table whose first columns are a bundle."""
+    bundle = table.select(range(width))
+    return Rows(
+        {name: bundle if name == BUNDLE else table[name] for name in names}, first, len(table)
+    )
 
 
 class FileSource(Source):
@@ -109,12 +119,24 @@ class FileSource(Source):
             self._types[name] = self._find_types(name)
         return self._types[name]
 
+    def bundle(self, names: Sequence[str]) -> bool:
+        kind = self._files[0].type_of(names[0])
+        kinds = (file.type_of(name) for file in self._files for name in names)
+        if kind is None or not is_plain(kind) or any(own is None or own != kind for own in kinds):
+            return False
+        self._bundled, self._types[BUNDLE] = list(names), [kind]
+        return True
+
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        schema = pa.schema([(name, self.types(name)[0]) for name in names])
+        kinds = {name: self.types(name)[0] for name in names}
+        if BUNDLE in kinds:
+            kinds = dict.fromkeys(self._bundled, kinds.pop(BUNDLE)) | kinds
+        schema = pa.schema(list(kinds.items()))
         if sum(size for file in self._to_read for size in file.pieces().values()) < BRIEF_BYTES:
             threads = 1
         batches = (batch for file in self._to_read for batch in file.batches(schema, threads))
-        rows = stretches(batches, schema, is_shared=self.n_stored_rows > 0 or not self.n_rows)
+        wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))
+        rows = stretches(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
         return read_ahead(rows) if threads > 1 else rows
 
     def _of(self, files: list[File]) -> "FileSource":

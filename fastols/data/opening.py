@@ -1,7 +1,7 @@
 """From anything that `data=` accepts to a source."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,37 +18,32 @@ from fastols.errors import ArgumentError, ColumnError, DataError
 def _from_mapping(data: Mapping[Any, Any]) -> Source:
     named = {str(name): values for name, values in data.items()}
 
-    def column(name: str) -> Column:
+    names = list(named)
+
+    def column(place: int) -> Column:
+        name = names[place]
         if getattr(named[name], "ndim", 1) != 1:
             raise ColumnError(
                 f"Column {name!r} has shape {named[name].shape}, but must have one dimension."
             )
         return as_column(name, named[name])
 
-    return MemorySource(list(named), column, common_length(named))
+    return MemorySource(names, column, common_length(named))
 
 
 def _from_pandas(frame: Any) -> Source:
-    originals = frame.columns.tolist()
-    names = list(map(str, originals))
-    labels = dict(zip(names, originals, strict=True))
-    levels = {
-        str(level): level
-        for level in frame.index.names
-        if level is not None and str(level) not in labels
-    }
+    labels = frame.columns.tolist()
+    names, n_columns = list(map(str, labels)), len(labels)
+    levels = [level for level in frame.index.names if level is not None and str(level) not in names]
+    labels += levels
+    names += map(str, levels)
 
-    def column(name: str) -> Column:
-        values = (
-            frame[labels[name]] if name in labels else frame.index.get_level_values(levels[name])
-        )
-        return as_column(name, values)
+    def column(place: int) -> Column:
+        fetch = frame.__getitem__ if place < n_columns else frame.index.get_level_values
+        return as_column(names[place], fetch(labels[place]))
 
-    def bundler(wanted: Sequence[str]) -> Column | None:
-        own = list(map(labels.get, wanted))
-        return None if None in own else bundles.from_pandas(frame, own)
-
-    return MemorySource([*names, *levels], column, len(frame), len(levels), bundler)
+    bundler = partial(bundles.from_pandas, frame)
+    return MemorySource(names, column, len(frame), len(levels), bundler)
 
 
 def _from_stream(data: Any) -> Source:
@@ -100,7 +95,7 @@ def _open(data: Any, reading: Reading) -> Source:
         frame = data.clone()
         return MemorySource(
             frame.columns,
-            lambda name: as_column(name, frame[name]),
+            lambda place: as_column((own := frame.to_series(place)).name, own),
             frame.height,
             0,
             partial(bundles.from_polars, frame),

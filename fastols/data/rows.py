@@ -64,15 +64,18 @@ def rows_of(table: pa.Table, first: int) -> Rows:
     return Rows(dict(zip(table.column_names, table.columns, strict=True)), first, table.num_rows)
 
 
+def _joined(pieces: list[Column]) -> Column:
+    if isinstance(pieces[0], pa.Table):
+        return pa.concat_tables(pieces)
+    return pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
+
+
 def join_rows(stretches: Sequence[Rows]) -> Rows:
     """Join consecutive stretches of an Arrow source, without copying."""
     if len(stretches) == 1:
         return stretches[0]
     columns = {
-        name: pa.chunked_array(
-            [chunk for rows in stretches for chunk in rows.columns[name].chunks], column.type
-        )
-        for name, column in stretches[0].columns.items()
+        name: _joined([rows.columns[name] for rows in stretches]) for name in stretches[0].columns
     }
     return Rows(columns, stretches[0].first, sum(rows.n_rows for rows in stretches))
 

@@ -25,6 +25,7 @@ class Source(ABC):
     is_in_memory = False
     files: Sequence[Path] = ()
     _n_index_names = 0  # the last of the names
+    _places: dict[str, int] | None = None
     obstacle: str | None = None  # why the rows cannot be read again
     is_text = False  # the types were inferred from text
     advice = ""  # for when a column seems to be missing
@@ -38,6 +39,13 @@ class Source(ABC):
         is_free = slice(len(self.names) - self._n_index_names)
         return [name for name in self.names[is_free] if not name.startswith("__index_level_")]
 
+    @property
+    def places(self) -> dict[str, int]:
+        """The number of each name among the columns."""
+        if self._places is None:
+            self._places = dict(zip(self.names, range(len(self.names)), strict=True))
+        return self._places
+
     def check_rereadable(self, purpose: str) -> None:
         """Refuse a second pass over rows that cannot be read again."""
         if self.obstacle:
@@ -48,11 +56,10 @@ class Source(ABC):
 
     def check_names(self, wanted: Iterable[str]) -> None:
         """Refuse a name that is missing, or that two columns share."""
-        known = set(self.names)
+        known = self.places
         n_repeats = len(self.names) - len(known)
-        known.add(BUNDLE)
         for name in wanted:
-            if name not in known:
+            if name not in known and name != BUNDLE:
                 raise ColumnError(
                     f"The data has no column {name!r}. {suggestion(name, self.names)}{self.advice}"
                 )
@@ -125,23 +132,28 @@ class MemorySource(Source):
     def __init__(
         self,
         names: Sequence[str],
-        column: Callable[[str], Column],
+        column: Callable[[int], Column],
         n_rows: int,
         n_index_names: int = 0,
-        bundler: Callable[[Sequence[str]], Column | None] = lambda _: None,
+        bundler: Callable[[list[int]], Column | None] = lambda _: None,
     ) -> None:
         self.names, self.n_rows = names, n_rows
         self._n_index_names = n_index_names
         self._fetch, self._bundler = column, bundler
         self._columns: dict[str, Column] = {}
 
+    @classmethod
+    def of(cls, columns: Mapping[str, Column], n_rows: int) -> "MemorySource":
+        """Wrap columns that are ready."""
+        return cls(list(columns), list(columns.values()).__getitem__, n_rows)
+
     def bundle(self, names: Sequence[str]) -> bool:
-        self._columns[BUNDLE] = self._bundler(names)
+        self._columns[BUNDLE] = self._bundler(list(map(self.places.__getitem__, names)))
         return self._columns[BUNDLE] is not None
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:
-            self._columns[name] = self._fetch(name)
+            self._columns[name] = self._fetch(self.places[name])
         return self._columns[name]
 
     def types(self, name: str) -> Sequence[pa.DataType]:
@@ -152,7 +164,10 @@ class MemorySource(Source):
 
 
 def stretches(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, is_shared: bool = True
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    is_shared: bool = True,
+    wrap: Callable[[pa.Table, int], Rows] = rows_of,
 ) -> Iterator[Rows]:
     """Gather batches into stretches: long enough to share among threads, or to stay in cache."""
     held: list[pa.RecordBatch] = []
@@ -161,11 +176,11 @@ def stretches(
         held.append(batch)
         size += batch.num_rows * 8 * (batch.num_columns + 1)
         if size >= (_STRETCH_BYTES if is_shared else _STRETCH_BYTES // 4):
-            rows = rows_of(pa.Table.from_batches(held, schema), first)
+            rows = wrap(pa.Table.from_batches(held, schema), first)
             held, first, size = [], first + rows.n_rows, 0
             yield rows
     if size or not first:
-        yield rows_of(pa.Table.from_batches(held, schema), first)
+        yield wrap(pa.Table.from_batches(held, schema), first)
 
 
 class StreamSource(Source):

@@ -89,7 +89,7 @@ class _Inputs:
             columns[name][:, place] = values
         job = replace(
             self._analysis.job,
-            source=MemorySource(list(columns), columns.__getitem__, len(values)),
+            source=MemorySource.of(columns, len(values)),
             grouping=Grouping(),
             weights=self._weights if interval == "prediction" else None,
             frequency=False,
