@@ -128,10 +128,8 @@ def test_ten_million_groups(note, tmp_path):
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
 def test_dask(timed, note, tmp_path, order, n_workers):
     table = table_of(MAIN)
-    lake, case = (
-        make_lake(tmp_path / "lake", in_order(table, order), 40),
-        f"two Dask workers, {order}",
-    )
+    lake = make_lake(tmp_path / "lake", in_order(table, order), 40)
+    case = f"two Dask workers, {order}"
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (

@@ -100,10 +100,8 @@ def test_rolling_with_errors(timed, roll, contender):
 def wide_sample(case):
     """Give the shared columns, one target, the many columns, and all of them in the interface."""
     rng = np.random.default_rng(0)
-    shared, many = (
-        rng.normal(5, 1, (case.rows, case.shared)),
-        rng.normal(5, 1, (case.rows, case.columns)),
-    )
+    shared = rng.normal(5, 1, (case.rows, case.shared))
+    many = rng.normal(5, 1, (case.rows, case.columns))
     y = shared.sum(axis=1) + rng.normal(size=case.rows)
     names = [f"s{at}" for at in range(case.shared)], [f"m{at}" for at in range(case.columns)]
     data = None

@@ -28,10 +28,8 @@ from bench.test_neighbours import by_pykdtree
 from bench.test_sharing import project
 
 X = ["dep_delay", "distance", "air_time", "hour"]
-PLAIN, FACTORS = (
-    f"arr_delay ~ {' + '.join(X)}",
-    "arr_delay ~ dep_delay * origin + carrier + C(month)",
-)
+PLAIN = f"arr_delay ~ {' + '.join(X)}"
+FACTORS = "arr_delay ~ dep_delay * origin + carrier + C(month)"
 
 
 class Flights:

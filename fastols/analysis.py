@@ -29,6 +29,10 @@ class Analysis(NamedTuple):
         """Whether arrays have a model axis."""
         return bool(self.job.grouping.names) or len(self.labels.targets) > 1
 
+    def shaped(self, values: Any) -> Any:
+        """Give an array that has a row for each model, or the row of a lone model."""
+        return values if self.is_batch else values[0]
+
     def one_model(self, key: Any) -> tuple[int, "Analysis"]:
         """Give the number and the analysis of a key's one model. The only model needs no key."""
         model, labels = self.labels.one_model(key)

@@ -74,10 +74,8 @@ def _residual_tests(
     models: Models, sums: AssumptionSums, rows: slice, lags: int
 ) -> dict[str, Floats]:
     raw, left = sums.products(rows)
-    n, rss = (
-        positive(raw[:, ONE, ONE]),
-        np.where(models.rse > 0, raw[:, RESIDUAL, RESIDUAL], np.nan),
-    )
+    n = positive(raw[:, ONE, ONE])
+    rss = np.where(models.rse > 0, raw[:, RESIDUAL, RESIDUAL], np.nan)
 
     curve, df_curve = _explained(raw, left, RESIDUAL, (FITTED_2, FITTED_3))
     df_rest = positive(models.df_resid - df_curve)

@@ -3,11 +3,10 @@
 Every task can be computed again from the task graph, so the loss of a worker loses nothing.
 """
 
-import contextlib
 import operator
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle, pairwise
 from typing import Any
 
@@ -82,19 +81,14 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.submit(function, *arguments, pure=False, **options)
 
-    @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
+    def results(self, futures: Sequence[Any]) -> list[Any]:
+        """Wait for tasks, and give their results."""
         from distributed import KilledWorker
 
         try:
-            yield
+            return self._client.gather(list(futures))
         except KilledWorker as error:
             raise DataError(f"Workers keep dying; they may lack memory. {error}") from error
-
-    def results(self, futures: Sequence[Any]) -> list[Any]:
-        """Wait for tasks, and give their results."""
-        with self._naming_errors():
-            return self._client.gather(list(futures))
 
     def _apply(self, firsts: Sequence[Any], function: Callable[..., Any], shared: Any) -> list[Any]:
         packed = self.submit(bytes, pickle.dumps(shared, pickle.HIGHEST_PROTOCOL))

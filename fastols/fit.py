@@ -44,7 +44,7 @@ class Fit:
         self._job, self._models, self._labels = analysis
 
     def _shaped(self, values: Floats) -> Any:
-        return values if self._analysis.is_batch else values[0]
+        return self._analysis.shaped(values)
 
     @property
     def terms(self) -> list[str]:
@@ -240,7 +240,7 @@ class Fit:
             self._job, data, x, by, weights, with_noise, kept, client, **read_options
         )
         make = partial(rowwise.predictions, interval=interval, level=check_level(level), keep=kept)
-        inputs = [*job.source.files, *self._job.source.files, *self._job.source.saved_in]
+        inputs = [*job.source.paths, *self._job.source.paths]
         return deliver_rows(self._analysis._replace(job=job), make, output, inputs)
 
     def diagnostics(

@@ -14,11 +14,10 @@ from fastols.data.views import FoldView, dealt_folds
 from fastols.data.windows import Grouping
 from fastols.engine.buffers import check_fits, empty, ranges
 from fastols.engine.merging import assign_slots, merge_slots
-from fastols.engine.solving import solve
 from fastols.errors import ArgumentError
-from fastols.estimation import group_states
 from fastols.job import Job
 from fastols.models import Models
+from fastols.states import group_states
 from fastols_kernels.layout import Floats, Ints
 
 _MOST_FOLDS = 100
@@ -115,8 +114,8 @@ def split(analysis: Analysis, folding: Folding) -> Folds:
     n_targets = len(labels.targets)
     owners = (groups[:, None] * n_targets + np.arange(n_targets)).ravel()
 
-    def as_models(own: Floats) -> Models:
-        flat = own.reshape(len(owners), own.shape[2])
-        return replace(models, states=flat, solution=solve(flat, models.settings, job.threads))
-
-    return Folds(owners, as_models(merged), as_models(states), job, keys)
+    training, held_out = (
+        job.models(own.reshape(len(owners), own.shape[2]), models.settings)
+        for own in (merged, states)
+    )
+    return Folds(owners, training, held_out, job, keys)

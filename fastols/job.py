@@ -14,13 +14,16 @@ from fastols.data.sources import AbsentSource, Source
 from fastols.data.views import GroupView, OrderedView
 from fastols.data.windows import Grouping, Walk, Window, whole_window, windows
 from fastols.engine.small import MOST_CELLS
+from fastols.engine.solving import solve
 from fastols.errors import ColumnError
 from fastols.formula.design import Design, make_design
 from fastols.formula.evaluate import Learnt
 from fastols.formula.learning import Survey, learn
 from fastols.formula.parse import Parsed
-from fastols_kernels.layout import Flags
-from fastols_kernels.solve import Settings
+from fastols.labels import Labels
+from fastols.models import Models
+from fastols_kernels.layout import Flags, Floats
+from fastols_kernels.solve import Settings, Solution
 
 
 @dataclass
@@ -101,6 +104,18 @@ class Job:
         precision = np.array([0.0, *self.design.precision, 0.0])
         return Settings(precision, self.design.intercept, self.frequency, thorough, min_rows)
 
+    def models(
+        self, states: Floats, settings: Settings | None = None, solution: Solution | None = None
+    ) -> Models:
+        """Give the models of some states, which are solved here unless they have been."""
+        settings = settings or self.settings()
+        solution = solution or solve(states, settings, self.threads)
+        return Models(states, settings, solution, self.threads, self.design.factor_columns)
+
+    def labels(self, keys: list[pa.Array]) -> Labels:
+        """Name the models of some groups."""
+        return Labels(self.key_fields, keys, self.declared, self.design.targets)
+
     def stretches(self, more: Sequence[str] = ()) -> Iterator[Rows]:
         """Read the data from its start, with some more columns if wanted."""
         names = list(dict.fromkeys([*self.inputs, *more]))
@@ -135,6 +150,13 @@ class Job:
     def on_shard(self, source: Source, threads: int = 1) -> "Job":
         """Give the job of one task, on a thread or in a cluster."""
         return replace(self, source=source, threads=threads, progress=False, cluster=None)
+
+    def for_new_rows(self, source: Source, grouping: Grouping, weights: str | None = None) -> "Job":
+        """Give the job of predicting some rows."""
+        cleared: dict[str, Any] = {"frequency": False, "roles": {}, "declared": {}}
+        return replace(
+            self, source=source, grouping=grouping, weights=weights, predicting=True, **cleared
+        )
 
     def for_group(self, key: Sequence[pa.Array], targets: Sequence[str]) -> "Job":
         """Give the job of some targets in one group, as if its rows were all the data."""

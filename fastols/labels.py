@@ -27,6 +27,13 @@ def _sum_of(names: list[str]) -> str:
     return " + ".join(shown)
 
 
+def as_formula(design: Design, targets: list[str]) -> str:
+    """Spell a model in brief."""
+    names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
+    predictors = (names or ["1"]) if design.intercept else ["0", *names]
+    return printable(f"{_sum_of(targets)} ~ {_sum_of(predictors)}")
+
+
 def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
     value = value.as_py() if isinstance(value, pa.Scalar) else value
     if pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer():
@@ -79,9 +86,7 @@ class Labels:
 
     def headline(self, design: Design) -> str:
         """Give a model as a formula, with these keys."""
-        names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
-        predictors = (names or ["1"]) if design.intercept else ["0", *names]
-        text = f"{_sum_of(self.targets)} ~ {_sum_of(predictors)}"
+        text = as_formula(design, self.targets)
         pairs = list(zip(self.fields, self.keys, strict=True))
         if pairs and self.n_groups == 1:
             text += " for " + ", ".join(

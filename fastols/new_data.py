@@ -62,10 +62,8 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
         )
         raise ArgumentError(f"This fit takes {needs}.")
     given = _whole(source, list(source.names))
-    matrix, columns = (
-        given.columns.pop("x"),
-        dict(zip(job.grouping.names, map(given.columns.pop, keys), strict=True)),
-    )
+    matrix = given.columns.pop("x")
+    columns = dict(zip(job.grouping.names, map(given.columns.pop, keys), strict=True))
     for index, (name, labels) in enumerate(inputs.items()):
         columns[name] = matrix[:, index] if labels is None else matrix
     return MemorySource.of(columns | given.columns, given.n_rows), Grouping(
@@ -150,15 +148,7 @@ def prediction_job(
         check_weights(name, source)
     source.check_names([*job.design.predictor_inputs, *grouping.stored_names, *keep])
     check_new_types(job.design.predictor_atoms, job.design.learnt, source)
-    return replace(
-        job,
-        source=source,
-        grouping=grouping,
-        weights=name,
-        frequency=False,
-        roles={},
-        predicting=True,
-        declared={},
-        cluster=Cluster.of(client, source)
-        or (job.cluster if job.cluster and source.shards(1) else None),
-    )
+    predicting = job.for_new_rows(source, grouping, name)
+    is_shared = job.cluster and source.shards(1)
+    predicting.cluster = Cluster.of(client, source) or (job.cluster if is_shared else None)
+    return predicting

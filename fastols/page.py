@@ -17,10 +17,10 @@ from fastols.plots import draw, estimates
 from fastols.plots.figures import new_figure
 from fastols.report import Grid, Report, cell, grid
 from fastols.results import statistics_table
-from fastols.summary import summarise
+from fastols.summary import by_target, summarise
 
 _N_WORST = 10
-_MOST_SPREADS, _MOST_TARGETS = 12, 4
+_MOST_SPREADS = 12
 _MOST_CORRELATED = 40
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
@@ -70,10 +70,8 @@ def _one_model(analysis: Analysis) -> Iterator[tuple[str, str]]:
 
 
 def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    models, targets = analysis.models, analysis.labels.targets
-    apart = {target: slice(at, None, len(targets)) for at, target in enumerate(targets)}
-    is_pooled = len(targets) > _MOST_TARGETS or analysis.labels.n_groups == 1
-    for target, own in ({"all targets": slice(None)} if is_pooled else apart).items():
+    models = analysis.models
+    for target, own in by_target(analysis.labels).items():
         values = {
             f"{term} (estimate)": models.params[own, at]
             for at, term in enumerate(analysis.terms[: _MOST_SPREADS - 1])
@@ -101,7 +99,7 @@ def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
 def write_page(analysis: Analysis, output: Any) -> None:
     """Write the summary, the checks and the plots of one model or a batch."""
     source, n_models = analysis.job.source, len(analysis.labels)
-    path = check_output(output, [*source.files, *source.saved_in], (".html", ".htm"))
+    path = check_output(output, source.paths, (".html", ".htm"))
     sections = [("Summary", summarise(analysis, True)._repr_html_())]
     sections += (_one_model if n_models == 1 else _batch)(analysis) if n_models else ()
     title = html.escape(analysis.headline)

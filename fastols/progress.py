@@ -1,15 +1,12 @@
 """A progress bar on standard error."""
 
-import sys
 import threading
 import time
 from typing import Any
 
+from fastols_kernels.watching import is_watched
+
 _QUIET_SECONDS = 1.0
-
-
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 class Progress:
@@ -56,7 +53,7 @@ class Progress:
             self._done += n_rows
             if self._wanted is False or time.monotonic() < self._due:
                 return
-            if self._bar is None and (self._wanted or _is_watched()):
+            if self._bar is None and (self._wanted or is_watched()):
                 self._start()
             if self._bar is not None:
                 self._bar.update(self._task, completed=self._done)

@@ -75,10 +75,8 @@ class _Sandwiches:
         """Finish the models of the marked segments. Safe on any thread."""
         segments = as_slice(is_whole.nonzero()[0])
         models = as_slice(visit.models[segments])
-        self.meats[models], self.errors[models] = (
-            meats[segments],
-            self._errors(bases[segments], meats[segments]),
-        )
+        self.meats[models] = meats[segments]
+        self.errors[models] = self._errors(bases[segments], meats[segments])
         self.has_meat[models] = self._has_errors[models] = True
 
     def add(self, models: Ints, meats: Floats) -> None:

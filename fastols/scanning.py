@@ -18,7 +18,6 @@ from fastols.data.text import is_text
 from fastols.engine import distributions
 from fastols.engine.solving import solve
 from fastols.errors import ArgumentError, ColumnError, FormulaError
-from fastols.estimation import group_states
 from fastols.formula.design import node_precision
 from fastols.formula.parse import Atom, Parsed
 from fastols.formula.syntax import Node
@@ -26,6 +25,7 @@ from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models, positive
 from fastols.report import Report, grid
+from fastols.states import group_states
 from fastols.summary import status_counts
 from fastols_kernels.layout import SHIFT, Floats
 from fastols_kernels.solve import Solution
@@ -263,11 +263,5 @@ def scan(
     solution = Solution._make(
         _interleaved(list(fields), labels.n_groups) for fields in zip(*solutions, strict=True)
     )
-    models = Models(
-        _interleaved(states, labels.n_groups),
-        job.settings(),
-        solution,
-        job.threads,
-        job.design.factor_columns,
-    )
+    models = job.models(_interleaved(states, labels.n_groups), solution=solution)
     return Scan(labels, job.design.targets, models)

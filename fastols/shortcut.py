@@ -13,7 +13,6 @@ from fastols.data.sources import MemorySource
 from fastols.data.windows import Window, whole_window
 from fastols.engine.small import MOST_CELLS, MOST_COLUMNS, solve_small
 from fastols.job import Job
-from fastols.labels import Labels
 from fastols.models import Models
 from fastols_kernels.layout import ADDRESS, STRIDE, Columns
 
@@ -26,7 +25,7 @@ class _Plan:
         job = make_job(None, None, x=x, y=y, intercept=intercept)
         self.model, self.settings = (job.parsed, job.design, job.grouping), job.settings(True)
         self.factor_columns = job.design.factor_columns
-        self.labels = Labels([], [], {}, job.design.targets)
+        self.labels = job.labels([])
         self.layout = describe(None, [y] * (n_predictors + 1), 1).columns.layout
         self.positions = np.arange(n_predictors)
 

@@ -98,21 +98,20 @@ def first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
     return labels.table(results)[:_FIRST_MODELS]
 
 
+def by_target(labels: Labels) -> dict[str, slice]:
+    """Name each target's models, or all together if the targets are many or have one model each."""
+    targets = labels.targets
+    if len(targets) > _MOST_TARGETS or labels.n_groups == 1:
+        return {"all targets": slice(None)}
+    return {target: slice(at, None, len(targets)) for at, target in enumerate(targets)}
+
+
 def spreads(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    """Describe the spread of a batch's estimates, for each target if they are few."""
+    """Describe the spread of a batch's estimates, unless all its models can be listed."""
     blocks: list[list[str] | Grid] = []
-    n_targets = len(labels.targets)
-    if n_targets > _MOST_TARGETS:
-        blocks += [
-            ["The spread of the estimates, over all targets:"],
-            _spread(models, slice(None), terms),
-        ]
-    elif labels.n_groups > 1:
-        for index, target in enumerate(labels.targets):
-            blocks += [
-                [f"The spread of the estimates for {target}:"],
-                _spread(models, slice(index, None, n_targets), terms),
-            ]
+    if labels.n_groups > 1 or len(labels.targets) > _MOST_TARGETS:
+        for name, rows in by_target(labels).items():
+            blocks += [[f"The spread of the estimates for {name}:"], _spread(models, rows, terms)]
     return blocks
 
 

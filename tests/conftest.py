@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fastols import estimation, robust
+from fastols import robust, states
 from fastols.data import sources, windows
 from fastols.formula import learning
 
@@ -31,5 +31,5 @@ def _tiny_windows(monkeypatch):
     monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(learning, "_TASK_ROWS", 2**6)
     monkeypatch.setattr(robust, "_UNMERGED_CELLS", 2**4)
-    monkeypatch.setattr(estimation, "_SHARD_CELLS", 2**11)
-    monkeypatch.setattr(estimation, "_UNMERGED_BYTES", 2**12)
+    monkeypatch.setattr(states, "_SHARD_CELLS", 2**11)
+    monkeypatch.setattr(states, "_UNMERGED_BYTES", 2**12)

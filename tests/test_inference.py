@@ -393,3 +393,14 @@ def test_columns_never_depend_on_the_rows(name, n_rows, formula):
     assert len(fit.predict(FRAME[:9], "prediction")) == 9
     assert len(usual.predict(FRAME[:0])) == 0
     assert "model" in fit.summary()
+
+
+def test_stacks_with_a_gap_in_their_order_keep_their_rows():
+    rng = np.random.default_rng(0)
+    x, y, times = rng.normal(size=(3, 30, 2)), rng.normal(size=(3, 30)), rng.random((3, 30))
+    times[0, 4] = np.nan
+    fit = fastols.ols(x=x, y=y, cov="HAC", lags=2, order_by=times)
+    for stack, own in enumerate(times):
+        rows = np.argsort(own)[: np.count_nonzero(~np.isnan(own))]
+        expected = sm.OLS(y[stack, rows], sm.add_constant(x[stack, rows]))
+        assert_allclose(fit.bse[stack], expected.fit(cov_type="HAC", cov_kwds={"maxlags": 2}).bse)

@@ -14,19 +14,16 @@ from fastols.data import keys as keying
 from fastols.data.rows import plain_type
 from fastols.data.sources import AbsentSource
 from fastols.data.windows import Grouping
-from fastols.engine.solving import solve
 from fastols.errors import ArgumentError, ColumnError, listing
-from fastols.estimation import Groups, group_states, merge_groups
 from fastols.formula.design import Design, make_design
 from fastols.formula.evaluate import Learnt
 from fastols.formula.levels import choose_levels, merge_seen
 from fastols.formula.moments import merge_moments
 from fastols.formula.parse import Parsed, unbundled
-from fastols.formula.syntax import Coding
 from fastols.job import Job
-from fastols.labels import Labels
-from fastols.models import Models
+from fastols.labels import as_formula
 from fastols.new_data import text_columns
+from fastols.states import Groups, group_states, merge_groups
 
 
 def _check_extensible(analysis: Analysis) -> None:
@@ -62,7 +59,7 @@ def _check_same_model(first: Job, other: Job) -> None:
     def spelt(job: Job) -> str:
         kind = "frequency " * job.frequency
         return (
-            Labels([], [], {}, job.design.targets).headline(job.design)
+            as_formula(job.design, job.design.targets)
             + f" by {listing(job.grouping.names)}" * bool(job.grouping.names)
             + f" with {kind}weights" * (job.weights is not None)
         )
@@ -85,8 +82,7 @@ def _common_design(parsed: Parsed, designs: Sequence[Design]) -> Design:
         learnt.moments[node] = merge_moments(parts, max(max(len(own.spreads) for own in parts), 1))
     for atom in designs[0].factors:
         seen = merge_seen([own.levels[atom.node].seen for own in everything])
-        coding = atom.node.value if atom.node.operation == "C" else Coding()
-        learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
+        learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, seen)
     return make_design(parsed, lambda _: [pa.float64()], learnt)
 
 
@@ -128,9 +124,7 @@ def _joined(jobs: Sequence[Job], pieces: Sequence[Groups], design: Design) -> An
         shaped = flat.reshape(*states.shape[:2], flat.shape[1])
         recoded.append(Groups([column[at] for column in columns], shaped))
     keys, states = merge_groups(recoded, job)
-    flat, settings = states.reshape(-1, states.shape[2]), job.settings()
-    models = Models(flat, settings, solve(flat, settings, threads), threads, design.factor_columns)
-    return Analysis(job, models, Labels(fields, keys, job.declared, design.targets))
+    return Analysis(job, job.models(states.reshape(-1, states.shape[2])), job.labels(keys))
 
 
 def _groups(analysis: Analysis) -> Groups:

@@ -178,10 +178,8 @@ class FileSource(Source):
         for span in workers.balanced_spans(sizes, int(sizes.sum()) // count + 1) or [slice(0)]:
             by_file = itertools.groupby(pieces[span], operator.itemgetter(0))
             shard = self._of([file.part([piece for _, piece, _ in own]) for file, own in by_file])
-            shard._files, shard.files, shard.n_stored_rows = (
-                shard._to_read or self._files[:1],
-                (),
-                0,
-            )
+            shard._files = shard._to_read or self._files[:1]
+            shard.files = ()
+            shard.n_stored_rows = 0
             shards.append(shard)
         return shards

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.data.rows import common_type, decoded
+from fastols.data.rows import common_type, decoded, is_dated
 from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
 from fastols.errors import ColumnError
@@ -274,7 +274,7 @@ def _family(kind: pa.DataType) -> object:
     types = pa.types
     if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
         return "number"
-    if types.is_date(kind) or types.is_timestamp(kind):
+    if is_dated(kind):
         return "moment"
     return (
         "text"

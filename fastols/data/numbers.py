@@ -155,10 +155,8 @@ def describe(weights: Column | None, columns: Sequence[Column], n_rows: int) -> 
         elif column.ndim == 1:
             layout[at] = numpy_fields(column)
         else:
-            fields, lay_out = (
-                numpy_fields(column),
-                _narrow_layout if width < 100 else _matrix_layout,
-            )
+            fields = numpy_fields(column)
+            lay_out = _narrow_layout if width < 100 else _matrix_layout
             layout[at : at + width] = lay_out(width, fields[1:], column.strides[1])
             layout[at : at + width, ADDRESS] += fields[ADDRESS]
         at += width

@@ -96,6 +96,11 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return _WITHOUT_VIEWS.get(kind.id, kind)
 
 
+def is_dated(kind: pa.DataType) -> bool:
+    """Tell whether a type holds points on the calendar."""
+    return pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+
+
 def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
     """Give a plain type that holds the values of all these types, if there is one."""
     schemas = [pa.schema([("", plain_type(kind))]) for kind in kinds]

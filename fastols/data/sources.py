@@ -40,6 +40,11 @@ class Source(ABC):
         return [name for name in self.names[is_free] if not name.startswith("__index_level_")]
 
     @property
+    def paths(self) -> list[Path]:
+        """The files that no output may replace."""
+        return [*self.files, *self.saved_in]
+
+    @property
     def places(self) -> dict[str, int]:
         """The number of each name among the columns."""
         if self._places is None:

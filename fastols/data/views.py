@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data import keys as keying
-from fastols.data.rows import Column, Rows, decoded, join_rows, one_array, type_of
+from fastols.data.ordering import arrange, order_key
+from fastols.data.rows import Column, Rows, decoded, join_rows, one_array
 from fastols.data.sources import Source
 from fastols.data.windows import Grouping
 from fastols_kernels.layout import Ints
@@ -29,13 +30,6 @@ def taken_rows(rows: Rows, places: Ints) -> Rows:
     return Rows({name: _taken(own, places) for name, own in rows.columns.items()}, 0, len(places))
 
 
-def order_key(column: Column) -> pa.Array:
-    """Give what sorts rows by a column. An ordered category has its own order."""
-    if getattr(type_of(column), "ordered", False):
-        return column.unify_dictionaries().combine_chunks().indices
-    return decoded(one_array(column))
-
-
 class View(Source):
     """Another source's columns."""
 
@@ -44,11 +38,9 @@ class View(Source):
         self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
         self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
         self.needs_offset = source.needs_offset
-        self.is_text, self.advice, self._n_index_names = (
-            source.is_text,
-            source.advice,
-            source._n_index_names,
-        )
+        self.is_text = source.is_text
+        self.advice = source.advice
+        self._n_index_names = source._n_index_names
 
     def check_names(self, wanted: Iterable[str]) -> None:
         self._source.check_names(wanted)
@@ -122,10 +114,8 @@ class OrderedView(View):
         for rows in self._with_keys([self._order_by], threads):
             keys = keying.concatenate([*last, self._sort_keys(rows)])
             last = [[key[-1:] for key in keys]]
-            within_runs, overall = (
-                within_runs and keying.is_sorted(keys),
-                overall and keying.is_sorted(keys[-1:]),
-            )
+            within_runs = within_runs and keying.is_sorted(keys)
+            overall = overall and keying.is_sorted(keys[-1:])
             if not within_runs and not overall:
                 return False
         return True
@@ -135,8 +125,8 @@ class OrderedView(View):
             yield from self._source.read(names, threads)
             return
         rows = join_rows(list(self._with_keys([*names, self._order_by], threads)))
-        order = np.argsort(keying.rank(self._sort_keys(rows))[0], kind="stable")
-        yield Rows({name: _taken(rows.columns[name], order) for name in names}, 0, rows.n_rows)
+        order = arrange(self._grouping, self._order_by, rows, sets_apart=False).order
+        yield rows if order is None else taken_rows(rows, order)
 
 
 class StackView(View):

@@ -89,8 +89,6 @@ class AssumptionSums:
     def products(self, models: slice) -> tuple[Floats, Floats]:
         """Give the extra columns' cross-products, and what the model's columns leave of them."""
         rows = self._products[models].reshape(-1, self._n_extras, self._row_size)
-        raw, along = (
-            rows[:, :, : self._n_extras],
-            rows[:, :, self._n_extras : self._n_extras + self._size],
-        )
+        raw = rows[:, :, : self._n_extras]
+        along = rows[:, :, self._n_extras : self._n_extras + self._size]
         return raw, raw - along @ along.transpose(0, 2, 1)

@@ -81,10 +81,8 @@ class _Search(NamedTuple):
         stack = np.empty(
             (len(tasks) + branching.stack_margin(terms.n_terms), terms.n_terms), np.int8
         )
-        n_left, tree = (
-            np.zeros(len(roots.columns), np.int64),
-            branching.new_tree(terms.n_columns, terms.n_terms),
-        )
+        n_left = np.zeros(len(roots.columns), np.int64)
+        tree = branching.new_tree(terms.n_columns, terms.n_terms)
         branching.search_models(
             roots.columns,
             roots.noises,
@@ -218,10 +216,8 @@ def every_subset(
     for model in range(n_models if n_choices > 1 else 0):
         for first in range(0, n_choices, wave):
             choices = np.arange(first, min(first + wave, n_choices))
-            own, results = (
-                _new_leaders(len(choices), 1, n_best, n_terms),
-                np.empty((len(choices) + 1, totals.shape[1])),
-            )
+            own = _new_leaders(len(choices), 1, n_best, n_terms)
+            results = np.empty((len(choices) + 1, totals.shape[1]))
             run(np.full(len(choices), model), choices, own, results[1:])
             merge_leaders(own, n_terms, _some(leaders, model))
             results[0] = totals[model]

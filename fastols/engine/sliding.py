@@ -52,12 +52,10 @@ class Slider:
     ) -> None:
         clock, rate = (fading.clock, fading.rate) if fading else (np.arange(0), 0.0)
         self._windows = Windows(starts, np.arange(0) if places is None else places, clock, rate)
-        self._columns, self._fading, self._settings, self._threads = (
-            columns,
-            fading,
-            settings,
-            threads,
-        )
+        self._columns = columns
+        self._fading = fading
+        self._settings = settings
+        self._threads = threads
         self._n_columns = len(settings.precision)
         self.n_targets = len(columns.layout) - self._n_columns + 1
         self._n_models = len(starts) * self.n_targets

@@ -137,10 +137,8 @@ def read_hypothesis(hypothesis: Any, design: Design) -> Hypothesis:
         if not np.isfinite(rows[index]).all():
             raise ArgumentError(f"The constraints {hypothesis!r} hold a number that is not finite.")
         multiples = np.linalg.lstsq(free[kept, :-1].T, free[index, :-1])[0]
-        left, size = (
-            abs(free[index] - multiples @ free[kept]),
-            abs(free[index]) + abs(multiples) @ abs(free[kept]),
-        )
+        left = abs(free[index] - multiples @ free[kept])
+        size = abs(free[index]) + abs(multiples) @ abs(free[kept])
         if left[:-1].sum() > 1e-12 * size[:-1].sum():
             kept.append(index)
         elif left[-1] > 1e-12 * size[-1]:

@@ -25,7 +25,7 @@ from fastols.formula.evaluate import Evaluator, Learnt
 from fastols.formula.levels import MOST_LEVELS, Seen, choose_levels, merge_seen, see
 from fastols.formula.moments import Moments, merge_moments, moments_of
 from fastols.formula.parse import Atom, Parsed
-from fastols.formula.syntax import Coding, Node
+from fastols.formula.syntax import Node
 from fastols.progress import Progress
 from fastols_kernels.layout import Flags
 
@@ -176,8 +176,7 @@ def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt, is_from_text: bool) -
             raise numbers_as_text(atom.node.value, values, learnt.text)
         if is_from_text:
             check_levels_from_text(atom.node.value, values, learnt.text)
-    coding = atom.node.value if atom.node.operation == "C" else Coding()
-    learnt.levels[atom.node] = choose_levels(atom.name, coding, seen)
+    learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, seen)
 
 
 def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
@@ -199,7 +198,6 @@ def learn(
     """
     source, learnt = survey.source, Learnt(text, dict(before.moments) if before else {})
     predictors = list(dict.fromkeys(atom for term in parsed.terms for atom in term))
-    source.check_names(parsed.columns())
     is_factor = {atom: _may_be_factor(atom.node, source) for atom in predictors}
     _check_types(parsed.targets, "a target", source, text)
     _check_types(
@@ -213,8 +211,8 @@ def learn(
         kind = source.types(atom.node.columns()[0])[0]
         if pa.types.is_nested(plain_type(kind)) and not pa.types.is_struct(plain_type(kind)):
             raise ColumnError(f"{atom.name} has type {kind}, which cannot be a factor.")
-        if atom.node.operation == "C" and atom.node.value.levels is not None:
-            learnt.levels[atom.node] = choose_levels(atom.name, atom.node.value, None)
+        if atom.node.coding.levels is not None:
+            learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, None)
         elif before is None or atom.node in before.levels:
             factors.append(atom)
     transforms = learnt_transforms(parsed)

@@ -62,6 +62,11 @@ class Node(NamedTuple):
     value: Any = None  # a column's name, a constant, a polynomial's degree, or a Coding
     operands: tuple["Node", ...] = ()
 
+    @property
+    def coding(self) -> Coding:
+        """How the node is coded, if it is a factor."""
+        return self.value if self.operation == "C" else Coding()
+
     def walk(self) -> Iterator["Node"]:
         """Give this node and every node below it."""
         yield self

@@ -13,6 +13,7 @@ from fastols import summary
 from fastols.analysis import Analysis
 from fastols.arguments import column_names
 from fastols.data import keys as keying
+from fastols.data.ordering import Series, arrange
 from fastols.data.rows import Rows, decoded, one_array
 from fastols.data.sources import AbsentSource
 from fastols.data.windows import Grouping
@@ -24,7 +25,7 @@ from fastols.job import Job
 from fastols.labels import Labels
 from fastols.models import Models
 from fastols.moving import last_rows
-from fastols.moving.series import Rule, Series, arrange
+from fastols.moving.series import Rule
 from fastols.output import deliver
 from fastols.report import Report, grid
 from fastols_kernels.layout import Ints
@@ -91,7 +92,7 @@ class RollingFit(Fit):
 
     @cached_property
     def _series(self) -> Series:
-        return arrange(self._job, self._rule.order_by, self._rows)
+        return arrange(self._job.grouping, self._rule.order_by, self._rows)
 
     def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
         source = AbsentSource("a window's rows are not kept apart", self._job.source)

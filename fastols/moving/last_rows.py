@@ -1,13 +1,13 @@
 """Each window's last row: its fit and influence, and its prediction from the window before."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from fastols import rowwise, tables
 from fastols.analysis import Analysis
+from fastols.data.ordering import Series
 from fastols.data.rows import Rows
 from fastols.engine import workers
 from fastols.engine.buffers import empty
@@ -15,7 +15,6 @@ from fastols.engine.projecting import Fitted, row_results
 from fastols.engine.solving import solve
 from fastols.errors import ColumnError, suggestion
 from fastols.job import Job
-from fastols.moving.series import Series
 from fastols.passes import model_constants
 from fastols_kernels import rowwise as kinds
 from fastols_kernels.layout import Floats, Ints, Segments
@@ -77,7 +76,7 @@ def diagnostics(
         out = _results(analysis, job, rows, np.arange(rows.n_rows), results)
         values = {name: out[:, results.index(rowwise.DIAGNOSTICS[name])] for name in own}
     if set(names) & set(_AHEAD):
-        new_rows = replace(job, weights=None, frequency=False, roles={}, predicting=True)
+        new_rows = job.for_new_rows(job.source, job.grouping)
         ahead = _results(analysis, new_rows, rows, _previous(series), [kinds.FITTED])[:, 0]
         values |= dict(zip(_AHEAD, (ahead, job.design.target_values(rows) - ahead), strict=True))
     wanted, prefixes = [name for name in names if name in choices], rowwise.prefixes(job)

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.numbers import as_floats
+from fastols.data.ordering import Series, arrange
 from fastols.data.rows import Rows, join_rows
 from fastols.data.views import taken_rows
 from fastols.engine.buffers import ranges
 from fastols.engine.merging import merge_pairs
 from fastols.job import Job
 from fastols.moving.lengths import periods_of
-from fastols.moving.series import Rule, Series, Sliding, arrange, make_windows
+from fastols.moving.series import Rule, Sliding, make_windows
 from fastols.progress import Progress
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.merge import Pairs
@@ -85,7 +86,7 @@ class _Periods:
     def add(self, stretches: list[Rows], is_final: bool) -> None:
         """Solve the periods that these rows complete."""
         job, rule, n_carried = self._job, self._rule, self.n_carried
-        series = arrange(job, rule.order_by, join_rows([*self._carried, *stretches]))
+        series = arrange(job.grouping, rule.order_by, join_rows([*self._carried, *stretches]))
         lasts = series.last_places()
         sizes = np.diff(lasts, prepend=-1)
         firsts, order = lasts + 1 - sizes, series.input_rows(np.arange(series.bounds[-2]))

@@ -10,20 +10,19 @@ import pyarrow as pa
 
 from fastols import tables
 from fastols.arguments import JobOptions, make_request, whole_number
-from fastols.data.rows import join_rows, one_array, plain_type
+from fastols.data.ordering import arrange
+from fastols.data.rows import is_dated, join_rows, one_array, plain_type
 from fastols.data.views import StackView
 from fastols.data.windows import Grouping
 from fastols.engine.buffers import check_fits
-from fastols.engine.solving import solve
 from fastols.errors import ArgumentError, ColumnError, FormulaError
 from fastols.formula.learning import learnt_transforms
 from fastols.job import Job
-from fastols.models import Models
 from fastols.moving.fit import RollingFit
 from fastols.moving.lazy_states import LazyStates
 from fastols.moving.lengths import check_length
 from fastols.moving.periods import ROW, period_states
-from fastols.moving.series import Rule, arrange, make_windows
+from fastols.moving.series import Rule, make_windows
 from fastols.progress import Progress
 from fastols_kernels.solve import Settings
 
@@ -39,11 +38,8 @@ def _check_rule(job: Job, rule: Rule) -> None:
         if rule.order_by is None:
             raise ArgumentError(f"{argument} is a duration, so order_by= must name the times.")
         kind = plain_type(job.source.types(rule.order_by)[0])
-        is_dated = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        if not (
-            is_dated
-            or (not length.months and (pa.types.is_time(kind) or pa.types.is_duration(kind)))
-        ):
+        is_clock = pa.types.is_time(kind) or pa.types.is_duration(kind)
+        if not (is_dated(kind) or (is_clock and not length.months)):
             raise ColumnError(
                 f"{argument} is a duration, so column {rule.order_by!r} must hold dates or times, "
                 f"not {kind}. Convert it, or count rows."
@@ -62,12 +58,12 @@ def _for_each_row(job: Job, rule: Rule, settings: Settings) -> RollingFit:
     _check_memory(job, job.source.n_rows or 0)
     rows = join_rows(list(job.stretches()))
     _check_memory(job, rows.n_rows)
-    series = arrange(job, rule.order_by, rows)
+    series = arrange(job.grouping, rule.order_by, rows)
     slider = make_windows(job, rule, series, settings).slider
     with Progress("Rolling", rows.n_rows, job.progress) as progress:
         counts, solution = slider.solve(progress.advance)
     states: Any = LazyStates(slider, series.places, counts, settings, solution, job.threads)
-    models = Models(states, settings, solution, job.threads, job.design.factor_columns)
+    models = job.models(states, settings, solution)
     return RollingFit(job, rule, models, rows, tables.repeats(rows.n_rows, 1))
 
 
@@ -133,6 +129,4 @@ def rolling(
     if not rule.every:
         return _for_each_row(job, rule, settings)
     rows, states = period_states(job, rule, settings)
-    solution = solve(states, settings, job.threads)
-    models = Models(states, settings, solution, job.threads, job.design.factor_columns)
-    return RollingFit(job, rule, models, rows, one_array(rows.columns[ROW]))
+    return RollingFit(job, rule, job.models(states, settings), rows, one_array(rows.columns[ROW]))

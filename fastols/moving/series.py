@@ -1,4 +1,4 @@
-"""Puts rows in order within their groups, and gives each its window."""
+"""Gives each row of a series its window."""
 
 import math
 from dataclasses import replace
@@ -7,12 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data import keys as keying
 from fastols.data.numbers import Numbers, as_floats
-from fastols.data.rows import Rows, decoded, one_array
-from fastols.data.views import order_key
+from fastols.data.ordering import Series
 from fastols.engine import sorting, workers
-from fastols.engine.buffers import sizes_of
 from fastols.engine.sliding import Slider, find_starts
 from fastols.engine.spanning import Fading
 from fastols.job import Job
@@ -38,51 +35,6 @@ class Rule(NamedTuple):
         return ", ".join(parts + ([f"every {self.every.text}"] if self.every else []))
 
 
-class Series(NamedTuple):
-    """Some rows, by group and then in order. Those with no place in the order come last."""
-
-    rows: Rows  # as they came
-    places: Ints | None  # where each row goes; None if all stay
-    order: Ints | None  # which row comes at each place
-    bounds: Ints  # of the groups, and of the rows with no place
-
-    def input_rows(self, places: Ints) -> Ints:
-        """Give the rows that come at some places."""
-        return places if self.order is None else self.order[places]
-
-    def last_places(self) -> Ints:
-        """Give the place of the last row of each group that has one."""
-        return self.bounds[1:-1][sizes_of(self.bounds[:-1]) > 0] - 1
-
-    def times(self, name: str) -> pa.Array:
-        """Give a column in order."""
-        column = decoded(one_array(self.rows.columns[name]))
-        return column if self.order is None else column.take(self.order)
-
-
-def arrange(job: Job, order_by: str | None, rows: Rows) -> Series:
-    """Sort rows by group, then by a column, and then as they came."""
-    keys = job.grouping.keys_of(rows) if rows.n_rows else []
-    times = [order_key(rows.columns[order_by])] if order_by and rows.n_rows else []
-    is_placeless = np.asarray(times[0].is_null(nan_is_null=True)) if times else np.False_
-    bounds = keying.run_bounds(keys, rows.n_rows)
-    if bounds is not None and not is_placeless.any() and keying.rises_within(times, bounds):
-        return Series(rows, None, None, np.append(bounds, rows.n_rows))
-    codes, n_groups = keying.exact_codes(keys) if keys else (np.zeros(rows.n_rows, np.int32), 1)
-    groups = np.where(is_placeless, n_groups, codes).astype(np.int64)
-    places, bounds = sorting.stable_places(groups, n_groups + 1)
-    order = sorting.inverse(places)
-    if times and not (
-        keying.is_sorted(times)
-        or keying.rises_within(keying.take(times, order[: bounds[-2]]), bounds[:-1])
-    ):
-        ranks, (distinct,) = keying.rank(times)
-        by_time = sorting.stable_places(ranks, len(distinct))[0]
-        places = sorting.stable_places(groups[sorting.inverse(by_time)], n_groups + 1)[0][by_time]
-        order = sorting.inverse(places)
-    return Series(rows, places, order, bounds)
-
-
 def _numbers_in_order(job: Job, series: Series) -> Numbers:
     rows, places = series.rows, series.places
     if series.bounds[-2] == rows.n_rows:  # no row is dropped for lack of a place
@@ -93,10 +45,8 @@ def _numbers_in_order(job: Job, series: Series) -> Numbers:
     scratch = sorting.new_scratch(example, rows.n_rows)
 
     def scatter(span: slice) -> None:
-        numbers, codes = (
-            job.numbers(rows.take(span)),
-            np.arange(span.stop - span.start, dtype=np.int32),
-        )
+        numbers = job.numbers(rows.take(span))
+        codes = np.arange(span.stop - span.start, dtype=np.int32)
         sorting.scatter(numbers.columns, codes, places[span].astype(np.int32), scratch)
 
     workers.run(scatter, rows.cut(max(_SORT_CELLS // scratch.shape[1], 1)), job.threads)

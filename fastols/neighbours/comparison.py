@@ -17,7 +17,7 @@ from fastols.errors import ArgumentError, listing
 from fastols.estimation import estimate
 from fastols.folds import Folding, least_error, split
 from fastols.job import Job
-from fastols.labels import Labels
+from fastols.labels import Labels, as_formula
 from fastols.neighbours.index import check_method
 from fastols.neighbours.model import make_indexes, neighbour_job, optional_folding
 from fastols.neighbours.training import Training, read_training
@@ -216,8 +216,7 @@ def compare(
     scored, n, linear_errors = _score(training, residuals, job.frequency)
     indexes = make_indexes(job, training, method)
     errors = validation_errors(job, training, indexes, method, tried, folding, scored)
-    labels = Labels(job.key_fields, training.keys, job.declared, job.design.targets)
-    bare = replace(labels, fields=[], keys=[])
-    names = [own or bare.headline(job.design) for own in given]
+    labels = job.labels(training.keys)
+    names = [own or as_formula(job.design, labels.targets) for own in given]
     errors = np.concatenate([linear_errors, errors], axis=2)
     return Comparison(job, labels, names, tried, n.ravel(), errors.reshape(-1, errors.shape[2]))

@@ -13,7 +13,6 @@ from fastols.data.reading import ReadOptions
 from fastols.errors import ArgumentError
 from fastols.folds import Folding, check_folding, least_error
 from fastols.job import Job
-from fastols.labels import Labels
 from fastols.neighbours import querying
 from fastols.neighbours.index import Index, Method, check_method
 from fastols.neighbours.training import Training, find_samples, read_training
@@ -56,7 +55,7 @@ class NeighborModel:
         self, job: Job, training: Training, indexes: list[Index], method: Method, ks: Ints
     ) -> None:
         self._job, self._method, self._ks = job, method, ks
-        self._labels = Labels(job.key_fields, training.keys, job.declared, job.design.targets)
+        self._labels = job.labels(training.keys)
         self._n, self._n_dropped, is_finite = np.empty((3, *ks.shape))
         for sample in (index.sample for index in indexes):
             for table, values in zip(
@@ -96,11 +95,7 @@ class NeighborModel:
         return self._labels.table({"status": status_column(self._status), **columns})
 
     def _deliver(self, job: Job, results: Iterator[pa.Table], output: Any) -> pa.Table:
-        return deliver(
-            results,
-            output,
-            [*job.source.files, *self._job.source.files, *self._job.source.saved_in],
-        )
+        return deliver(results, output, [*job.source.paths, *self._job.source.paths])
 
     def predict(
         self,

@@ -72,10 +72,8 @@ class TextWriter:
     def _write_csv(self, columns: list[pa.Array]) -> None:
         from pyarrow import csv
 
-        page, options = (
-            pa.BufferOutputStream(),
-            csv.WriteOptions(include_header=False, delimiter=self._delimiter),
-        )
+        page = pa.BufferOutputStream()
+        options = csv.WriteOptions(include_header=False, delimiter=self._delimiter)
         csv.write_csv(pa.table(columns, names=self._names), page, options)
         self._sink.write(page.getvalue())
 

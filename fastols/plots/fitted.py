@@ -4,7 +4,6 @@ Other predictors are held at typical values, and each row is drawn at the curve 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fastols import rowwise
 from fastols.analysis import Analysis
 from fastols.data import keys
 from fastols.data.numbers import as_floats
-from fastols.data.rows import Column, decoded, join_rows, one_array, type_of
+from fastols.data.rows import Column, decoded, is_dated, join_rows, one_array, type_of
 from fastols.data.sources import MemorySource
 from fastols.data.text import is_text
 from fastols.data.windows import Grouping
@@ -87,15 +86,9 @@ class _Inputs:
             columns[name] = pa.chunked_array([values]) if name in self.factors else values
         else:
             columns[name][:, place] = values
-        job = replace(
-            self._analysis.job,
-            source=MemorySource.of(columns, len(values)),
-            grouping=Grouping(),
-            weights=self._weights if interval == "prediction" else None,
-            frequency=False,
-            roles={},
-            predicting=True,
-        )
+        source = MemorySource.of(columns, len(values))
+        weights = self._weights if interval == "prediction" else None
+        job = self._analysis.job.for_new_rows(source, Grouping(), weights)
         table = pa.concat_tables(
             rowwise.predictions(self._analysis._replace(job=job), interval, 0.95)
         )
@@ -145,7 +138,7 @@ def _along(axes: Any, inputs: _Inputs, label: str, residuals: Floats) -> None:
     grid = np.linspace(x.min(), x.max(), _GRID)
     heights = inputs.predict(label, x, None)["prediction"] + residuals
     kind = inputs.types.get(label, pa.float64())
-    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+    if is_dated(kind):
         from matplotlib import dates
 
         axes.xaxis_date()

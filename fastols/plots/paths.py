@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols.analysis import Analysis
 from fastols.data.numbers import is_numeric
-from fastols.data.rows import decoded
+from fastols.data.rows import decoded, is_dated
 from fastols.plots.estimates import term_places
 from fastols.plots.figures import new_figure
 from fastols.report import cell, printable
@@ -28,8 +28,7 @@ def draw_over_time(
     """Draw a line for each of the first groups and targets, given each group's windows."""
     models, labels, (term,) = analysis.models, analysis.labels, term_places(analysis, terms, 1)
     kind, targets = labels.fields[n_keys].type, labels.targets
-    is_dated = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-    axis = n_keys if is_dated or (is_numeric(kind) and not pa.types.is_temporal(kind)) else -1
+    axis = n_keys if is_dated(kind) or (is_numeric(kind) and not pa.types.is_temporal(kind)) else -1
     pairs = ((windows, target) for windows in groups for target in range(len(targets)))
     lines = list(itertools.islice(pairs, _MOST_LINES))
     limits = models.intervals(0.95) if len(lines) <= _MOST_BANDS else ()

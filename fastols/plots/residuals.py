@@ -8,7 +8,7 @@ import pyarrow as pa
 from fastols import rowwise
 from fastols.analysis import Analysis
 from fastols.data import keys
-from fastols.data.views import order_key
+from fastols.data.ordering import order_key
 from fastols.plots import marks
 from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats, Ints

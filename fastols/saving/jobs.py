@@ -20,7 +20,7 @@ from fastols.formula.moments import Moments
 from fastols.formula.parse import Atom, Parsed, unbundled
 from fastols.formula.syntax import MOST_DEGREE, OPERATIONS, Coding, Node
 from fastols.job import Job
-from fastols.labels import Labels
+from fastols.labels import Labels, as_formula
 from fastols.saving.container import pack_array, unpack_array
 
 
@@ -63,7 +63,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         for node, own in learnt.levels.items()
     ]
     return {
-        "formula": Labels([], [], {}, labels.targets).headline(design),
+        "formula": as_formula(design, labels.targets),
         "model": unbundled(job.parsed)._asdict(),
         "terms": design.terms,
         "targets": labels.targets,
@@ -88,9 +88,7 @@ def _learnt(description: dict[str, Any]) -> Learnt:
     for own in description["factors"]:
         node, declared = _node(own["node"]), _optional(unpack_array, own["declared"])
         seen = Seen(unpack_array(own["levels"]), declared, own["is_ordered"])
-        learnt.levels[node] = choose_levels(
-            "", node.value if node.operation == "C" else Coding(), seen
-        )
+        learnt.levels[node] = choose_levels("", node.coding, seen)
     return learnt
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols.analysis import Analysis
 from fastols.labels import Labels
-from fastols.models import Models, Robust
+from fastols.models import Robust
 from fastols.saving import container
 from fastols.saving.jobs import describe_job, plain_labels, restore_job, restore_keys
 from fastols_kernels.layout import Floats, state_size
@@ -69,14 +69,6 @@ def restore_linear(table: pa.Table, description: dict[str, Any], path: Path) -> 
             column("robust_df", 1)[:, 0],
             description["covariance"],
         )
-    states = column("state", state_size(n_columns))
-    models = Models(
-        states,
-        job.settings(),
-        solution,
-        job.threads,
-        design.factor_columns,
-        robust,
-        description["is_selected"],
-    )
+    models = job.models(column("state", state_size(n_columns)), solution=solution)
+    models.robust, models.is_selected = robust, description["is_selected"]
     return Analysis(job, models, labels)

@@ -101,10 +101,8 @@ def enumerate_all(
         (owners, members, _), own_counts, own_shares = searching.every_subset(
             roots, candidates.terms, candidates.forced, constants, n_best, progress.advance
         )
-    counts, shares = (
-        np.zeros(len(models.n)),
-        np.full((len(models.n), len(candidates.names)), np.nan),
-    )
+    counts = np.zeros(len(models.n))
+    shares = np.full((len(models.n), len(candidates.names)), np.nan)
     counts[rows], shares[rows] = own_counts, own_shares
     return (
         confirmed(models, rows, roots, candidates, owners, members, criterion, True),

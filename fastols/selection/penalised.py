@@ -67,10 +67,8 @@ class _Penalty(NamedTuple):
                 * roots.norms[:, :-1]
                 * roots.norms[:, -1:]
             )
-            top, span = (
-                (pulls if self.positive else abs(pulls)).max(axis=1, initial=0) / self.l1_ratio,
-                1e-3,
-            )
+            top = (pulls if self.positive else abs(pulls)).max(axis=1, initial=0) / self.l1_ratio
+            span = 1e-3
         else:
             top, span = 1e3 * (roots.norms[:, :-1] ** 2).max(axis=1, initial=0), 1e-10
         with np.errstate(invalid="ignore"):
@@ -100,19 +98,14 @@ class PenalisedFit:
     def __init__(
         self, analysis: Analysis, alphas: Floats, slopes: Floats, rss: Floats, errors: Floats | None
     ) -> None:
-        self._analysis, self._alphas, self._slopes, self._rss, self._errors = (
-            analysis,
-            alphas,
-            slopes,
-            rss,
-            errors,
-        )
+        self._analysis = analysis
+        self._alphas = alphas
+        self._slopes = slopes
+        self._rss = rss
+        self._errors = errors
         self._chosen: Any = slice(None), -1
         if errors is not None:
             self._chosen = np.arange(len(alphas)), folds.least_error(errors)
-
-    def _shaped(self, values: Floats) -> Any:
-        return values if self._analysis.is_batch else values[0]
 
     def _with_intercept(self, slopes: Floats) -> Floats:
         if not self._analysis.job.design.intercept:
@@ -137,12 +130,12 @@ class PenalisedFit:
     @property
     def alpha(self) -> Any:
         """The chosen strength of the penalty."""
-        return self._shaped(self._alphas[self._chosen])
+        return self._analysis.shaped(self._alphas[self._chosen])
 
     @property
     def params(self) -> Any:
         """The estimates at the chosen alpha."""
-        return self._shaped(self._estimates())
+        return self._analysis.shaped(self._estimates())
 
     def coefficients(self, wide: bool = False) -> pa.Table:
         """Give `term, estimate` at the chosen alpha; or, if wide, a column for each term."""

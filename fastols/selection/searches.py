@@ -154,10 +154,8 @@ def all_subsets(
         raise ArgumentError(
             f"{size:,} subsets are too many to return; the limit is {_MOST_RETURNED:,}. Set n_best."
         )
-    progress, n_kept = (
-        analysis.job.progress,
-        _at_most_all(size if n_best is None else n_best, candidates),
-    )
+    progress = analysis.job.progress
+    n_kept = _at_most_all(size if n_best is None else n_best, candidates)
     found, counts, probabilities = enumerate_all(
         analysis.models, candidates, criterion, n_kept, progress
     )

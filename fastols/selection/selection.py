@@ -92,11 +92,16 @@ class Selection:
                 )
             )
         blank = 0 * found.rss
+        makers: list[Callable[[], Any]] = [
+            lambda: self._term_lists(found),
+            lambda: self._measures(found.owners, found.rss, found.ranks),
+        ]
+        terms, measures = tables.side_by_side(makers, len(blank), self._analysis.job.threads)
         columns = {
             "size": tables.integers(found.sizes + blank),
             "place": tables.integers(found.places + blank),
-            "terms": self._term_lists(found),
-            **self._measures(found.owners, found.rss, found.ranks),
+            "terms": terms,
+            **measures,
             "exact": tables.flags(found.is_exact + blank, 0),
         }
         return labels.table_of(found.owners, columns)

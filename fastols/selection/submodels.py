@@ -6,8 +6,6 @@ import numpy as np
 
 from fastols.analysis import Analysis
 from fastols.engine.basis import pack_factors, refactored, shifted_factors
-from fastols.engine.solving import solve
-from fastols.models import Models
 from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats
 
 
@@ -24,15 +22,8 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     shifts = np.where(is_left_out, np.nan, models.states[:, SHIFT + columns])[:, 1:]
     states = refactored(models.states[:, :N_COUNTS], shifts, factors)
     settings = models.settings._replace(precision=models.settings.precision[columns])
-    own = Models(
-        states,
-        settings,
-        solve(states, settings, job.threads),
-        job.threads,
-        design.factor_columns,
-        is_selected=True,
-    )
-    return Analysis(replace(job, design=design), own, labels)
+    job = replace(job, design=design)
+    return Analysis(job, replace(job.models(states, settings), is_selected=True), labels)
 
 
 def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
@@ -50,10 +41,4 @@ def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
     shifts = np.nan_to_num(models.roots.means) * job.design.intercept
     states = pack_factors(counts, shifts, factors)
     settings = models.settings._replace(precision=np.zeros(size), intercept=True)
-    return Analysis(
-        job,
-        replace(
-            models, states=states, settings=settings, solution=solve(states, settings, job.threads)
-        ),
-        labels,
-    )
+    return Analysis(job, job.models(states, settings), labels)

@@ -445,11 +445,9 @@ def _descend(
             if n_changes or is_spent:
                 continue
         budget -= 1
-        n_rows, low, target = (
-            records[record + _N_ROWS],
-            records[record + _LOW],
-            3 * (level + 1) * stride,
-        )
+        n_rows = records[record + _N_ROWS]
+        low = records[record + _LOW]
+        target = 3 * (level + 1) * stride
         if n_free or width > 1:
             rise = tree.rises[level]
             for column in range(width):
@@ -541,11 +539,9 @@ def _plant(terms: Terms, tree: Tree, first: int, stop: int, copy: Copy) -> int:
                 dot(tree.rows, own, stop * stride + low, end - low),
             ),
         ):
-            levels[place], levels[stride + place], levels[2 * stride + place] = (
-                diagonal,
-                entry,
-                entry * entry / diagonal,
-            )
+            levels[place] = diagonal
+            levels[stride + place] = entry
+            levels[2 * stride + place] = entry * entry / diagonal
     tree.rises[0], tree.sequence[0] = 0.0, 0
     tree.records[_LOW] = _sort_free(
         tree, 0, spare, n_free, 0, (n_columns + LANES - 1) // LANES, True
@@ -562,10 +558,8 @@ def _worst_term(terms: Terms, tree: Tree, first: int, stop: int, copy: Copy) -> 
         for _ in range(
             terms.bounds[term], terms.bounds[term + 1] if tree.roles[term] == FREE else 0
         ):
-            tree.keys[slot], copy.inverse[slot * stride + stop] = (
-                copy.inverse[slot * stride + stop],
-                0.0,
-            )
+            tree.keys[slot] = copy.inverse[slot * stride + stop]
+            copy.inverse[slot * stride + stop] = 0.0
             own = dot(copy.inverse, slot * stride, slot * stride, stride)
             tree.keys[stride + slot] = own = own if own > 0.0 else math.inf
             if own > most:

@@ -107,10 +107,8 @@ def _rotate_in(
     spare = source + column * side * LANES
     for row in range(column + 1, side - 1):
         at = row * (side + 1) * LANES
-        diagonal, extra = (
-            load(values, source + at),
-            where(leaving, load(values, spare + row * LANES), 0.0),
-        )
+        diagonal = load(values, source + at)
+        extra = where(leaving, load(values, spare + row * LANES), 0.0)
         squares = multiply_add(diagonal, diagonal, extra * extra)
         turning, scale = squares > 1e-280, 1.0 / sqrt(squares)
         cosine, sine = where(turning, diagonal * scale, 1.0), where(turning, extra * scale, 0.0)
@@ -133,11 +131,9 @@ def _rotate_in(
 def _decide(walk: Walk, level: int, chosen: Mask, side: int, noise: float, growth: float) -> None:
     values, levels, at = walk.triangles, walk.levels, level * _N_FIELDS * LANES
     source, own = walk.sources[level], ((level + 1) * side + 1) * side * LANES
-    rss, penalty, rank = (
-        load(levels, at + _RSS * LANES),
-        load(levels, at + _PENALTY * LANES),
-        load(levels, at + _RANK * LANES),
-    )
+    rss = load(levels, at + _RSS * LANES)
+    penalty = load(levels, at + _PENALTY * LANES)
+    rank = load(levels, at + _RANK * LANES)
     for column in range(walk.starts[level], walk.starts[level + 1]):
         taken = chosen & (load(values, source + column * (side + 1) * LANES) > noise)
         penalty, rank = where(taken, penalty * growth, penalty), where(taken, rank + 1.0, rank)
@@ -169,11 +165,9 @@ def _last_four(
     level = terms.n_terms - 2
     at, row = level * _N_FIELDS * LANES, walk.sources[level] + (side - 3) * (side + 1) * LANES
     values, below = walk.triangles, row + (side + 1) * LANES
-    first, shared, first_effect = (
-        load(values, row),
-        load(values, row + LANES),
-        load(values, row + 2 * LANES),
-    )
+    first = load(values, row)
+    shared = load(values, row + LANES)
+    first_effect = load(values, row + 2 * LANES)
     second, second_effect = load(values, below), load(values, below + LANES)
     crossed = first_effect * second - second_effect * shared
     both = load(walk.levels, at + _RSS * LANES)
@@ -287,11 +281,9 @@ def enumerate_subsets(
             all_leaders.members[task],
             all_leaders.n_best,
         )
-        half_rows, growth, most_rank = (
-            constants[model, HALF_ROWS],
-            constants[model, GROWTH],
-            constants[model, MOST_RANK],
-        )
+        half_rows = constants[model, HALF_ROWS]
+        growth = constants[model, GROWTH]
+        most_rank = constants[model, MOST_RANK]
         noise, margin = _begin(root, terms, walk, copy), math.exp(_NEGLIGIBLE / half_rows)
         best, limit, count, first = math.inf, math.inf, splat(0.0), 0
         leaf = 0

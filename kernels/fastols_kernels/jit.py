@@ -21,6 +21,7 @@ from numba.core.registry import CPUDispatcher
 from numba.extending import lower_cast
 
 from fastols_kernels.compiling import KernelCompiler
+from fastols_kernels.watching import is_watched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -137,7 +138,7 @@ def unchecked(function: Any) -> Callable[..., Any]:
 
 @functools.cache
 def _announce() -> None:
-    if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+    if is_watched():
         print("fastols is compiling for this processor. Later runs skip this.", file=sys.stderr)
 
 

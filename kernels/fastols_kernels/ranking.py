@@ -73,10 +73,8 @@ def nth_smallest(values: Floats, at: int, count: int, place: int, spare: Floats)
         n_less, n_more = 0, 0
         for start in range(0, count, LANES):
             value, is_present = load(values, at + start), first_lanes(count - start)
-            less, more = (
-                bits_of(is_present & (value < pivot)),
-                bits_of(is_present & (value > pivot)),
-            )
+            less = bits_of(is_present & (value < pivot))
+            more = bits_of(is_present & (value > pivot))
             store(spare, lower + n_less, marked_first(value, less))
             store(spare, upper + n_more, marked_first(value, more))
             n_less, n_more = n_less + count_bits(less), n_more + count_bits(more)

@@ -182,10 +182,8 @@ def robust_unit_errors(
         gather_rows(meats, rows, width, meat)
         ones_size = 1.0 / fetch(basis, BASIS_SCALE * n_columns, width)
         for term in range(size - 1, first_term - 1, -1):
-            scale, at = (
-                fetch(basis, BASIS_SCALE * n_columns + term, width),
-                square + term * n_columns,
-            )
+            scale = fetch(basis, BASIS_SCALE * n_columns + term, width)
+            at = square + term * n_columns
             shift = fetch(basis, term, width) * scale * ones_size
             variance = splat(0.0)
             for row in range(term, size):

@@ -102,10 +102,8 @@ def make_roots(
         for part in range(roots.shape[1] // LANES):
             store(root, part * LANES, 0.0)
         for column in range(1, size):
-            at, top = (
-                (column - 1) * pitch,
-                state[corner + column] + state[corner] * state[SHIFT + column],
-            )
+            at = (column - 1) * pitch
+            top = state[corner + column] + state[corner] * state[SHIFT + column]
             means[model, column - 1] = (
                 state[SHIFT + column] + state[corner + column] / state[corner]
             )
@@ -269,10 +267,8 @@ def neighbours(
             squares = dot(copy.columns, slot * pitch, slot * pitch, pitch)
             rss[term], ranks[term] = own, rank
             if squares > copy.noise[slot]:
-                share, left = (
-                    dot(copy.columns, slot * pitch, count * pitch, pitch) / squares,
-                    splat(0.0),
-                )
+                share = dot(copy.columns, slot * pitch, count * pitch, pitch) / squares
+                left = splat(0.0)
                 for at in range(0, pitch, LANES):
                     residual = load(copy.columns, count * pitch + at) - share * load(
                         copy.columns, slot * pitch + at
@@ -285,10 +281,8 @@ def neighbours(
                 is_inverted = True
             estimate = copy.inverse[slot * stride + n_in]
             copy.inverse[slot * stride + n_in] = 0.0
-            rss[term], ranks[term] = (
-                own + estimate**2 / dot(copy.inverse, slot * stride, slot * stride, stride),
-                rank - 1,
-            )
+            rss[term] = own + estimate**2 / dot(copy.inverse, slot * stride, slot * stride, stride)
+            ranks[term] = rank - 1
     for term in range(terms.n_terms):  # factors, and members among which some are aliased
         if wanted[term] and ranks[term] < 0:
             members[term] = IN + OUT - members[term]

@@ -107,11 +107,9 @@ def _load_panel(
     at: int,
 ) -> None:
     """Copy `count` targets, from row `first`, whose predictors lie in the tile from row `top`."""
-    field, shifts, roots = (
-        columns.layout[source],
-        load(work.sums, at + _SHIFTS * LANES),
-        tile.values,
-    )
+    field = columns.layout[source]
+    shifts = load(work.sums, at + _SHIFTS * LANES)
+    roots = tile.values
     if field[ADJACENT] >= count:
         address, wanted = field[ADDRESS] + first * field[STRIDE], first_lanes(count)
         for row in range(n_rows):
@@ -258,10 +256,8 @@ def extend_factors(
                 for top in range(0, n_rows if usable < n_rows else 0, step):
                     for target in range(begin, end, LANES):
                         source, count = first_source + target, min(end - target, LANES)
-                        at, height = (
-                            (target - begin) // LANES * work.sums_size,
-                            min(step, n_rows - top),
-                        )
+                        at = (target - begin) // LANES * work.sums_size
+                        height = min(step, n_rows - top)
                         if not has_shifts:
                             _take_shifts(columns, source, count, start + offset + usable, work, at)
                         _load_panel(

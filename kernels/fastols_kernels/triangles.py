@@ -136,10 +136,8 @@ def delete_column(work: Triangles, column: int, chosen: Mask) -> None:
         put(square, spare + other, width, where(chosen, entry, 0.0))
         put(square, column * stride + other, width, where(chosen, 0.0, entry))
     for row in range(column + 1, work.n_columns):
-        diagonal, extra = (
-            fetch(square, row * stride + row, width),
-            fetch(square, spare + row, width),
-        )
+        diagonal = fetch(square, row * stride + row, width)
+        extra = fetch(square, spare + row, width)
         norm = sqrt(multiply_add(diagonal, diagonal, extra * extra))
         turning = abs(extra) > 1e-140
         cosine, sine = where(turning, diagonal / norm, 1.0), where(turning, extra / norm, 0.0)

@@ -105,10 +105,8 @@ def vote(
                     if by_distance:
                         # Points at the query's own place take all of the weight.
                         near = 1.0 / _distance(key, metric) if key else 1.0
-                        near, has_match = (
-                            near * (not has_match),
-                            has_match or (key == 0.0 and band_count > 0.0),
-                        )
+                        near = near * (not has_match)
+                        has_match = has_match or (key == 0.0 and band_count > 0.0)
                         band_weight, band_sums = band_weight * near, band_sums * near
                         band_squares *= near
                 part = (k - count) / band_count if count + band_count >= k > 0 else math.nan
