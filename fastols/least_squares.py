@@ -91,10 +91,12 @@ def ols(
     (['Intercept', 'x'], [0.5, 0.8])
     """
     covariance = check_covariance(cov, cluster, lags)
-    is_bare = data is formula is by is weights is cluster is order_by is client is None
+    is_bare = data is formula is by is weights is order_by is client is None
     is_usual = is_bare and threads is progress is None and weight_kind == "variance"
     if not (
-        is_usual and not read_options and (fitted := small_fit(x, y, intercept, cov != "classical"))
+        is_usual
+        and not read_options
+        and (fitted := small_fit(x, y, intercept, cluster, cov != "classical"))
     ):
         job = make_job(
             data,

@@ -24,6 +24,7 @@ from fastols_kernels.solve import Settings, Solution
 
 STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite")
 _TASK_CELLS = 2**18
+_quietly = np.errstate(all="ignore")
 
 
 def _read_only(values: Floats) -> Floats:
@@ -36,7 +37,7 @@ class statistic:
     """A property that is computed once. It is read-only, because result tables share its memory."""
 
     def __init__(self, compute: Callable[[Any], Floats]) -> None:
-        self._name, self._compute = compute.__name__, np.errstate(all="ignore")(compute)
+        self._name, self._compute = compute.__name__, _quietly(compute)
 
     def __get__(self, models: Any, _: object = None) -> Floats:
         values = vars(models)[self._name] = _read_only(self._compute(models))
@@ -107,18 +108,19 @@ class Models:
             packed, self.states[rows], len(self.settings.precision), self.settings.intercept
         )
 
-    def for_bases(self, compute: Callable[[Basis, Any], Any], chosen: Ints | None = None) -> Any:
-        """Compute a row for each model, or each chosen one, from a few bases at a time."""
-        n_columns = len(self.settings.precision)
-
-        def task(span: slice) -> Any:
-            rows = span if chosen is None else chosen[span]
-            with np.errstate(all="ignore"):
-                return compute(self.basis(self.packed_bases(rows), rows), rows)
-
+    def for_some(self, compute: Callable[[Any], Any], chosen: Ints | None = None) -> Any:
+        """Compute a row for each model, or each chosen one, a few at a time."""
+        n_columns, quietly = len(self.settings.precision), _quietly(compute)
         count = len(self.states if chosen is None else chosen)
         spans = workers.spans(count, _TASK_CELLS // n_columns**2) or [slice(0, 0)]
-        return np.concatenate(workers.run(task, spans, self.threads, count * n_columns**3))
+        tasks = spans if chosen is None else [chosen[span] for span in spans]
+        return np.concatenate(workers.run(quietly, tasks, self.threads, count * n_columns**3))
+
+    def for_bases(self, compute: Callable[[Basis, Any], Any], chosen: Ints | None = None) -> Any:
+        """Do the same, from the models' bases."""
+        return self.for_some(
+            lambda rows: compute(self.basis(self.packed_bases(rows), rows), rows), chosen
+        )
 
     def meats(self, rows: Any) -> Floats | None:
         """Give some models' meats, if the covariance is robust."""

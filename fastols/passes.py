@@ -63,7 +63,8 @@ def visits_to(
         if groups is not None:
             own_groups = groups[window.groups[part.segments]]
             own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
-        targets = (np.maximum.reduce(own) >= 0).nonzero()[0].tolist()
+        highest = own[0] if len(own) == 1 else own.max(axis=0)
+        targets = [target for target, model in enumerate(highest.tolist()) if model >= 0]
         shared = part.shared(len(targets))
         visits += [Visit(shared, target, own[:, target].copy()) for target in targets]
     return visits

@@ -104,8 +104,8 @@ class _Sandwiches:
         self.meats[~self.has_meat] = np.nan
         if np.count_nonzero(is_perfect):
             self.meats[is_perfect] = np.eye(self._n_columns - 1).ravel()
-        self.errors[rest] = self._models.for_bases(
-            lambda basis, rows: self._errors(basis.packed, self.meats[rows]), rest
+        self.errors[rest] = self._models.for_some(
+            lambda rows: self._errors(self._models.packed_bases(rows), self.meats[rows]), rest
         )
 
 

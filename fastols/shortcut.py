@@ -16,7 +16,7 @@ from fastols.job import Job
 from fastols.models import Models
 from fastols_kernels.layout import ADDRESS, STRIDE, Columns
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 class _Plan:
@@ -33,8 +33,12 @@ class _Plan:
 _plan = functools.lru_cache(maxsize=16)(_Plan)
 
 
+def _is_whole(values: Any, n_rows: int) -> bool:
+    return type(values) is np.ndarray and values.dtype is _INT64 and values.shape == (n_rows,)
+
+
 def small_fit(
-    x: Any, y: Any, intercept: Any, with_window: bool
+    x: Any, y: Any, intercept: Any, cluster: Any, with_window: bool
 ) -> tuple[Analysis, Window | None] | None:
     """Give what `estimate` would for one small model from float64 arrays, or else None."""
     if not (
@@ -45,6 +49,7 @@ def small_fit(
         and 0 < x.size <= MOST_CELLS
         and x.shape[1] + 2 <= MOST_COLUMNS
         and (intercept is None or type(intercept) is bool)
+        and (cluster is None or _is_whole(cluster, len(y)))
     ):
         return None
     plan = _plan(x.shape[1], intercept)
@@ -56,9 +61,11 @@ def small_fit(
     if (solved := solve_small(columns, plan.settings)) is None:
         return None
     threads = thread_count(None)
-    arrays = {"x": x, "y": y}
-    source = MemorySource(("x", "y"), (x, y).__getitem__, len(y))
-    job = Job(source, *plan.model, [], None, False, threads, None, None)
+    arrays, roles = {"x": x, "y": y}, {}
+    if cluster is not None:
+        arrays["cluster"], roles["cluster"] = cluster, "cluster"
+    source = MemorySource.of(arrays, len(y))
+    job = Job(source, *plan.model, [], None, False, threads, None, None, roles)
     models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
     window = (
         whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays)) if with_window else None

@@ -133,10 +133,11 @@ def test_progress_is_on_standard_error_and_only_if_wanted(capsys):
     assert "4 rows" in printed.err
 
 
+@pytest.mark.parametrize("cov", ["classical", "HC3", "cluster", "HAC"])
 @pytest.mark.parametrize("intercept", [None, False])
 @pytest.mark.parametrize("fault", [None, np.nan, np.inf, 1e200, "collinear", "exact"])
 @pytest.mark.parametrize("view", [np.asarray, np.asfortranarray, lambda values: values[::-2]])
-def test_the_shortcut_for_small_arrays_changes_nothing(view, fault, intercept):
+def test_the_shortcut_for_small_arrays_changes_nothing(view, fault, intercept, cov):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(99, 3)), rng.normal(size=99)
     if fault == "collinear":
@@ -145,9 +146,10 @@ def test_the_shortcut_for_small_arrays_changes_nothing(view, fault, intercept):
         y = x @ [1, 2, 3]
     elif fault:
         x[4, 1] = fault
-    options = {"x": view(x), "y": view(y), "intercept": intercept}
+    options = {"x": view(x), "y": view(y), "intercept": intercept, "cov": cov}
+    options |= {"cluster": {"cluster": view(np.arange(99) % 7)}, "HAC": {"lags": 2}}.get(cov, {})
     fit, _ = fastols.ols(**options), fastols.ols(x=x[:9], y=-y[:9], intercept=intercept)
-    expected = fastols.ols(**options, threads=1)
+    expected = fastols.ols(**options, progress=True)  # a bar needs the general way
     assert_same_fit(fit, expected)
     assert np.allclose(
         *(own.diagnostics()["leverage"].to_numpy() for own in (fit, expected)), equal_nan=True

@@ -140,3 +140,37 @@ def test_an_infinity_survives_merging(row):
         fastols.ols(x=x, y=np.sin(np.arange(5000))).statistics()["status"][0].as_py()
         == "non_finite"
     )
+
+
+def test_a_call_leaves_nothing_behind_for_the_next():
+    """Scratch and designs are kept between calls, so spoil them in every way between two alike."""
+    rng = np.random.default_rng(0)
+
+    def results(n_rows, spoiler=None, kind=float, **options):
+        own = np.random.default_rng(n_rows)
+        x, y = own.normal(size=(n_rows, 3)).astype(kind), own.normal(size=n_rows)
+        if spoiler is not None:
+            x[rng.integers(n_rows), rng.integers(3)] = spoiler
+        tables = []
+        for by in (None, np.arange(n_rows) % 3):
+            fit = fastols.ols(x=x, y=y, by=by, cov="HC3", **options)
+            tables += [fit.coefficients(), fit.diagnostics(), fit.predict(x, "confidence", by=by)]
+        return [*tables, fastols.rolling(x=x, y=y, window=9, **options).coefficients()]
+
+    for n_rows in (40, 7000):
+        expected = results(n_rows)
+        for spoiler in (np.nan, np.inf, 1e300):
+            results(n_rows + 5, spoiler, intercept=False)
+            results(n_rows - 3, spoiler, weights=rng.random(n_rows - 3))
+            results(n_rows, kind=np.float32)
+            assert results(n_rows) == expected
+
+
+def test_a_remembered_design_follows_the_types():
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 50).astype(np.float32)
+    data = {"y": np.arange(50.0) ** 2, **dict(zip("abc", shares.T, strict=True))}
+    wide = {name: values.astype(float) for name, values in data.items()}
+    ranks = [
+        fastols.ols(own, "y ~ a + b + c").statistics()["rank"][0] for own in (wide, data, wide)
+    ]
+    assert [rank.as_py() for rank in ranks] == [4, 3, 4]

@@ -51,7 +51,6 @@ class Basis:
     def __init__(self, packed: Floats, states: Floats, n_columns: int, intercept: bool) -> None:
         rows = packed.reshape(len(packed), BASIS_SQUARE + n_columns, n_columns)
         self._states, self._n_columns, self.first_term = states, n_columns, 1 - intercept
-        self.packed = packed
         self._square = rows[:, BASIS_SQUARE:-1, :-1]
         self._shift = rows[:, BASIS_SHIFT, :-1]
         self.scale, self.target_scale = rows[:, BASIS_SCALE, :-1], rows[:, BASIS_SCALE, -1]

@@ -99,7 +99,7 @@ class Slider:
 
     def _by_merges(self, target: int, pending: Ints, states: Floats, solution: Solution) -> None:
         starts, places = self._windows.starts, self._windows.places
-        longest = int((pending - starts[pending]).max(initial=0))
+        longest = int((pending - starts[pending]).max())
         most = max(_MERGED_CELLS // state_size(self._n_columns), longest // 4)
         for span in workers.spans(len(pending), most):
             rows = pending[span]
@@ -122,7 +122,8 @@ class Slider:
             core_states = self._states(target, shared[is_long], pivots[is_long])
             blocks = Blocks(edges, cores, core_states, target, self.n_targets)
             pending = self._by_products(blocks, states, solution, advance)
-            self._by_merges(target, np.flatnonzero(pending), states, solution)
+            if len(rows := pending.nonzero()[0]):
+                self._by_merges(target, rows, states, solution)
 
     def solve(self, advance: Callable[[float], Any]) -> tuple[Floats, Solution]:
         """Give every window's counts and solution."""

@@ -61,7 +61,7 @@ class Design:
     learnt: Learnt
     left_out: Sequence[Atom] = ()  # by selection; a null in one still drops its row from the fit
 
-    @property
+    @functools.cached_property
     def n_columns(self) -> int:
         """The columns in a state: ones, the predictors and a target."""
         return len(self.precision) + 2

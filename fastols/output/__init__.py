@@ -106,7 +106,8 @@ def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str | None = No
 def deliver(tables: Iterable[pa.Table], output: Any, inputs: Sequence[Path]) -> pa.Table:
     """Join tables and give the result, or stream them to a file or a pipe and give None."""
     if output is None:
-        return pa.concat_tables(tables)
+        pieces = list(tables)
+        return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces)
     if isinstance(output, Pipe):
         stream_tables(tables, *output)
     else:
