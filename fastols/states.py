@@ -23,6 +23,7 @@ from fastols_kernels.layout import Floats, Segments, state_size
 
 _TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
 _SHARD_CELLS = 2**22
+_FILE_CELLS = 2**14  # that could be read in the time it takes to open a file
 _UNMERGED_BYTES = 2**25
 
 
@@ -132,10 +133,11 @@ def _local_shards(job: Job) -> list[Source]:
     """Cut large files for the threads, unless their keys are shuffled: long sorts are quicker."""
     if not job.source.n_stored_rows:
         return []
-    n_inputs = max(len(job.inputs), len(job.design.targets))  # a bundle has one name
-    count = job.source.n_stored_rows * (n_inputs + 1) // _SHARD_CELLS
+    n_inputs = max(len(job.inputs), len(job.design.targets)) + 1  # a bundle has one name
+    n_cells = job.source.n_stored_rows * n_inputs
+    count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
-    if len(shards) > 1 and job.grouping.names:
+    if len(shards) > 1 and job.grouping.names and n_cells >= 2 * _SHARD_CELLS:
         keys = next(shards[0].read(job.grouping.names, 1))
         if looks_scattered(keys, job.grouping, job.design.n_columns):
             return []

@@ -1,5 +1,6 @@
-"""A `pyarrow.dataset`, read a fragment at a time so that a fault names its file."""
+"""A `pyarrow.dataset`, read a few fragments at a time, and so that a fault names its file."""
 
+import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,11 +10,21 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from fastols.data.files import read_ahead
-from fastols.data.formats import batch_rows
+from fastols.data.formats import BRIEF_BYTES, batch_rows
 from fastols.data.rows import Rows
 from fastols.data.sources import Source, stretches
 from fastols.engine import workers
 from fastols.errors import ColumnError, DataError
+
+_MOST_TOGETHER = 128
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[str]:
+    try:
+        yield path
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"Cannot read {path}: {error}") from error
 
 
 class DatasetSource(Source):
@@ -29,29 +40,52 @@ class DatasetSource(Source):
     def types(self, name: str) -> Sequence[pa.DataType]:
         return [self._schema.field(name).type]
 
-    def _batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
+    def _pieces(self, names: Sequence[str]) -> Iterator[Any]:
+        """Give what to scan at a time: a scanner reads ahead without limit, and starts slowly."""
+        short: list[Any] = []
         for fragment in self._fragments:
-            path = getattr(fragment, "path", "the dataset")
-            try:
+            with _naming(getattr(fragment, "path", "the dataset")) as path:
                 folders = dataset.get_partition_keys(fragment.partition_expression)
                 for name in set(names) - {*fragment.physical_schema.names, *folders}:
                     raise ColumnError(f"{path} has no column {name!r}, though the dataset does.")
                 is_parquet = isinstance(fragment, dataset.ParquetFileFragment)
-                # A scanner reads ahead without limit, so it gets one row group at a time.
-                for piece in (
-                    fragment.split_by_row_group(self._condition, self._schema)
-                    if is_parquet
-                    else [fragment]
-                ):
-                    yield from piece.to_batches(
-                        self._schema,
-                        columns=list(names),
-                        filter=self._condition,
-                        batch_size=batch_rows(len(names)),
-                        use_threads=threads > 1,
-                    )
-            except (pa.ArrowException, OSError) as error:
-                raise DataError(f"Cannot read {path}: {error}") from error
+                is_short = is_parquet and 8 * fragment.metadata.num_rows * len(names) < BRIEF_BYTES
+                if short and (not is_short or len(short) == _MOST_TOGETHER):
+                    yield short
+                    short = []
+                if is_short:
+                    short.append(fragment)
+                elif is_parquet:
+                    groups = fragment.split_by_row_group(self._condition, self._schema)
+                    yield from ([group] for group in groups)
+                else:
+                    yield [fragment]
+        if short:
+            yield short
+
+    def _together(self, fragments: list[Any]) -> Any:
+        first = fragments[0]
+        return dataset.FileSystemDataset(fragments, self._schema, first.format, first.filesystem)
+
+    def _batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
+        options = {
+            "columns": list(names),
+            "filter": self._condition,
+            "batch_size": batch_rows(len(names)),
+            "use_threads": threads > 1,
+        }
+        for first, *others in self._pieces(names):
+            try:
+                with _naming(getattr(first, "path", "the dataset")):
+                    if others:
+                        yield from self._together([first, *others]).to_table(**options).to_batches()
+                    else:
+                        yield from first.to_batches(self._schema, **options)
+            except DataError:
+                for other in others:  # the fault may be in any of them
+                    with _naming(other.path):
+                        other.to_table(self._schema, **options)
+                raise
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
@@ -62,11 +96,7 @@ class DatasetSource(Source):
         part = copy.copy(self)
         part._condition = condition if self._condition is None else self._condition & condition
         if self.files and self._fragments:
-            first = self._fragments[0]
-            whole = dataset.FileSystemDataset(
-                self._fragments, self._schema, first.format, first.filesystem
-            )
-            part._fragments = list(whole.get_fragments(condition))
+            part._fragments = list(self._together(self._fragments).get_fragments(condition))
         return part
 
     def shards(self, count: int) -> list[Source] | None:

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.data import cells
-from fastols.data.formats import BRIEF_BYTES, File, Room
+from fastols.data.formats import BRIEF_BYTES, File, Room, UnalikeError, batch_rows, stamp_of
 from fastols.data.reading import Reading
 from fastols.errors import ColumnError, DataError, listing
 from fastols_kernels.layout import Flags
@@ -38,6 +38,8 @@ _TYPES = {
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 _FORMATS = {"DATE": "dateformat", "TIMESTAMP": "timestampformat"}
 _UNAMBIGUOUS = "%Y"
+_BUFFER_BYTES = 2**22  # the default is inflated whole before any of it is parsed
+_SMALL_BYTES, _MOST_ADOPTED_BYTES = 2**22, 2**26
 _COLUMN = re.compile(r'(?i:column) "?c(\d+)"?')
 
 
@@ -70,25 +72,46 @@ def _literal(value: Any) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
 
 
+def _arguments(options: dict[Any, Any]) -> str:
+    return "".join(
+        f", {name} = {_literal(own)}" for name, own in options.items() if own is not None
+    )
+
+
+def _even(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Cut batches anew, since DuckDB's depend on its threads, and results must not."""
+    pieces: list[pa.RecordBatch] = []
+    n_wanted = length = batch_rows(4 * len(reader.schema))
+    for batch in reader:
+        while len(batch):
+            pieces.append(batch[:n_wanted])
+            batch, n_wanted = batch[n_wanted:], n_wanted - len(pieces[-1])
+            if not n_wanted:
+                yield pa.concat_batches(pieces)
+                pieces, n_wanted = [], length
+    if pieces:
+        yield pa.concat_batches(pieces)
+
+
 class DelimitedFile(File):
     """A text file with a header. In queries its columns are c0, c1 and so on."""
 
     format = "CSV"
 
     def __init__(
-        self, path: Path, partition: dict[str, pa.Scalar], reading: Reading, room: Room
+        self, path: Path, partition: dict[str, pa.Scalar], room: Room, reading: Reading
     ) -> None:
-        self._reading, self._room, self._expected = reading, room, set[str]()
+        self._reading, self._folders, self._expected = reading, partition, set[str]()
         self._settled: dict[str, pa.DataType | None] = {}
         self._held: tuple[dict[str, _Form], list[pa.RecordBatch]] = {}, []
-        super().__init__(path, partition)
+        super().__init__(path, partition, room)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_held": ({}, []), "_room": Room(0)}
 
     @contextlib.contextmanager
     def _connection(self, threads: int) -> Iterator[Any]:
-        threads = 1 if self._stamp[0] < BRIEF_BYTES else threads
+        threads = 1 if self.size < BRIEF_BYTES else threads
         try:
             with _database(threads, os.getpid()).cursor() as cursor:
                 cursor.execute("SET enable_progress_bar = false")
@@ -104,11 +127,12 @@ class DelimitedFile(File):
             ) from error
 
     def _describe(self) -> pa.Schema:
-        if not self._stamp[0]:
+        if not self.size:
             raise DataError(f"{self.name} is empty. A CSV file begins with a header.")
         reading, text = self._reading, self._reading.text
         given = {
             "header": True,
+            "buffer_size": _BUFFER_BYTES,
             "quote": '"',
             "escape": '"',
             "comment": "",
@@ -124,7 +148,8 @@ class DelimitedFile(File):
         self._options: dict[str | None, Any] = {}
         fields = "Delimiter, SkipRows, DateFormat, TimestampFormat, Columns"
         with self._connection(reading.threads) as connection:
-            query = f"SELECT {fields} FROM sniff_csv({self._arguments(given)})"
+            path = _literal(glob.escape(str(self.path)))
+            query = f"SELECT {fields} FROM sniff_csv({path}{_arguments(given)})"
             ((*found, columns),) = connection.execute(query).fetchall()
         sniffed = zip(("delim", "skip", "dateformat", "timestampformat"), found, strict=True)
         self._options.update(given, **{name: own for name, own in sniffed if name not in given})
@@ -138,14 +163,42 @@ class DelimitedFile(File):
             [(column["name"], _TYPES.get(column["type"], pa.string())) for column in columns]
         )
 
-    def _arguments(self, options: dict[Any, Any]) -> str:
-        given = (f", {name} = {_literal(own)}" for name, own in options.items() if own is not None)
-        return _literal(glob.escape(str(self.path))) + "".join(given)
+    @functools.cached_property
+    def _head(self) -> bytes:
+        """The file's text to the end of its header, if that is plain to see and has rows below."""
+        with open(self.path, "rb") as file:
+            lines = [file.readline(_SMALL_BYTES) for _ in range(min(self._options["skip"], 99) + 1)]
+            has_rows = bool(file.readline(_SMALL_BYTES).strip())
+        is_header = all(name.encode() in lines[-1] for name in self._stored.names)
+        return b"".join(lines) if is_header and has_rows else b""
+
+    def adopt(self, path: Path, partition: dict[str, pa.Scalar]) -> bool:
+        """Take a small file that begins alike: a query costs as much as reading a megabyte."""
+        is_kin = (partition, path.suffix) == (self._folders, self.path.suffix)
+        if not is_kin or self.size > _MOST_ADOPTED_BYTES:
+            return False
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            stamp = stamp_of(path)
+            if stamp[0] < _SMALL_BYTES and self._head and file.read(len(self._head)) == self._head:
+                self._stamps[path.absolute()] = stamp
+                self.size += stamp[0]
+                return True
+        return False
+
+    def apart(self) -> list[File]:
+        """Give each file on its own."""
+        if len(self.paths) == 1:
+            return [self]
+        files = [DelimitedFile(own, self._folders, self._room, self._reading) for own in self.paths]
+        for file in files:
+            file.expect(list(self._expected))
+        return list(files)
 
     def _table(self, types: dict[int, str], **more: Any) -> str:
         columns = {f"c{at}": types.get(at, "VARCHAR") for at in range(len(self._stored))}
         fixed = {"columns": columns, "auto_detect": False, "hive_partitioning": False}
-        return f"read_csv({self._arguments({**self._options, **fixed, **more})})"
+        paths = _literal([glob.escape(str(path)) for path in self.paths])
+        return f"read_csv({paths}{_arguments({**self._options, **fixed, **more})})"
 
     def _is_doubtful(self, kind: pa.DataType) -> bool:
         """Tell whether a type's format may have the day where the month should be."""
@@ -175,7 +228,7 @@ class DelimitedFile(File):
 
     def _query(self, query: str, threads: int) -> Iterator[pa.RecordBatch]:
         with self._connection(threads) as connection:
-            yield from pa.RecordBatchReader.from_stream(connection.sql(query))
+            yield from _even(pa.RecordBatchReader.from_stream(connection.sql(query)))
 
     def _filled_rows(self, threads: int) -> Flags:
         """Mark the rows that hold some text."""
@@ -216,7 +269,7 @@ class DelimitedFile(File):
             return
         self._held = {}, []
         self._room.n_bytes += sum(batch.nbytes for batch in held)
-        if self._stamp[0] > self._room.n_bytes:
+        if self.size > self._room.n_bytes:
             yield from self._decode(forms, threads)
             return
         forms = {name: self._form(name) for name in self._in_use()} | forms
@@ -242,7 +295,9 @@ class DelimitedFile(File):
         doubtful = {
             name for name in forms if name not in found and self._is_doubtful(self._types[name])
         }
-        unsettled = {name: forms[name] for name in [*found, *doubtful]}
+        unsettled = (
+            forms if len(self.paths) > 1 else {name: forms[name] for name in [*found, *doubtful]}
+        )
         for batch in self._read(unsettled, reading.threads) if unsettled else ():
             for name in found:
                 if cells.Cells.TEXT not in found[name]:
@@ -257,6 +312,19 @@ class DelimitedFile(File):
         for name, own in found.items():
             self._settled[name] = cells.type_for(own, name in reading.labels)
 
+    def _settle_together(self) -> None:
+        """Settle adopted files, unless the first one's types may not be those of the others."""
+        try:
+            self._settle()
+        except DataError as error:
+            raise UnalikeError from error
+        texts = [name for name, kind in self._settled.items() if kind == pa.string()]
+        if texts:  # they may be dates, where the first file has none
+            first = next(self._read(dict.fromkeys(texts, _VERBATIM), self._reading.threads))
+            cells_of_first = (cells.survey(first[name][:1], self._reading.text) for name in texts)
+            if not all(own & ~cells.Cells.MARK for own in cells_of_first):
+                raise UnalikeError
+
     def expect(self, names: Sequence[str]) -> None:
         """Note columns to settle together."""
         self._expected.update(names)
@@ -267,7 +335,7 @@ class DelimitedFile(File):
             return super().type_of(name)
         if name not in self._settled:
             self._expected.add(name)
-            self._settle()
+            (self._settle if len(self.paths) == 1 else self._settle_together)()
         if self._settled[name] is None:
             raise ColumnError(
                 f"The dates in column {name!r} of {self.name} could have the day or the month "

@@ -15,7 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.bundles import BUNDLE, is_plain
-from fastols.data.formats import BRIEF_BYTES, File, IpcFile, JsonFile, ParquetFile, Room
+from fastols.data.formats import (
+    BRIEF_BYTES,
+    File,
+    IpcFile,
+    JsonFile,
+    ParquetFile,
+    Room,
+    UnalikeError,
+)
 from fastols.data.paths import find_files, partition_columns
 from fastols.data.reading import Reading
 from fastols.data.rows import Rows, common_type, rows_of
@@ -31,12 +39,12 @@ _FORMATS: dict[str, type[File]] = {
 
 
 def _open(path: Path, partition: dict[str, pa.Scalar], reading: Reading, room: Room) -> File:
-    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
+    _, suffix = os.path.splitext(path.name.lower().removesuffix(".gz").removesuffix(".zst"))
     if suffix in _DELIMITED:
         from fastols.data.delimited import DelimitedFile
 
-        return DelimitedFile(path, partition, reading, room)
-    return _FORMATS.get(suffix, ParquetFile)(path, partition)
+        return DelimitedFile(path, partition, room, reading)
+    return _FORMATS.get(suffix, ParquetFile)(path, partition, room)
 
 
 def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
@@ -76,9 +84,12 @@ class FileSource(Source):
 
     def __init__(self, patterns: Iterable[str | os.PathLike[str]], reading: Reading) -> None:
         paths = find_files(patterns)
-        pairs, room = zip(paths, partition_columns(paths), strict=True), Room()
-        self._files = [_open(path, partition, reading, room) for path, partition in pairs]
-        self.files = [file.path for file in self._files]
+        self._files: list[File] = []
+        room = Room()
+        for path, partition in zip(paths, partition_columns(paths), strict=True):
+            if not (self._files and self._files[-1].adopt(path, partition)):
+                self._files.append(_open(path, partition, reading, room))
+        self.files = [path for file in self._files for path in file.paths]
         first, known = self._files[0], set(self._files[0].names)
         later = dict.fromkeys(name for file in self._files[1:] for name in file.names)
         self.names = first.names + [name for name in later if name not in known]
@@ -116,13 +127,19 @@ class FileSource(Source):
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         if name not in self._types:
-            self._types[name] = self._find_types(name)
+            try:
+                self._types[name] = self._find_types(name)
+            except UnalikeError:
+                parts = {file: file.apart() for file in self._files}
+                self._files = list(itertools.chain(*parts.values()))
+                self._read_only([part for file in self._to_read for part in parts[file]])
+                self._types[name] = self._find_types(name)
         return self._types[name]
 
     def bundle(self, names: Sequence[str]) -> bool:
-        kind = self._files[0].type_of(names[0])
+        kind = self.types(names[0])[0]
         kinds = (file.type_of(name) for file in self._files for name in names)
-        if kind is None or not is_plain(kind) or any(own is None or own != kind for own in kinds):
+        if not is_plain(kind) or any(own is None or own != kind for own in kinds):
             return False
         self._bundled, self._types[BUNDLE] = list(names), [kind]
         return True
@@ -132,7 +149,7 @@ class FileSource(Source):
         if BUNDLE in kinds:
             kinds = dict.fromkeys(self._bundled, kinds.pop(BUNDLE)) | kinds
         schema = pa.schema(list(kinds.items()))
-        if sum(size for file in self._to_read for size in file.pieces().values()) < BRIEF_BYTES:
+        if sum(file.size for file in self._to_read) < BRIEF_BYTES:
             threads = 1
         batches = (batch for file in self._to_read for batch in file.batches(schema, threads))
         wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))

@@ -23,6 +23,16 @@ def batch_rows(n_columns: int) -> int:
     return max(_BATCH_CELLS // (n_columns + 1), 2**12)
 
 
+def stamp_of(path: Path) -> tuple[int, int]:
+    """Give a file's size, and when it last changed."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+class UnalikeError(DataError):
+    """Files that were taken as one must be read apart."""
+
+
 @dataclass
 class Room:
     """The memory that a source's files may still fill with what they have decoded."""
@@ -37,16 +47,23 @@ class File(ABC):
     n_rows: int | None = None
     advice = ""  # for when a column seems to be missing
 
-    def __init__(self, path: Path, partition: dict[str, pa.Scalar]) -> None:
+    def __init__(self, path: Path, partition: dict[str, pa.Scalar], room: Room) -> None:
         self.path, self.partition, self.name = path.absolute(), partition, str(path)
+        self._room = room
         with self._naming_errors():
-            self._stamp = self._current_stamp()
+            self._stamps = {self.path: stamp_of(self.path)}
+            self.size = self._stamps[self.path][0]
             self._stored = self._describe()
         self._types = {name: value.type for name, value in partition.items()}
-        self._types.update(zip(self._stored.names, self._stored.types, strict=True))
-        own = set(self._stored.names)
+        own = dict(zip(names := self._stored.names, self._stored.types, strict=True))
+        self._types |= own
         self.partition = {name: value for name, value in partition.items() if name not in own}
-        self.names = self._stored.names + list(self.partition)
+        self.names = names + list(self.partition)
+
+    @property
+    def paths(self) -> list[Path]:
+        """This file, and any that it has adopted."""
+        return list(self._stamps)
 
     @abstractmethod
     def _describe(self) -> pa.Schema:
@@ -55,6 +72,14 @@ class File(ABC):
     @abstractmethod
     def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
         """Read some stored columns. They need not have the schema's types yet."""
+
+    def adopt(self, path: Path, partition: dict[str, pa.Scalar]) -> bool:
+        """Take the next file as more of this one, if that is quicker, and tell whether it is."""
+        return False
+
+    def apart(self) -> "list[File]":
+        """Undo `adopt`."""
+        return [self]
 
     def expect(self, names: Sequence[str]) -> None:  # noqa: B027
         """Note that these columns' types will be asked for."""
@@ -65,7 +90,7 @@ class File(ABC):
 
     def pieces(self) -> dict[int, int]:
         """Number the pieces that can be read apart, and guess their sizes."""
-        return {0: self._stamp[0]}
+        return {0: self.size}
 
     def part(self, pieces: Iterable[int]) -> Self:
         """Give some of the pieces."""
@@ -74,10 +99,6 @@ class File(ABC):
     def pruned(self, condition: Any) -> Self | None:
         """Leave out what cannot meet a condition."""
         return self
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.stat(self.path)
-        return status.st_size, status.st_mtime_ns
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -91,13 +112,16 @@ class File(ABC):
 
     def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
         """Read the schema's columns, in its types."""
-        stored = pa.schema([field for field in schema if field.name not in self.partition])
+        stored = schema
+        if self.partition:
+            stored = pa.schema([field for field in schema if field.name not in self.partition])
         with self._naming_errors():
-            if self._current_stamp() != self._stamp:
-                raise DataError(f"{self.name} has changed since it was opened. Fit again.")
-            for batch in self._stored_batches(stored, threads):
-                if not schema.names or batch.schema.equals(schema):
-                    yield batch if schema.names else batch.select([])
+            for path, stamp in self._stamps.items():
+                if stamp_of(path) != stamp:
+                    raise DataError(f"{path} has changed since it was opened. Fit again.")
+            for batch in self._stored_batches(stored, threads if self.size > BRIEF_BYTES else 1):
+                if not len(schema) or batch.schema.equals(schema):
+                    yield batch if len(schema) else batch.select([])
                     continue
                 columns = [
                     pa.repeat(self.partition[name], batch.num_rows)
@@ -155,8 +179,10 @@ class ParquetFile(File):
 
     def part(self, pieces: Iterable[int]) -> Self:
         """Give some of the row groups."""
+        if (groups := {own: self._groups[own] for own in pieces}) == self._groups:
+            return self
         part = copy.copy(self)
-        part._groups, part._footer = {own: self._groups[own] for own in pieces}, self._footer
+        part._groups, part._footer = groups, self._footer
         part.n_rows = sum(part._groups.values())
         return part
 
@@ -208,6 +234,10 @@ class JsonFile(File):
     """A JSON Lines file. Its types are known only at its end, so it is read whole."""
 
     format = "JSON Lines"
+    _held: pa.Table | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_held": None}
 
     def _read(self) -> pa.Table:
         from pyarrow import json
@@ -217,7 +247,10 @@ class JsonFile(File):
     def _describe(self) -> pa.Schema:
         table = self._read()
         self.n_rows = table.num_rows
+        if table.nbytes <= self._room.n_bytes:
+            self._held = table
+            self._room.n_bytes -= table.nbytes
         return table.schema
 
     def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
-        return self._read().to_batches()
+        return (self._read() if self._held is None else self._held).to_batches()

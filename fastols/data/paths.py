@@ -17,7 +17,7 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NOTES = (".md", ".txt", ".json", ".crc")
 
 
-def _in_folder(folder: Path) -> list[Path]:
+def _in_folder(folder: str) -> list[str]:
     """List the data files below a folder. Writers mark their own files with a leading . or _."""
 
     def refuse(error: OSError) -> None:
@@ -27,16 +27,16 @@ def _in_folder(folder: Path) -> list[Path]:
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
         found += [
-            Path(parent, name)
+            os.path.join(parent, name)
             for name in files
             if name[0] not in "._" and not name.lower().endswith(_NOTES)
         ]
-    return sorted(found, key=lambda path: path.parts)
+    return sorted(found, key=lambda path: path.split(os.sep))
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """List the files that some paths, globs and folders name, each once, in a fixed order."""
-    files: dict[str, Path] = {}
+    files: dict[str, str] = {}
     resolved = functools.cache(os.path.realpath)
     for pattern in patterns:
         text = os.path.expanduser(pattern)
@@ -52,8 +52,8 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
             )
         found = [
             file
-            for match in map(Path, matches)
-            for file in (_in_folder(match) if match.is_dir() else [match])
+            for match in matches
+            for file in (_in_folder(match) if os.path.isdir(match) else [match])
         ]
         if not found:
             raise DataError(f"There are no data files in {text}.")
@@ -65,7 +65,7 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
             )
     if not files:
         raise DataError("The list of paths is empty.")
-    return list(files.values())
+    return list(map(Path, files.values()))
 
 
 def partition_columns(files: Sequence[Path]) -> list[dict[str, pa.Scalar]]:
@@ -73,7 +73,7 @@ def partition_columns(files: Sequence[Path]) -> list[dict[str, pa.Scalar]]:
     texts = [
         {
             unquote(name): None if value == _HIVE_NULL else unquote(value)
-            for name, is_pair, value in (folder.partition("=") for folder in file.parent.parts)
+            for name, is_pair, value in (folder.partition("=") for folder in file.parts[:-1])
             if is_pair and name
         }
         for file in files

@@ -5,13 +5,16 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from pyarrow import csv
 
 import fastols
 from fastols.data import files
 from fastols.data.delimited import DelimitedFile
 from fastols.data.formats import Room
+from fastols.data.opening import open_source
 from tests.samples import B_PARAMS
 
 CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"
@@ -199,3 +202,46 @@ def test_a_late_stray_is_named(saved):
         fastols.ols(path, "y ~ x", by="g")
     with pytest.raises(fastols.DataError, match=r"Line: 30002.*column 'x'"):
         fastols.ols(path, "y ~ x")
+
+
+@pytest.mark.parametrize(
+    ("later", "n_files", "slope"),
+    [
+        ("t,x,y\n2024-01-13,3,2\n2024-01-14,4.0,4\n", 1, 0.8),
+        ("t,x,y\n13/01/2024,3,2\n14/01/2024,4,4\n", 2, 0.8),
+        ("t,y,x\n2024-01-13,2,3\n2024-01-14,4,4\n", 2, 0.8),
+        ("t,x,y,z\n2024-01-13,3,2,a\n2024-01-14,4,4,b\n", 2, 0.8),
+        ("t,x,y\n", 1, 2),
+    ],
+)
+@pytest.mark.parametrize("title", ["", "Sales\n\n"])
+def test_small_files_that_begin_alike_are_read_together(
+    saved, tmp_path, title, later, n_files, slope
+):
+    saved(title + "t,x,y\n2024-01-02,2,3\n2024-01-01,1,1", "a.csv")
+    saved(title + later, "b.csv")
+    fit = fastols.rolling(tmp_path, "y ~ x", window="99d", order_by="t", filter="y > 0").latest()
+    assert_allclose(fit.params[1], slope)
+    source = open_source(tmp_path)
+    assert source.types("t")[0] == pa.date32()
+    assert (len(source._files), len(source.files)) == (n_files, 2)
+
+
+def test_the_first_file_does_not_speak_for_the_others(saved, tmp_path):
+    saved("t,dose,y\n,0.5,1\n,1.5,2\n", "a.csv")
+    later = saved("t,dose,y\n2024-01-01,none,3\n2024-01-03,none,4\n", "b.csv")
+    assert fastols.ols(tmp_path, "y ~ C(dose)").terms[1:] == ["C(dose)[T.1.5]", "C(dose)[T.none]"]
+    assert_allclose(fastols.ols(tmp_path, "y ~ t").params[1], 0.5)
+    fit = fastols.ols(tmp_path, "y ~ 1")
+    later.write_text("t,dose,y\n,,5\n,,6,7\n")
+    with pytest.raises(fastols.DataError, match=r"b\.csv has changed"):
+        fit.diagnostics()
+    with pytest.raises(fastols.FastOLSError, match=r"b\.csv"):
+        fastols.ols(tmp_path, "y ~ 1")
+
+
+def test_any_number_of_threads_gives_the_same_bits(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 700_000))
+    csv.write_csv(pa.table({"x": x, "y": y}), tmp_path / "data.csv")
+    fits = [fastols.ols(tmp_path, "y ~ x", threads=threads) for threads in (1, 2, 3)]
+    assert len({fit.params.tobytes() + fit.bse.tobytes() for fit in fits}) == 1

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
+from pyarrow import dataset
 
 import fastols
 from tests.naive.exact import least_squares
@@ -161,3 +162,19 @@ def test_files_from_other_writers(reference_data):
                     for value in table[name].to_pylist()
                 }
             )
+
+
+def test_a_dataset_of_many_short_files(tmp_path):
+    table = grouped([300, 40_000, 300])
+    edges = [*range(0, 300, 2), 300, 40_300, 40_500, len(table)]
+    for number, (first, stop) in enumerate(itertools.pairwise(edges)):
+        pq.write_table(table[first:stop], tmp_path / f"{number:03}.parquet")
+    fit, expected = (
+        fastols.ols(own, "y ~ x0 + x1 + x2", by="g", filter="g < 2")
+        for own in (dataset.dataset(tmp_path), table)
+    )
+    assert_allclose(fit.diagnostics()["residual"], expected.diagnostics()["residual"], atol=1e-9)
+    with (tmp_path / "007.parquet").open("r+b") as file:
+        file.write(b"PAR1" + b"\xff" * 60)
+    with pytest.raises(fastols.DataError, match=r"007\.parquet"):
+        fastols.ols(dataset.dataset(tmp_path), "y ~ x0", by="g")
