@@ -107,6 +107,7 @@ MANY_TARGETS = {
     Wide(1_000, 10, 20_000): 1.5,
     Wide(1_000, 10, 20_000, "Arrow"): 0,
     Wide(1_000, 10, 20_000, "pandas"): 0,
+    Wide(1_000, 10, 20_000, "Parquet"): 0,
     Wide(70_000, 3, 300): 0,
     Wide(2_500, 45, 6_000): 0,
 }
@@ -145,21 +146,24 @@ WARM_START, FIRST_FIT = "a process, with a warm cache", "a process, with nothing
 SMALL_ARRAYS, SMALL_FORMULA = "100 × 3 with errors, from arrays", "100 × 3 with errors, by formula"
 _ANY_SIZE = [
     *(f"one fit from {own}" for own in ("arrays", "Arrow", "pandas", "Polars", "Parquet", "CSV")),
-    *[
-        "groups",
-        "coefficients",
-        "statistics",
-        "HC3",
-        "clustered errors",
-        "Newey-West errors",
-        "predict",
-    ],
-    *["diagnostics", "test", "ridge", "lasso", "elastic_net", "rolling", "scan", "knn"],
+    *["one fit from Arrow IPC", "groups", "coefficients", "statistics", "predict", "diagnostics"],
+    *["HC3", "clustered errors", "Newey-West errors", "test", "ridge", "lasso", "elastic_net"],
+    *["best_subset", "all_subsets", "stepwise", "rolling", "scan", "knn"],
 ]
-_SLOW_FOR_PEERS = ["the command line", "factors", "anova", "vif", "checks", "summary"]
+_SLOW = [
+    "the command line",
+    "one fit from JSON Lines",
+    "factors",
+    "anova",
+    "vif",
+    "checks",
+    "summary",
+]
+_LAKES = ["one fit from 365 Parquet files", "one fit from 365 CSV files"]
 SWEEP = [
-    *((job, size) for size in ("200 rows", "336,776 rows") for job in _ANY_SIZE + _SLOW_FOR_PEERS),
-    *((job, "3.4 million rows") for job in _ANY_SIZE),
+    *((job, "200 rows") for job in _ANY_SIZE + _SLOW),
+    *((job, "336,776 rows") for job in _ANY_SIZE + _SLOW + _LAKES),
+    *((job, "3.4 million rows") for job in _ANY_SIZE + _LAKES),
 ]
 
 SECTIONS = {

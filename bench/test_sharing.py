@@ -112,7 +112,7 @@ def wide_sample(case):
 
 
 def as_matrix(data, names):
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data, pd.DataFrame | pl.DataFrame):
         return data[names].to_numpy()
     return np.array([column.to_numpy() for column in data.select(names).columns]).T
 
@@ -130,8 +130,10 @@ def project(shared, many):
 
 @pytest.mark.parametrize("contender", ["fastols", "NumPy"])
 @pytest.mark.parametrize("case", MANY_TARGETS, ids=str)
-def test_many_targets(timed, case, contender):
+def test_many_targets(timed, tmp_path, case, contender):
     x, _, y, (x_names, y_names), data = wide_sample(case)
+    if case.interface == "Parquet":
+        pl.from_pandas(data).write_parquet(data := tmp_path / "wide.parquet")
     oracle = sm.OLS(y[:, -1], sm.add_constant(x)).fit()
 
     def by_fastols():
@@ -139,7 +141,8 @@ def test_many_targets(timed, case, contender):
         return fit.params, fit.bse
 
     def by_numpy():
-        own = (x, y) if data is None else (as_matrix(data, x_names), as_matrix(data, y_names))
+        rows = pl.read_parquet(data) if case.interface == "Parquet" else data
+        own = (x, y) if data is None else (as_matrix(rows, x_names), as_matrix(rows, y_names))
         _, r, effects, rss = project(*own)
         inverse = linalg.inv(r)
         variances = np.outer(rss / (case.rows - len(r)), (inverse**2).sum(axis=1))
