@@ -23,7 +23,7 @@ from fastols_kernels.layout import Floats, Segments, state_size
 
 _TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
 _SHARD_CELLS = 2**22
-_FILE_CELLS = 2**14  # that could be read in the time it takes to open a file
+_FILE_CELLS = 2**17  # that could be read in the time that a file itself costs
 _UNMERGED_BYTES = 2**25
 
 

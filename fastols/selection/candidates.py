@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.arguments import column_names, whole_number
-from fastols.engine.buffers import sizes_of
+from fastols.engine.buffers import bounds_of, sizes_of
 from fastols.errors import ArgumentError, listing, suggestion
 from fastols.formula.constraints import TermNames
 from fastols.formula.design import Design, Effect
@@ -87,8 +87,9 @@ def make_candidates(
         raise ArgumentError(
             f"There are {len(effects):,} candidate terms, and the limit is {MOST_CANDIDATES:,}."
         )
-    names, known = [effect.name for effect in effects], TermNames(design)
+    names = [effect.name for effect in effects]
     forced = np.zeros(len(effects), bool)
+    known = TermNames(design)
     for name in column_names("include", include):
         places = known.find(name)
         if places is None:
@@ -96,7 +97,9 @@ def make_candidates(
                 f"include= names {name!r}, which is not a term. {suggestion(name, names)}"
             )
         forced |= [not set(places).isdisjoint(effect.places) for effect in effects]
-    needs = np.array(_needs(effects) if hierarchy else [], np.int64).reshape(-1, 2)
+    needs = np.array(_needs(effects) if hierarchy and design.is_built else [], np.int64).reshape(
+        -1, 2
+    )
     forced[needs[forced[needs[:, 0]], 1]] = True
     least = whole_number("min_size", min_size, 0)
     most = (
@@ -109,7 +112,7 @@ def make_candidates(
             f"max_size is {most}, but {listing([names[term] for term in np.flatnonzero(forced)])} "
             "must be in every model."
         )
-    bounds = np.cumsum([0, *(len(effect.places) for effect in effects)])
+    bounds = bounds_of([len(effect.places) for effect in effects])
     return Candidates(
         names,
         Terms(bounds, needs.ravel(), len(needs), len(names), int(bounds[-1]), least, most),

@@ -41,7 +41,8 @@ def score_weights(
             times = np.exp(ranks * log_growth(criterion, n)) + 0 * df
         else:
             times = 1 + 0 * df if criterion == "cp" else 1 / df
-    return np.where(np.isnan(times + added), np.inf, times), np.nan_to_num(added)
+    is_void = np.isnan(times + added)
+    return np.where(is_void, np.inf, times), np.where(is_void, 0, added)
 
 
 def scores(models: Models, rows: Any, criterion: str, rss: Floats, ranks: Floats) -> Floats:

@@ -39,8 +39,10 @@ class Found(NamedTuple):
 def places_within(*keys: Any) -> Ints:
     """Number the rows of each run of equal keys, from 1."""
     rows = np.arange(len(keys[0]))
-    is_first = np.any([np.diff(key, prepend=-1) != 0 for key in keys], axis=0)
-    return rows - np.maximum.accumulate(np.where(is_first, rows, 0)) + 1
+    is_first = np.zeros(len(rows), bool)
+    for key in keys:
+        is_first[1:] |= key[1:] != key[:-1]
+    return rows - np.maximum.accumulate(rows * is_first) + 1
 
 
 def confirmed(
@@ -72,7 +74,7 @@ def confirmed(
         rss,
         ranks,
         owners,
-        np.broadcast_to(is_exact, len(rows))[owners],
+        np.full(len(rows), is_exact)[owners],
     )
     if criterion is None:
         if not (np.diff(owners * (members.shape[1] + 1) + sizes) > 0).all():

@@ -26,9 +26,11 @@ def _prepare(
     data: Any, formula: str | None, options: JobOptions, *rules: Any
 ) -> tuple[Analysis, Candidates]:
     job = make_job(data, formula, **options)
-    make_candidates(job.design, *rules)  # a faulty call fails before the rows are read
+    candidates = make_candidates(job.design, *rules)  # a faulty call fails before rows are read
     analysis, _ = estimate(job, refine=False)
-    return analysis, make_candidates(analysis.job.design, *rules)
+    if analysis.job.design is not job.design:  # some levels were only in dropped rows
+        candidates = make_candidates(analysis.job.design, *rules)
+    return analysis, candidates
 
 
 def _at_most_all(n_best: Any, candidates: Candidates) -> int:

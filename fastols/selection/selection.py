@@ -62,8 +62,8 @@ class Selection:
         places[:] = np.arange(len(self.terms), dtype=np.int16)
         chosen = pa.array(places.ravel()).filter(tables.booleans(found.members))
         names = tables.cycled(self.terms, 1, 1).take(chosen)
-        offsets = pa.array(bounds_of(found.sizes), pa.int32())
-        return pa.ListArray.from_arrays(offsets, names, mask=pa.array(np.isnan(found.rss)))
+        offsets = tables.integers(bounds_of(found.sizes)).cast(pa.int32())
+        return pa.ListArray.from_arrays(offsets, names, mask=tables.booleans(np.isnan(found.rss)))
 
     def _measures(self, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, pa.Array]:
         columns: dict[str, Floats] = defaultdict(lambda: empty(len(rss)))

@@ -60,7 +60,7 @@ class Stepwise:
             & (sizes > terms.min_size)
             & (self.direction != "forward")
         )
-        for higher, lower in terms.needs.reshape(-1, 2):
+        for higher, lower in terms.needs.reshape(-1, 2).tolist():
             may_enter[:, higher] &= is_in[:, lower]
             may_leave[:, lower] &= ~is_in[:, higher]
         return may_enter | may_leave
@@ -79,11 +79,17 @@ class Stepwise:
         )
         wanted &= df_den > 0
         f = abs(after - before) / df_num / (np.minimum(before, after) / positive(df_den))
-        p_values = f_p_values(f.ravel(), df_num.ravel(), df_den.ravel(), models.threads).reshape(
-            f.shape
-        )
-        p_values = np.where(np.isnan(df_num), 1, p_values)  # the term adds nothing to the others
+
+        def p_values_at(places: Any) -> Floats:
+            own_f, own_num = f[places], df_num[places]
+            tails = f_p_values(
+                own_f.ravel(), own_num.ravel(), df_den[places].ravel(), models.threads
+            )
+            # With no degrees of freedom, the term adds nothing to the others.
+            return np.where(np.isnan(own_num), 1, tails.reshape(own_f.shape))
+
         if self.criterion == "p_value":
+            p_values = p_values_at(...)
             is_due = np.where(is_in, p_values > self.p_leave, p_values < self.p_enter)
             # Leaving comes first. F decides among p-values that underflow.
             costs = np.where(
@@ -93,8 +99,9 @@ class Stepwise:
             )
             costs = np.where(is_due | (self.direction != "mixed") | ~is_in, costs, 2)
         else:
-            costs = criteria.scores(models, own_rows, self.criterion, rss, ranks)
-            score = criteria.scores(models, own_rows, self.criterion, before, now.ranks[:, None])
+            both = np.hstack([before, rss]), np.hstack([now.ranks[:, None], ranks])
+            scores = criteria.scores(models, own_rows, self.criterion, *both)
+            score, costs = scores[:, :1], scores[:, 1:]
             is_due = (costs < score * (1 - TIE)) | (is_in & np.isnan(df_num))
         costs = np.where(wanted, costs, np.inf)
         moving = np.flatnonzero((costs < np.inf).any(axis=1))
@@ -110,7 +117,7 @@ class Stepwise:
             rss[moving, chosen],
             ranks[moving, chosen],
             chosen,
-            p_values[moving, chosen],
+            p_values_at((moving, chosen)),
             is_taken,
         )
 
