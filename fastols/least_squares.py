@@ -117,5 +117,6 @@ def ols(
         fitted = estimate(job)
     analysis, at_hand = fitted
     if covariance.purpose:
+        # Nothing that depends on it has been computed yet.
         analysis.models.robust = robust_covariance(analysis, covariance, at_hand)
     return Fit(analysis)

@@ -1,19 +1,23 @@
 """Fits on a Dask cluster of local processes equal local fits."""
 
+import io
 import os
 import signal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_allclose
 from pyarrow import csv
 
 import fastols
 from fastols import cluster
+from fastols.cli import main
 from fastols.data.formats import File
 from tests.samples import assert_same_fit, mixed
 
@@ -175,3 +179,34 @@ def test_a_worker_is_killed_in_mid_run(client, lake, tmp_path, n_tasks):
         assert_same_fit(fit, expected, 1e-8)
         assert_close(pq.read_table(tmp_path / "rows.parquet"), expected.diagnostics())
     assert marker.exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["fit", "LAKE", FORMULA, "--by", "g", "--cov", "HC1", "--to", "csv"],
+        ["diagnose", "LAKE", FORMULA, "--by", "g"],
+        ["select", "LAKE", FORMULA, "--by", "g"],
+        ["scan", "LAKE", "y ~ x + z", "--controls", "a"],
+        ["predict", "MODEL", "LAKE", "--interval", "confidence"],
+        ["update", "MODEL", "LAKE", "--save", "NEW", "--to", "csv"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_commands_on_a_scheduler(client, lake, tmp_path, monkeypatch, command):
+    places = {"LAKE": lake, "MODEL": tmp_path / "model.parquet", "NEW": tmp_path / "new.parquet"}
+    fastols.ols(lake, FORMULA, by="g").save(places["MODEL"])
+    arguments, tasks, submit = [str(places.get(own, own)) for own in command], [], Client.submit
+    monkeypatch.setattr(Client, "submit", lambda *a, **k: tasks.append(1) or submit(*a, **k))
+
+    def table(*more):
+        result = CliRunner().invoke(main, [*arguments, *more], catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        return pd.read_csv(io.StringIO(result.stdout))
+
+    expected = table()
+    assert not tasks
+    pd.testing.assert_frame_equal(
+        table("--scheduler", client.scheduler.address), expected, rtol=1e-7
+    )
+    assert tasks

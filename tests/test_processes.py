@@ -176,3 +176,17 @@ def test_sorted_data_is_never_copied_whole(kind):
 
 
 POOLS = []  # a pool must outlive every buffer that it gave
+
+
+def test_compiling_leaves_the_collector_and_other_numba_code_alone(tmp_path):
+    code = """
+        import gc, sys, fastols, numba, numpy as np
+        fit = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4])
+        is_on, has_compiler = gc.isenabled(), "numba.np.arraymath" in sys.modules
+        gc.disable()
+        p_value = fit.pvalues[1].round(9)
+        own = numba.njit(lambda values: (values * 2).sum())(np.ones(3))
+        print(has_compiler, is_on, gc.isenabled(), p_value, own)
+    """
+    outputs = [output_of(start(code, NUMBA_CACHE_DIR=str(tmp_path))) for _ in range(2)]
+    assert outputs == ["True True False 0.2 6.0", "False True False 0.2 6.0"]

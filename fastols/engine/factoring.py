@@ -27,7 +27,7 @@ from fastols_kernels.triangles import Triangles, new_triangles
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
 _SHARING_COST = 2**15
-_BUNDLE, _BUNDLED_COLUMNS = 32, 16
+_TOGETHER, _FEWEST_COLUMNS_TOGETHER = 32, 16
 
 
 class Routes(NamedTuple):
@@ -110,7 +110,7 @@ def _as_one_model(
     return states, _one_by_one(own, whole, is_wanted[None].copy(), states)
 
 
-def _in_bundles(
+def _together(
     columns: Columns,
     segments: Segments,
     n_columns: int,
@@ -120,7 +120,7 @@ def _in_bundles(
 ) -> None:
     """Factor pending targets several at a time, beside predictors that Cholesky could not take."""
     last, waiting = n_columns - 1, np.flatnonzero(pending.any(axis=1))
-    for span in workers.spans(len(waiting), max(n_columns, _BUNDLE)):
+    for span in workers.spans(len(waiting), max(n_columns, _TOGETHER)):
         own = waiting[span]
         is_wanted: Any = pending[own].any(axis=0)
         wide, _ = _as_one_model(
@@ -161,9 +161,9 @@ def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Float
         is_inexact,
         states,
     )
-    if n_columns >= _BUNDLED_COLUMNS and is_inexact.any():
+    if n_columns >= _FEWEST_COLUMNS_TOGETHER and is_inexact.any():
         pending ^= is_inexact
-        _in_bundles(columns, segments, n_columns, bases, is_inexact, states)
+        _together(columns, segments, n_columns, bases, is_inexact, states)
         pending |= is_inexact
 
 

@@ -16,9 +16,11 @@ from fastols.engine.buffers import check_fits, sizes_of
 from fastols.engine.roots import Roots
 from fastols_kernels import branching, enumeration
 from fastols_kernels.enumeration import BEST_SCORE, HALF_ROWS, LANE_TERMS, N_SUBSETS, WEIGHT
+from fastols_kernels.goals import Goal
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.leaders import Leaders, merge_leaders
 from fastols_kernels.subsets import FREE, IN, Bytes, Terms
+from fastols_kernels.tasks import search_models, stack_margin
 
 _FIRST_NODES, _MOST_NODES = 4_000, 250_000
 _HANDS = 16
@@ -75,15 +77,13 @@ class _Search(NamedTuple):
         n_measures = max(terms.n_terms, terms.n_columns) + 1
         stride = round_up(terms.n_terms + 1) * self.by_size
         reach = aligned((terms.n_terms + 1) * stride + n_measures)[0]
-        goals = branching.Goal(
+        goals = Goal(
             leaders, self.weights[models], self.by_size, np.empty(n_measures), reach, stride
         )
-        stack = np.empty(
-            (len(tasks) + branching.stack_margin(terms.n_terms), terms.n_terms), np.int8
-        )
+        stack = np.empty((len(tasks) + stack_margin(terms.n_terms), terms.n_terms), np.int8)
         n_left = np.zeros(len(roots.columns), np.int64)
         tree = branching.new_tree(terms.n_columns, terms.n_terms)
-        branching.search_models(
+        search_models(
             roots.columns,
             roots.noises,
             terms,

@@ -14,7 +14,7 @@ from fastols.progress import Progress
 from fastols.selection import criteria
 from fastols.selection.candidates import Candidates
 from fastols.selection.found import Found, confirmed, roots_of
-from fastols_kernels.branching import TIE
+from fastols_kernels.goals import TIE
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.subsets import PERFECT, Bytes
 
