@@ -3,6 +3,7 @@
 import contextlib
 import enum
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,8 +32,10 @@ def null_marks(text: TextOptions) -> list[str]:
 
 def as_whole(cells: pa.Array) -> pa.Array:
     """Give text as whole numbers if it all is, and else as it is."""
-    with contextlib.suppress(pa.ArrowInvalid):
-        return cells.cast(pa.int64())
+    letters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    if not np.count_nonzero(letters | 32 == ord("x")):  # Arrow would take 0x1F for a number
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64())
     return cells
 
 

@@ -1,4 +1,4 @@
-"""CSV and TSV files, through DuckDB's reader.
+"""CSV and TSV files.
 
 DuckDB guesses types from the first rows, and would round a later fraction in a column that began
 with whole numbers. So it gives such columns as text, and a pass over all the rows settles their
@@ -7,94 +7,25 @@ types. What a pass decodes is kept for the next, while there is room.
 
 import contextlib
 import functools
-import glob
-import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.data import cells
-from fastols.data.formats import BRIEF_BYTES, File, Room, UnalikeError, batch_rows, stamp_of
+from fastols.data.cells import Cells
+from fastols.data.dialect import LIKELY_WHOLE, VERBATIM, Dialect, Form
+from fastols.data.formats import BRIEF_BYTES, File, UnalikeError, stamp_of
 from fastols.data.reading import Reading
+from fastols.data.room import Room
 from fastols.errors import ColumnError, DataError, listing
-from fastols_kernels.layout import Flags
 
-_TYPES = {
-    "BOOLEAN": pa.bool_(),
-    "BIGINT": pa.int64(),
-    "DOUBLE": pa.float64(),
-    "DATE": pa.date32(),
-    "TIME": pa.time64("us"),
-    "TIMESTAMP": pa.timestamp("us"),
-    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
-    "VARCHAR": pa.string(),
-}
-_NAMES = {kind: name for name, kind in _TYPES.items()}
-_FORMATS = {"DATE": "dateformat", "TIMESTAMP": "timestampformat"}
-_UNAMBIGUOUS = "%Y"
-_BUFFER_BYTES = 2**22  # the default is inflated whole before any of it is parsed
-_SMALL_BYTES, _MOST_ADOPTED_BYTES = 2**22, 2**26
-_COLUMN = re.compile(r'(?i:column) "?c(\d+)"?')
-
-
-class _Form(NamedTuple):
-    """How a column is decoded."""
-
-    name: str  # of a DuckDB type
-    is_verbatim: bool = False  # a mark such as NA is not null
-    tries_whole: bool = False
-
-
-_VERBATIM, _LIKELY_WHOLE = _Form("VARCHAR", True), _Form("VARCHAR", False, True)
-
-
-@functools.cache
-def _database(threads: int, process: int) -> Any:
-    """Give a database with no tables. Starting one takes far longer than reading a small file."""
-    config: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    database = duckdb.connect(config=config | {"threads": threads})
-    database.execute("SET GLOBAL TimeZone = 'UTC'")
-    return database
-
-
-def _literal(value: Any) -> str:
-    """Spell a value in SQL. Text stays text."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {_literal(own)}" for name, own in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
-
-
-def _arguments(options: dict[Any, Any]) -> str:
-    return "".join(
-        f", {name} = {_literal(own)}" for name, own in options.items() if own is not None
-    )
-
-
-def _even(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    """Cut batches anew, since DuckDB's depend on its threads, and results must not."""
-    pieces: list[pa.RecordBatch] = []
-    n_wanted = length = batch_rows(4 * len(reader.schema))
-    for batch in reader:
-        while len(batch):
-            pieces.append(batch[:n_wanted])
-            batch, n_wanted = batch[n_wanted:], n_wanted - len(pieces[-1])
-            if not n_wanted:
-                yield pa.concat_batches(pieces)
-                pieces, n_wanted = [], length
-    if pieces:
-        yield pa.concat_batches(pieces)
+_HEAD_BYTES, _SMALL_BYTES, _MOST_ADOPTED_BYTES = 2**16, 2**22, 2**26
 
 
 class DelimitedFile(File):
-    """A text file with a header. In queries its columns are c0, c1 and so on."""
+    """A text file with a header, and perhaps some small ones after it that begin alike."""
 
     format = "CSV"
 
@@ -103,74 +34,27 @@ class DelimitedFile(File):
     ) -> None:
         self._reading, self._folders, self._expected = reading, partition, set[str]()
         self._settled: dict[str, pa.DataType | None] = {}
-        self._held: tuple[dict[str, _Form], list[pa.RecordBatch]] = {}, []
         super().__init__(path, partition, room)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_held": ({}, []), "_room": Room(0)}
-
-    @contextlib.contextmanager
-    def _connection(self, threads: int) -> Iterator[Any]:
-        threads = 1 if self.size < BRIEF_BYTES else threads
-        try:
-            with _database(threads, os.getpid()).cursor() as cursor:
-                cursor.execute("SET enable_progress_bar = false")
-                yield cursor
-        except (duckdb.Error, OSError, pa.ArrowException) as error:
-            cause = " ".join(str(error).partition("\n\n")[0].split())[:600]
-            names = dict(enumerate(self._stored.names)) if hasattr(self, "_stored") else {}
-            cause = _COLUMN.sub(lambda own: f"column {names.get(int(own[1]))!r}", cause)
-            raise DataError(
-                f"Cannot read {self.name} as CSV. {cause} If the file is saved another way, pass "
-                "separator=, skip_rows=, encoding= ('utf-8', 'utf-16' or 'latin-1'), decimal=, "
-                "date_format= or missing=."
-            ) from error
 
     def _describe(self) -> pa.Schema:
         if not self.size:
             raise DataError(f"{self.name} is empty. A CSV file begins with a header.")
-        reading, text = self._reading, self._reading.text
-        given = {
-            "header": True,
-            "buffer_size": _BUFFER_BYTES,
-            "quote": '"',
-            "escape": '"',
-            "comment": "",
-            "nullstr": cells.null_marks(text),
-            "decimal_separator": text.decimal,
-            "delim": reading.separator,
-            "skip": reading.skip_rows,
-            "encoding": reading.encoding,
-            "dateformat": reading.date_format,
-            "timestampformat": reading.date_format,
-        }
-        given = {name: value for name, value in given.items() if value is not None}
-        self._options: dict[str | None, Any] = {}
-        fields = "Delimiter, SkipRows, DateFormat, TimestampFormat, Columns"
-        with self._connection(reading.threads) as connection:
-            path = _literal(glob.escape(str(self.path)))
-            query = f"SELECT {fields} FROM sniff_csv({path}{_arguments(given)})"
-            ((*found, columns),) = connection.execute(query).fetchall()
-        sniffed = zip(("delim", "skip", "dateformat", "timestampformat"), found, strict=True)
-        self._options.update(given, **{name: own for name, own in sniffed if name not in given})
-        names = [column["name"] for column in columns]
+        self._dialect = Dialect(self.path, self.name, self._reading, self._threads)
         self.advice = (
-            f" The header of {self.name} was read as {listing(names, 6)}. If a title lies above "
-            "it, pass skip_rows=. If the columns were not split, pass separator=, or mend a row "
-            "that has too many or too few."
+            f" The header of {self.name} was read as {listing(self._dialect.schema.names, 6)}. If "
+            "a title lies above it, pass skip_rows=. If the columns were not split, pass "
+            "separator=, or mend a row that has too many or too few."
         )
-        return pa.schema(
-            [(column["name"], _TYPES.get(column["type"], pa.string())) for column in columns]
-        )
+        return self._dialect.schema
+
+    @property
+    def _threads(self) -> int:
+        return self._reading.threads if self.size > BRIEF_BYTES else 1
 
     @functools.cached_property
     def _head(self) -> bytes:
-        """The file's text to the end of its header, if that is plain to see and has rows below."""
         with open(self.path, "rb") as file:
-            lines = [file.readline(_SMALL_BYTES) for _ in range(min(self._options["skip"], 99) + 1)]
-            has_rows = bool(file.readline(_SMALL_BYTES).strip())
-        is_header = all(name.encode() in lines[-1] for name in self._stored.names)
-        return b"".join(lines) if is_header and has_rows else b""
+            return self._dialect.head_of(file.read(_HEAD_BYTES))
 
     def adopt(self, path: Path, partition: dict[str, pa.Scalar]) -> bool:
         """Take a small file that begins alike: a query costs as much as reading a megabyte."""
@@ -189,126 +73,67 @@ class DelimitedFile(File):
         """Give each file on its own."""
         if len(self.paths) == 1:
             return [self]
-        files = [DelimitedFile(own, self._folders, self._room, self._reading) for own in self.paths]
-        for file in files:
-            file.expect(list(self._expected))
-        return list(files)
+        self._room.drop((self.path, self.size))
+        files: list[File] = []
+        for path in self.paths:
+            files.append(DelimitedFile(path, self._folders, self._room, self._reading))
+            files[-1].expect(list(self._expected))
+        return files
 
-    def _table(self, types: dict[int, str], **more: Any) -> str:
-        columns = {f"c{at}": types.get(at, "VARCHAR") for at in range(len(self._stored))}
-        fixed = {"columns": columns, "auto_detect": False, "hive_partitioning": False}
-        paths = _literal([glob.escape(str(path)) for path in self.paths])
-        return f"read_csv({paths}{_arguments({**self._options, **fixed, **more})})"
+    def expect(self, names: Sequence[str]) -> None:
+        """Note columns to settle and decode together."""
+        self._expected.update(names)
 
-    def _is_doubtful(self, kind: pa.DataType) -> bool:
-        """Tell whether a type's format may have the day where the month should be."""
-        option = _FORMATS.get(_NAMES[kind])
-        is_guess = self._reading.date_format is None
-        return is_guess and not (self._options.get(option) or _UNAMBIGUOUS).startswith(_UNAMBIGUOUS)
-
-    def _form(self, name: str) -> _Form:
+    def _form(self, name: str) -> Form:
         kind, reading = self._types[name], self._reading
         if name in reading.texts:
-            return _VERBATIM
+            return VERBATIM
         if pa.types.is_temporal(kind) or (kind == pa.float64() and name not in reading.labels):
-            return _Form(_NAMES[kind])
-        return _LIKELY_WHOLE if kind == pa.int64() and name not in reading.labels else _VERBATIM
+            return Form(kind)
+        return LIKELY_WHOLE if kind == pa.int64() and name not in reading.labels else VERBATIM
 
-    def _cast(self, column: str, form: _Form) -> str:
-        """Decode a column that was read as text."""
-        if form.is_verbatim:
-            return column
-        options = self._options
-        value = f"CASE WHEN {column} NOT IN {_literal(options['nullstr'])} THEN {column} END"
-        if form.name == "DOUBLE" and options["decimal_separator"] == ",":
-            value = f"translate({value}, ',.', '.,')"
-        elif spelling := options.get(_FORMATS.get(form.name)):
-            value = f"strptime({value}, {_literal(spelling)})"
-        return f"({value})::{form.name}"
+    def _forms_in_use(self) -> dict[str, Form]:
+        return {name: self._form(name) for name in self._stored.names if name in self._expected}
 
-    def _query(self, query: str, threads: int) -> Iterator[pa.RecordBatch]:
-        with self._connection(threads) as connection:
-            yield from _even(pa.RecordBatchReader.from_stream(connection.sql(query)))
-
-    def _filled_rows(self, threads: int) -> Flags:
-        """Mark the rows that hold some text."""
-        n_columns = len(self._stored)
-        table = self._table({}, nullstr="", allow_quoted_nulls=n_columns > 1)
-        is_filled = " OR ".join(f"c{at} IS NOT NULL" for at in range(n_columns))
-        batches = self._query(f"SELECT {is_filled} FROM {table}", threads)
-        return np.concatenate([np.asarray(batch.column(0)) for batch in batches])
-
-    def _decode(self, forms: dict[str, _Form], threads: int) -> Iterator[pa.RecordBatch]:
-        """Read some columns, and one more that is nameless. An empty row is no row."""
-        places = {self._stored.get_field_index(name): form for name, form in forms.items()}
-        if _VERBATIM in forms.values():  # the reader's marks of a null hold for every column
-            table = self._table({}, nullstr="")
-            values = [self._cast(f"c{at}", form) for at, form in places.items()]
-        else:
-            table = self._table({at: form.name for at, form in places.items()})
-            values = [f"c{at}" for at in places]
-        # Only where these are null does it take every column to tell.
-        values.append(" AND ".join(f"c{at} IS NULL" for at in {0, *places}))
-        first = 0
-        filled_rows = functools.cache(lambda: self._filled_rows(threads))
-        for batch in self._query(f"SELECT {', '.join(values)} FROM {table}", threads):
-            first += len(batch)
-            if batch.column(len(forms)).true_count:
-                batch = batch.filter(filled_rows()[first - len(batch) : first])
-            columns = [
-                cells.as_whole(column) if form.tries_whole else column
-                for column, form in zip(batch.columns, forms.values(), strict=False)
-            ]
-            yield pa.record_batch([*columns, batch.column(len(forms))], names=[*forms, ""])
-
-    def _read(self, forms: dict[str, _Form], threads: int) -> Iterator[pa.RecordBatch]:
+    def _read(self, forms: dict[str, Form], threads: int) -> Iterator[pa.RecordBatch]:
         """Give batches that have these columns, and keep them if there is room."""
-        held_forms, held = self._held
-        if held and forms.items() <= held_forms.items():
-            yield from held
+        room, key = self._room, (self.path, self.size)
+        if (kept := room.get(key)) and forms.items() <= kept[0].items():
+            yield from kept[1]
             return
-        self._held = {}, []
-        self._room.n_bytes += sum(batch.nbytes for batch in held)
-        if self.size > self._room.n_bytes:
-            yield from self._decode(forms, threads)
-            return
-        forms = {name: self._form(name) for name in self._in_use()} | forms
-        held, size = [], 0
-        for batch in self._decode(forms, threads):
+        room.drop(key)
+        most = room.n_free if self.size <= room.n_free else -1
+        forms = forms if most < 0 else self._forms_in_use() | forms
+        batches, size = [], 0
+        for batch in self._dialect.decode(self.paths, forms, threads):
             size += batch.nbytes
-            held.append(batch)
-            if size > self._room.n_bytes:
-                held.clear()
+            batches.append(batch)
+            if size > most:
+                batches.clear()
             yield batch
-        if held:
-            self._held = forms, held
-            self._room.n_bytes -= size
-
-    def _in_use(self) -> list[str]:
-        return [name for name in self._stored.names if name in self._expected]
+        if size <= most:
+            room.keep(key, (forms, batches), size)
 
     def _settle(self) -> None:
-        reading = self._reading
-        names = [name for name in self._in_use() if name not in self._settled]
-        forms = {name: self._form(name) for name in names if name not in reading.texts}
-        found = {name: cells.Cells(0) for name, form in forms.items() if form.name == "VARCHAR"}
-        doubtful = {
-            name for name in forms if name not in found and self._is_doubtful(self._types[name])
+        """Find the types of the columns in use. Dates that could be read two ways have none."""
+        reading, may_swap_days = self._reading, self._dialect.may_swap_days
+        forms = {
+            name: own for name, own in self._forms_in_use().items() if name not in self._settled
         }
-        unsettled = (
-            forms if len(self.paths) > 1 else {name: forms[name] for name in [*found, *doubtful]}
-        )
-        for batch in self._read(unsettled, reading.threads) if unsettled else ():
+        texts = [name for name, form in forms.items() if form.kind == pa.string()]
+        found = {name: Cells(0) for name in texts if name not in reading.texts}
+        doubtful = {name for name, form in forms.items() if may_swap_days(form.kind)}
+        wanted = forms if len(self.paths) > 1 else {own: forms[own] for own in [*found, *doubtful]}
+        for batch in self._read(wanted, self._threads) if wanted else ():
             for name in found:
-                if cells.Cells.TEXT not in found[name]:
-                    found[name] |= cells.survey(batch.column(name), reading.text)
+                if Cells.TEXT not in found[name]:
+                    found[name] |= cells.survey(batch[name], reading.text)
             doubtful -= {
-                name for name in doubtful if (pc.max(pc.day(batch.column(name))).as_py() or 0) > 12
+                name for name in doubtful if (pc.max(pc.day(batch[name])).as_py() or 0) > 12
             }
         self._settled |= {
-            name: self._types[name] if name in forms else pa.string() for name in names
+            name: None if name in doubtful else own.kind for name, own in forms.items()
         }
-        self._settled |= dict.fromkeys(doubtful)
         for name, own in found.items():
             self._settled[name] = cells.type_for(own, name in reading.labels)
 
@@ -318,16 +143,11 @@ class DelimitedFile(File):
             self._settle()
         except DataError as error:
             raise UnalikeError from error
-        texts = [name for name, kind in self._settled.items() if kind == pa.string()]
-        if texts:  # they may be dates, where the first file has none
-            first = next(self._read(dict.fromkeys(texts, _VERBATIM), self._reading.threads))
-            cells_of_first = (cells.survey(first[name][:1], self._reading.text) for name in texts)
-            if not all(own & ~cells.Cells.MARK for own in cells_of_first):
+        # Text may be dates, where the first file has none to show their format.
+        if texts := [name for name, kind in self._settled.items() if kind == pa.string()]:
+            first = next(self._read(dict.fromkeys(texts, VERBATIM), self._threads))[:1]
+            if not all(cells.survey(first[own], self._reading.text) & ~Cells.MARK for own in texts):
                 raise UnalikeError
-
-    def expect(self, names: Sequence[str]) -> None:
-        """Note columns to settle together."""
-        self._expected.update(names)
 
     def type_of(self, name: str) -> pa.DataType | None:
         """Give the type that holds every value of a column."""
@@ -348,10 +168,10 @@ class DelimitedFile(File):
         forms = {name: self._form(name) for name in kinds}
         for name, kind in zip(schema.names, schema.types, strict=True):
             if kind == pa.string():  # perhaps for the sake of another file
-                kinds[name], forms[name] = kind, _VERBATIM
+                kinds[name], forms[name] = kind, VERBATIM
         for batch in self._read(forms, threads):
             columns = [
-                cells.converted(batch.column(name), kind, self._reading.text)
+                cells.converted(batch[name], kind, self._reading.text)
                 for name, kind in kinds.items()
             ]
             yield pa.record_batch(columns, names=schema.names) if columns else batch

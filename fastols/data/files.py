@@ -21,11 +21,11 @@ from fastols.data.formats import (
     IpcFile,
     JsonFile,
     ParquetFile,
-    Room,
     UnalikeError,
 )
 from fastols.data.paths import find_files, partition_columns
 from fastols.data.reading import Reading
+from fastols.data.room import Room
 from fastols.data.rows import Rows, common_type, rows_of
 from fastols.data.sources import Source, stretches
 from fastols.engine import workers

@@ -5,12 +5,12 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
 
+from fastols.data.room import Room
 from fastols.data.rows import decoded
 from fastols.errors import DataError
 
@@ -31,13 +31,6 @@ def stamp_of(path: Path) -> tuple[int, int]:
 
 class UnalikeError(DataError):
     """Files that were taken as one must be read apart."""
-
-
-@dataclass
-class Room:
-    """The memory that a source's files may still fill with what they have decoded."""
-
-    n_bytes: int = 2**28
 
 
 class File(ABC):
@@ -234,10 +227,6 @@ class JsonFile(File):
     """A JSON Lines file. Its types are known only at its end, so it is read whole."""
 
     format = "JSON Lines"
-    _held: pa.Table | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_held": None}
 
     def _read(self) -> pa.Table:
         from pyarrow import json
@@ -247,10 +236,9 @@ class JsonFile(File):
     def _describe(self) -> pa.Schema:
         table = self._read()
         self.n_rows = table.num_rows
-        if table.nbytes <= self._room.n_bytes:
-            self._held = table
-            self._room.n_bytes -= table.nbytes
+        self._room.keep(self.path, table, table.nbytes)
         return table.schema
 
     def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
-        return (self._read() if self._held is None else self._held).to_batches()
+        kept = self._room.get(self.path)
+        return (self._read() if kept is None else kept).to_batches()

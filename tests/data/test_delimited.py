@@ -12,9 +12,9 @@ from pyarrow import csv
 
 import fastols
 from fastols.data import files
-from fastols.data.delimited import DelimitedFile
-from fastols.data.formats import Room
+from fastols.data.dialect import Dialect
 from fastols.data.opening import open_source
+from fastols.data.room import Room
 from tests.samples import B_PARAMS
 
 CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"
@@ -180,13 +180,13 @@ def test_a_row_of_missing_values_is_still_a_row(saved, content):
 
 @pytest.mark.parametrize(("room", "n_scans"), [(0, 3), (3000, 3), (2**20, 1)])
 def test_a_file_is_decoded_once_if_there_is_room(saved, monkeypatch, room, n_scans):
-    rng, scans, decode = np.random.default_rng(0), [], DelimitedFile._decode
+    rng, scans, decode = np.random.default_rng(0), [], Dialect.decode
     frame = pd.DataFrame(
         {"g": rng.choice(["EU", "NA"], 200), "a": rng.choice(list("pq"), 200)}
         | {name: rng.integers(0, 9, 200) for name in "xy"}
     )
     monkeypatch.setattr(files, "Room", lambda: Room(room))
-    monkeypatch.setattr(DelimitedFile, "_decode", lambda *own: scans.append(1) or decode(*own))
+    monkeypatch.setattr(Dialect, "decode", lambda *own: scans.append(1) or decode(*own))
     path, options = saved(frame.to_csv(index=False)), {"by": "g", "cov": "HC3"}
     fit = fastols.ols(path, "y ~ x + a", **options)
     assert_allclose(fit.bse, fastols.ols(frame, "y ~ x + a", **options).bse)
@@ -245,3 +245,17 @@ def test_any_number_of_threads_gives_the_same_bits(tmp_path):
     csv.write_csv(pa.table({"x": x, "y": y}), tmp_path / "data.csv")
     fits = [fastols.ols(tmp_path, "y ~ x", threads=threads) for threads in (1, 2, 3)]
     assert len({fit.params.tobytes() + fit.bse.tobytes() for fit in fits}) == 1
+
+
+def test_fits_that_live_on_do_not_each_keep_their_rows(saved):
+    path = saved("x,y\n" + "1,1\n2,3\n3,2\n4,4\n" * 50_000)
+    before = pa.total_allocated_bytes()
+    fits = [fastols.ols(path, "y ~ x") for _ in range(8)]
+    assert pa.total_allocated_bytes() - before < 2 * 16 * 200_000
+    assert_allclose(fits[0].diagnostics()["fitted"][:2], [1.3, 2.1])
+
+
+def test_hexadecimal_labels_are_not_numbers_and_a_mark_may_be_an_x(saved):
+    assert fastols.ols(saved("a,y\n0x1F,1\n0x20,2\n"), "y ~ a").terms[1] == "a[T.0x20]"
+    fit = fastols.ols(saved("g,y\n1,1\nx,2\n10,3\n"), "y ~ 1", by="g", missing="x")
+    assert fit.keys["g"].to_pylist() == [1, 10, None]
