@@ -1,6 +1,7 @@
 """Numbers that are stored as text."""
 
 import functools
+import unicodedata
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,6 +13,12 @@ from fastols.errors import ArgumentError, ColumnError, listing
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 _NUMBER_IN_ANY_STYLE = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
 _AMOUNT = r"^[(+\x{2212}-]?\p{Sc}?\pZ?-?\d[\d.,'\pZ]*(\p{Sc}|%|\pZ\S{1,5}|[.,]\d+\pL{1,5})?\)?$"
+_DAY_AND_MONTH = (
+    r"(\d\d?(?i:st|nd|rd|th)?{0}(\d\d?|\pL{{3,9}})|\pL{{3,9}}{0}\d\d?(?i:st|nd|rd|th)?)"
+)
+_DATE = r"^({1}{0}{2}|{2}{0}{1})([ T,].*)?$".format(
+    "[-/., ]+", _DAY_AND_MONTH.format("[-/., ]+"), r"(19|20)\d\d"
+)
 _USUAL_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null", "none"}
 
 
@@ -80,18 +87,29 @@ def looks_numeric(values: list[str]) -> bool:
 
 def check_levels_from_text(name: str, values: list[str], options: TextOptions) -> None:
     """Refuse a CSV column that would be a factor only by an accident of spelling."""
-    is_amount = pc.match_substring_regex(pa.array(values, pa.string()), _AMOUNT).to_pylist()
-    spellings = {value.casefold(): value for value in values}
+
+    def mostly(pattern: str) -> bool:
+        matches = pc.match_substring_regex(pa.array(values, pa.string()), pattern)
+        return 2 * matches.true_count > len(values)
+
+    folded = [unicodedata.normalize("NFKC", value).casefold() for value in values]
+    spellings = dict(zip(folded, values, strict=True))
     twins = [
         own
-        for value in values
-        if (other := spellings[value.casefold()]) != value
+        for value, plain in zip(values, folded, strict=True)
+        if (other := spellings[plain]) != value
         for own in (value, other)
     ]
-    if 2 * sum(is_amount) > len(values):
+    if mostly(_DATE):
+        cause = (
+            f"{listing(list(dict.fromkeys([*values[:2], values[-1]])))}, which look like dates. "
+            "Pass "
+            "date_format=, such as '%b %d, %Y', and mend any that are not"
+        )
+    elif mostly(_AMOUNT):
         cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"
     elif twins:
-        cause = f"{listing(twins[:2])}, which differ only in case. Spell them alike"
+        cause = f"{listing(twins[:2])}, which differ only in case or in encoding. Spell them alike"
     elif "NA" in values and not options.has_marks:
         cause = (
             "'NA', which may be a missing value or a name. Pass missing='NA' if it is missing, or "

@@ -259,3 +259,22 @@ def test_hexadecimal_labels_are_not_numbers_and_a_mark_may_be_an_x(saved):
     assert fastols.ols(saved("a,y\n0x1F,1\n0x20,2\n"), "y ~ a").terms[1] == "a[T.0x20]"
     fit = fastols.ols(saved("g,y\n1,1\nx,2\n10,3\n"), "y ~ 1", by="g", missing="x")
     assert fit.keys["g"].to_pylist() == [1, 10, None]
+
+
+@pytest.mark.parametrize("spelling", ["%b %d, %Y", "%d %B %Y", "%d-%b-%Y"])
+def test_dates_never_become_a_factor(saved, spelling):
+    days = [datetime.date(2024, 1, day).strftime(spelling) for day in (1, 2, 3, 4)]
+    rows = [f'"{day}",{y}\n' for day, y in zip(days, (1, 3, 2, 4), strict=True)]
+    path = saved("t,y\n" + "".join(rows))
+    with pytest.raises(fastols.ColumnError, match=r"look like dates\. Pass date_format="):
+        fastols.ols(path, "y ~ t")
+    assert_allclose(fastols.ols(path, "y ~ t", date_format=spelling).params[1], 0.8)
+    assert len(fastols.ols(path, "y ~ C(t)").terms) == 4
+
+
+def test_a_total_among_dates_and_accents_in_two_forms(saved):
+    with pytest.raises(fastols.ColumnError, match="'Total', which look like dates"):
+        fastols.ols(saved("t,y\n2024-01-01,1\n2024-01-02,2\nTotal,3\n"), "y ~ t")
+    with pytest.raises(fastols.ColumnError, match="differ only in case or in encoding"):
+        fastols.ols(saved("a,y\ncaf\u00e9,1\ncafe\u0301,2\ntea,3\n"), "y ~ a")
+    assert len(fastols.ols(saved("a,y\nQ1 2024,1\nJan 2024,2\nFY2024,3\n"), "y ~ a").terms) == 3
