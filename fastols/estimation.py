@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from fastols.analysis import Analysis
 from fastols.data.windows import Window
-from fastols.engine.small import MOST_COLUMNS, solve_small
+from fastols.engine.small import is_small, solve_small
 from fastols.errors import DataError
 from fastols.job import Job
 from fastols.models import Models
@@ -18,8 +18,8 @@ _THOROUGH_CELLS = 2**20
 
 def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Window | None]:
     design = job.design
-    is_narrow = len(design.targets) == 1 and design.n_columns <= MOST_COLUMNS
-    if is_narrow and not job.progress and (small := job.small_window()):
+    is_lone = len(design.targets) == 1 and is_small(job.source.n_rows or 0, design.n_columns)
+    if is_lone and not job.progress and (small := job.small_window()):
         settings = job.settings(thorough=True)
         if solved := solve_small(small.parts[0].numbers().columns, settings):
             return [], job.models(solved[0], settings, solved[1]), small

@@ -12,8 +12,7 @@ from fastols.data.numbers import Numbers, as_floats, describe, readable
 from fastols.data.rows import Column, Rows, decoded
 from fastols.data.sources import AbsentSource, Source
 from fastols.data.views import GroupView, OrderedView
-from fastols.data.windows import Grouping, Walk, Window, whole_window, windows
-from fastols.engine.small import MOST_CELLS
+from fastols.data.windows import Grouping, Walk, Window, is_one_task, whole_window, windows
 from fastols.engine.solving import solve
 from fastols.errors import ColumnError
 from fastols.formula.design import Design, make_design
@@ -125,7 +124,7 @@ class Job:
         """Give all the rows, if they are one group, at hand, and too few to cut up."""
         source, design = self.source, self.design
         n_cells = (source.n_rows or 0) * (design.n_columns + len(design.targets))
-        if self.grouping.names or not source.is_in_memory or not 0 < n_cells <= MOST_CELLS:
+        if self.grouping.names or not source.is_in_memory or not is_one_task(n_cells):
             return None
         (rows,) = source.read([*self.inputs, *more], 1)
         return whole_window(rows, self.numbers(rows))

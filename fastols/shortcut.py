@@ -11,7 +11,7 @@ from fastols.data.numbers import Numbers, describe
 from fastols.data.rows import Rows
 from fastols.data.sources import MemorySource
 from fastols.data.windows import Window, whole_window
-from fastols.engine.small import MOST_CELLS, MOST_COLUMNS, solve_small
+from fastols.engine.small import is_small, solve_small
 from fastols.job import Job
 from fastols.models import Models
 from fastols_kernels.layout import ADDRESS, STRIDE, Columns
@@ -46,8 +46,8 @@ def small_fit(
         and x.dtype is y.dtype is _FLOAT64
         and (x.ndim, y.ndim) == (2, 1)
         and len(x) == len(y)
-        and 0 < x.size <= MOST_CELLS
-        and x.shape[1] + 2 <= MOST_COLUMNS
+        and x.size
+        and is_small(len(y), x.shape[1] + 2)
         and (intercept is None or type(intercept) is bool)
         and (cluster is None or _is_whole(cluster, len(y)))
     ):

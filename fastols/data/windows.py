@@ -191,6 +191,11 @@ def _with_known_bounds(
     return Window(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
 
 
+def is_one_task(n_cells: int) -> bool:
+    """Tell whether there are some cells, but too few to share out."""
+    return 0 < n_cells <= _SMALLEST_TASK_CELLS
+
+
 def whole_window(rows: Rows, numbers: Numbers) -> Window:
     """Make a window of one task and one group."""
     part = Part(lambda: numbers, np.array([0, rows.n_rows]), 0, 0)

@@ -24,7 +24,7 @@ _TASK_QUERIES, _FEWEST_QUERIES = 2**13, 64
 _TRIAL_QUERIES, _TRIAL_STEP = 3, 10
 _FOUND_CAPACITY = 2**16
 _BLOCK_QUERIES, _SCREENED_DIMS = 64, 8
-_BRIEF = 2**21  # differences that are not worth sharing among threads
+_BRIEF = 2**24  # differences that are not worth sharing among threads
 
 
 def make_queries(
@@ -151,7 +151,7 @@ def search(
 ) -> list[workers.Result]:
     """Pass each batch of queries and their neighbours to `consume`, on any thread."""
     n_queries = len(queries.order)
-    cost = n_queries * len(forest.leaves) // max(len(queries.depths), 1) + 2000 * n_queries
+    cost = n_queries * len(forest.leaves) // max(len(queries.depths), 1) + 8000 * n_queries
     most = min(
         max(n_queries // 8, _FEWEST_QUERIES, n_queries * _BRIEF // (cost + 1)), _TASK_QUERIES
     )

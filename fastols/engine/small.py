@@ -13,7 +13,7 @@ from fastols_kernels.layout import Columns, Floats, Segments, state_size
 from fastols_kernels.packs import new_plan
 from fastols_kernels.solve import ERROR, N_SUMMARY, Settings, Solution, basis_size, solve_states
 
-MOST_CELLS, MOST_COLUMNS = 2**14, 66
+_MOST_COLUMNS, _MOST_COST = 66, 2**20
 
 _factor, _solve = unchecked(factor_by_qr), unchecked(solve_states)
 
@@ -48,6 +48,11 @@ class _Solver:
 @functools.lru_cache(maxsize=16)
 def _idle_solvers(n_columns: int, intercept: bool) -> list[_Solver]:
     return []
+
+
+def is_small(n_rows: int, n_columns: int) -> bool:
+    """Tell whether QR takes less time than the general way would to reach Cholesky."""
+    return n_columns <= _MOST_COLUMNS and 0 < n_rows * n_columns**2 <= _MOST_COST
 
 
 def solve_small(columns: Columns, settings: Settings) -> tuple[Floats, Solution] | None:
