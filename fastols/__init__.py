@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fastols.selection.searches import all_subsets, best_subset, stepwise
     from fastols.selection.selection import Selection
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = [
     "ArgumentError",
     "ColumnError",
