@@ -93,11 +93,10 @@ def ols(
     covariance = check_covariance(cov, cluster, lags)
     is_bare = data is formula is by is weights is order_by is client is None
     is_usual = is_bare and threads is progress is None and weight_kind == "variance"
-    if not (
-        is_usual
-        and not read_options
-        and (fitted := small_fit(x, y, intercept, cluster, cov != "classical"))
-    ):
+    fitted = None
+    if is_usual and not read_options:
+        fitted = small_fit(x, y, intercept, cluster, with_window=cov != "classical")
+    if fitted is None:
         job = make_job(
             data,
             formula,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastols.data import keys as keying
 from fastols.data.windows import Part, Window
 from fastols.engine import workers
-from fastols.engine.buffers import as_slice, zeros
+from fastols.engine.buffers import as_slice, empty
 from fastols.engine.projecting import Fitted
 from fastols.errors import DataError
 from fastols.job import Job
@@ -72,9 +72,9 @@ def visits_to(
 
 def model_constants(models: Models) -> Floats:
     """Give what the row kernels need to know of each model, beside its basis."""
-    constants: Floats = zeros(len(models.rank), rowwise.N_CONSTANTS)
+    constants: Floats = empty(len(models.rank), rowwise.N_CONSTANTS)
     constants[:, rowwise.RSE], constants[:, rowwise.DF_RESID] = models.rse, models.df_resid
-    constants[:, rowwise.RANK] = models.rank
+    constants[:, rowwise.RANK], constants[:, rowwise.CRITICAL] = models.rank, 0
     return constants
 
 

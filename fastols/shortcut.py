@@ -67,7 +67,7 @@ def small_fit(
     source = MemorySource.of(arrays, len(y))
     job = Job(source, *plan.model, [], None, False, threads, None, None, roles)
     models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
-    window = (
-        whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays)) if with_window else None
-    )
-    return Analysis(job, models, plan.labels), window
+    analysis = Analysis(job, models, plan.labels)
+    if not with_window:
+        return analysis, None
+    return analysis, whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays))

@@ -137,7 +137,7 @@ def _local_shards(job: Job) -> list[Source]:
     n_cells = job.source.n_stored_rows * n_inputs
     count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
-    if len(shards) > 1 and job.grouping.names and n_cells >= 2 * _SHARD_CELLS:
+    if len(shards) > 1 and job.grouping.names:
         keys = next(shards[0].read(job.grouping.names, 1))
         if looks_scattered(keys, job.grouping, job.design.n_columns):
             return []

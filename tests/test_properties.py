@@ -174,3 +174,11 @@ def test_a_remembered_design_follows_the_types():
         fastols.ols(own, "y ~ a + b + c").statistics()["rank"][0] for own in (wide, data, wide)
     ]
     assert [rank.as_py() for rank in ranks] == [4, 3, 4]
+
+
+@pytest.mark.parametrize("n_rows", [5, 200, 9000])
+def test_a_small_fit_has_the_same_bits_however_it_is_called(n_rows):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(9, 1, (n_rows, 3)), rng.normal(size=n_rows)
+    fits = [fastols.ols(x=x, y=y, cov="HC3", threads=threads) for threads in (None, 1, 2)]
+    assert len({fit.params.tobytes() + fit.bse.tobytes() for fit in fits}) == 1

@@ -132,7 +132,9 @@ class FileSource(Source):
             except UnalikeError:
                 parts = {file: file.apart() for file in self._files}
                 self._files = list(itertools.chain(*parts.values()))
-                self._read_only([part for file in self._to_read for part in parts[file]])
+                self._read_only(
+                    [part for file in self._to_read for part in parts.get(file, [file])]
+                )
                 self._types[name] = self._find_types(name)
         return self._types[name]
 

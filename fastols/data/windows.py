@@ -218,7 +218,7 @@ def _shortest_run(n_columns: int) -> float:
 
 def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
     """Judge from two samples, so that shuffled keys are not listed as runs."""
-    if rows.n_rows < 64 * _SAMPLE_ROWS:
+    if rows.n_rows < 4 * _SAMPLE_ROWS:
         return False
     keyed = rows._replace(columns={name: rows.columns[name] for name in grouping.names})
     for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
@@ -232,7 +232,7 @@ def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
 
 def _in_runs(rows: Rows, walk: Walk) -> Window | None:
     """Make a window of the runs of equal keys, unless there are too many."""
-    if looks_scattered(rows, walk.grouping, walk.n_columns):
+    if rows.n_rows >= 64 * _SAMPLE_ROWS and looks_scattered(rows, walk.grouping, walk.n_columns):
         return None
     spans = rows.cut(walk.task_rows(rows.n_rows))
     keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})

@@ -15,7 +15,7 @@ _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 
 
 def on_lines(*shape: int, dtype: Any = np.float64) -> Any:
-    """Allocate an array that starts on a cache line, as streamed writes need."""
+    """Allocate an array that starts on a cache line, for streamed writes and running sums."""
     return np.ndarray(shape, dtype, pa.allocate_buffer(np.dtype(dtype).itemsize * math.prod(shape)))
 
 
@@ -27,8 +27,8 @@ def empty(*shape: int, dtype: Any = np.float64) -> Any:
 
 
 def zeros(*shape: int) -> Any:
-    """Allocate a cleared array of float64."""
-    array = empty(*shape)
+    """Allocate a cleared array of float64 that starts on a cache line."""
+    array = on_lines(*shape)
     array.fill(0)
     return array
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastols.engine.buffers import bounds_of, check_fits, empty, zeros
+from fastols.engine.buffers import bounds_of, check_fits, empty, on_lines, zeros
 from fastols_kernels import assumptions, scores
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.regroup import Codes
@@ -27,7 +27,7 @@ def sum_clusters(
     segments, examples = empty(2, len(rows), dtype=np.int64)
     cells = Cells(empty(*rows.shape), segments, examples)
     meats, counts = empty(len(is_whole), size**2), np.empty(len(is_whole))
-    latest, meat = np.zeros(n_codes, np.int64), aligned(size * rows.shape[1])[0]
+    latest, meat = np.zeros(n_codes, np.int64), on_lines(size * rows.shape[1])
     n_cells = scores.sum_clusters(
         rows, size, bounds, is_wanted, is_whole, codes, latest, cells, meat, counts, meats
     )
