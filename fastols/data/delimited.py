@@ -51,6 +51,11 @@ class DelimitedFile(File):
     def _threads(self) -> int:
         return self._reading.threads if self.size > BRIEF_BYTES else 1
 
+    @property
+    def _key(self) -> tuple[Path, int]:
+        """The name of what is kept. The size tells a file alone from one that has adopted."""
+        return self.path, self.size
+
     @functools.cached_property
     def _head(self) -> bytes:
         with open(self.path, "rb") as file:
@@ -73,7 +78,7 @@ class DelimitedFile(File):
         """Give each file on its own."""
         if len(self.paths) == 1:
             return [self]
-        self._room.drop((self.path, self.size))
+        self._room.drop(self._key)
         files: list[File] = []
         for path in self.paths:
             files.append(DelimitedFile(path, self._folders, self._room, self._reading))
@@ -97,7 +102,7 @@ class DelimitedFile(File):
 
     def _read(self, forms: dict[str, Form], threads: int) -> Iterator[pa.RecordBatch]:
         """Give batches that have these columns, and keep them if there is room."""
-        room, key = self._room, (self.path, self.size)
+        room, key = self._room, self._key
         if (kept := room.get(key)) and forms.items() <= kept[0].items():
             yield from kept[1]
             return

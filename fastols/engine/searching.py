@@ -20,7 +20,7 @@ from fastols_kernels.goals import Goal
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.leaders import Leaders, merge_leaders
 from fastols_kernels.subsets import FREE, IN, Bytes, Terms
-from fastols_kernels.tasks import search_models, stack_margin
+from fastols_kernels.tasks import search_models
 
 _FIRST_NODES, _MOST_NODES = 4_000, 250_000
 _HANDS = 16
@@ -80,7 +80,8 @@ class _Search(NamedTuple):
         goals = Goal(
             leaders, self.weights[models], self.by_size, np.empty(n_measures), reach, stride
         )
-        stack = np.empty((len(tasks) + stack_margin(terms.n_terms), terms.n_terms), np.int8)
+        depth = len(tasks) + branching.stack_margin(terms.n_terms)
+        stack = np.empty((depth, terms.n_terms), np.int8)
         n_left = np.zeros(len(roots.columns), np.int64)
         tree = branching.new_tree(terms.n_columns, terms.n_terms)
         search_models(

@@ -243,6 +243,17 @@ def _close(
             )
 
 
+def stack_margin(n_terms: int) -> int:
+    """Give the room that a stack needs beyond its tasks, for a search that stops midway."""
+    return (n_terms + 2) ** 2
+
+
+@inline
+def stack_room(stack: Bytes, terms: Terms) -> int:
+    """Give the count of tasks at which a search must stop, with half of that margin left."""
+    return len(stack) - (terms.n_terms + 2) ** 2 // 2
+
+
 @inner
 def push(stack: Bytes, n_tasks: int, roles: Bytes) -> int:
     """Put a task on the stack, and give the new count."""
@@ -277,7 +288,7 @@ def descend(
     high, has_blocks = (start.n_columns + LANES - 1) // LANES, False
     for index in range(records[N_FREE]):
         has_blocks |= tree.widths[orders[index]] != 1
-    sure, room = 1 - start.error, len(stack) - (terms.n_terms + 2) ** 2 // 2
+    sure, room = 1 - start.error, stack_room(stack, terms)
     level = 0
     while level >= 0:
         record = level * _N_FIELDS

@@ -22,6 +22,7 @@ from fastols_kernels.branching import (
     push,
     settle,
     sort_free,
+    stack_room,
 )
 from fastols_kernels.goals import Goal, consider, reach_between, renew_limits
 from fastols_kernels.jit import inner, kernel
@@ -47,11 +48,6 @@ from fastols_kernels.subsets import (
 
 _MANY_FREE = 64
 _MOST_INFLATION = 1e10  # the sum of the free columns' VIFs
-
-
-def stack_margin(n_terms: int) -> int:
-    """Give the room that a stack needs beyond its tasks, for a search that stops midway."""
-    return (n_terms + 2) ** 2
 
 
 @inner
@@ -173,7 +169,7 @@ def search(
     """Work through a stack of tasks until the budget of nodes is spent, and count those left."""
     roles, pitch = tree.roles, root.pitch
     renew_limits(goal, terms, -1)
-    while n_tasks and budget > 0 and n_tasks < len(stack) - (terms.n_terms + 2) ** 2 // 2:
+    while n_tasks and budget > 0 and n_tasks < stack_room(stack, terms):
         n_tasks, n_kept, n_free = n_tasks - 1, 0, 0
         for term in range(terms.n_terms):
             roles[term] = stack[n_tasks, term]
