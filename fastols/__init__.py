@@ -13,17 +13,17 @@ from fastols.errors import (
 )
 
 if TYPE_CHECKING:
-    from fastols.fit import Fit
-    from fastols.least_squares import ols
-    from fastols.loading import load, merge
-    from fastols.moving.fit import RollingFit
-    from fastols.moving.rolling import rolling
-    from fastols.neighbours.comparison import Comparison, compare
-    from fastols.neighbours.model import NeighborModel, knn
-    from fastols.scanning import Scan, scan
-    from fastols.selection.penalised import PenalisedFit, elastic_net, lasso, ridge
-    from fastols.selection.searches import all_subsets, best_subset, stepwise
-    from fastols.selection.selection import Selection
+    from fastols.estimators.loading import load, merge
+    from fastols.estimators.neighbours.comparison import Comparison, compare
+    from fastols.estimators.neighbours.model import NeighborModel, knn
+    from fastols.estimators.ols import ols
+    from fastols.estimators.penalised import PenalisedFit, elastic_net, lasso, ridge
+    from fastols.estimators.rolling.fit import RollingFit
+    from fastols.estimators.rolling.rolling import rolling
+    from fastols.estimators.scan import Scan, scan
+    from fastols.estimators.selection.searches import all_subsets, best_subset, stepwise
+    from fastols.estimators.selection.selection import Selection
+    from fastols.results.fit import Fit
 
 __version__ = "0.2.1"
 __all__ = [
@@ -57,18 +57,20 @@ __all__ = [
 
 # Loaded on first use, so that importing the package does not import Numba.
 _HOMES = {
-    "Fit": "fastols.fit",
-    "ols": "fastols.least_squares",
-    **dict.fromkeys(("NeighborModel", "knn"), "fastols.neighbours.model"),
-    **dict.fromkeys(("Comparison", "compare"), "fastols.neighbours.comparison"),
-    "RollingFit": "fastols.moving.fit",
-    "rolling": "fastols.moving.rolling",
-    **dict.fromkeys(("Scan", "scan"), "fastols.scanning"),
-    **dict.fromkeys(("load", "merge"), "fastols.loading"),
-    "Selection": "fastols.selection.selection",
-    **dict.fromkeys(("all_subsets", "best_subset", "stepwise"), "fastols.selection.searches"),
+    "Fit": "fastols.results.fit",
+    "ols": "fastols.estimators.ols",
+    **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
+    **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),
+    "RollingFit": "fastols.estimators.rolling.fit",
+    "rolling": "fastols.estimators.rolling.rolling",
+    **dict.fromkeys(("Scan", "scan"), "fastols.estimators.scan"),
+    **dict.fromkeys(("load", "merge"), "fastols.estimators.loading"),
+    "Selection": "fastols.estimators.selection.selection",
     **dict.fromkeys(
-        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.selection.penalised"
+        ("all_subsets", "best_subset", "stepwise"), "fastols.estimators.selection.searches"
+    ),
+    **dict.fromkeys(
+        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.estimators.penalised"
     ),
 }
 

@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fastols import robust, states
-from fastols.data import sources, windows
-from fastols.formula import learning
+from fastols.data.grouping import windows
+from fastols.data.sources import base as sources
+from fastols.fitting import states
+from fastols.inference import robust
+from fastols.spec.formula import learning
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 from pyarrow import csv
 
 import fastols
-from fastols import output
 from fastols.cli import main
+from fastols.data.output import files as output
 from tests.samples import grouped
 
 TABLE = grouped([20, 30, 2])

@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose
 from pyarrow import csv
 
 import fastols
-from fastols import cluster
 from fastols.cli import main
-from fastols.data.formats import File
+from fastols.data import cluster
+from fastols.data.sources.formats import File
 from tests.samples import assert_same_fit, mixed
 
 FRAME = mixed(6000).assign(many=lambda own: (own.time % 150).map("store {}".format))

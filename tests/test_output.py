@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastols
-from fastols.output import write_tables
+from fastols.data.output.files import write_tables
 from tests.samples import grouped
 
 NAMES = ["=1+1", "+1", "-2", "@x", " =a", "\tb", 'say "a,b"\nnow', "007", "é", None]

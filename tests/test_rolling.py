@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.regression.rolling import RollingOLS
 
 import fastols
-from fastols.data import formats, sources
+from fastols.data.sources import base as sources
+from fastols.data.sources import formats
 from fastols.engine import sliding, spanning
 from tests.samples import assert_same_fit, grouped, in_batches, matrix, mixed, oracle
 

@@ -156,8 +156,8 @@ def report(files: tuple[str, ...], page: str, **options: Any) -> None:
     Example:
       fastols report sales/ "units ~ price + promo" --by store -o stores.html
     """
-    from fastols.output import check_output
-    from fastols.plots.figures import load_pyplot
+    from fastols.data.output.files import check_output
+    from fastols.results.plots.figures import load_pyplot
 
     session = Session(files, options)
     check_output(page, session.data, (".html", ".htm"))

@@ -19,8 +19,8 @@ class Session:
     """Takes the options that name places out of `options`, and leaves a function's arguments."""
 
     def __init__(self, files: Sequence[str], options: dict[str, Any], *others: str) -> None:
-        from fastols.data.paths import find_files
-        from fastols.output import Pipe, check_output
+        from fastols.data.output.files import Pipe, check_output
+        from fastols.data.sources.paths import find_files
 
         self._piped = options.pop("piped")
         self.data = self.find(files)
@@ -44,7 +44,7 @@ class Session:
 
     def find(self, files: Sequence[str]) -> list[Path]:
         """List the files that some arguments name. Standard input is first copied to one."""
-        from fastols.data.paths import find_files
+        from fastols.data.sources.paths import find_files
 
         if "-" not in files:
             return find_files(files)
@@ -63,7 +63,7 @@ class Session:
 
     def write(self, table: Any) -> None:
         """Deliver a table."""
-        from fastols.output import deliver
+        from fastols.data.output.files import deliver
 
         self.stream(lambda output: deliver([table], output, ()))
 
@@ -79,7 +79,7 @@ class Session:
 
 
 def _show(table: Any) -> None:
-    from fastols.report import Report, grid
+    from fastols.data.output.report import Report, grid
 
     n_more = table.num_rows - _SHOWN_ROWS
     rest = [[f"and {n_more:,} more rows. Use -o, or a pipe, for all."]] if n_more > 0 else []

@@ -24,8 +24,8 @@ def demo(stores: int, seed: int, keep: str | None) -> None:
     Example:
       fastols demo --stores 1000 --keep sales.parquet
     """
+    from fastols.data.output.files import check_output, write_tables
     from fastols.demo import FORMULA, WEEKS, store_sales
-    from fastols.output import check_output, write_tables
 
     with tempfile.TemporaryDirectory() as folder:
         path = check_output(
@@ -62,7 +62,7 @@ def warmup() -> None:
     Example, in a container image:
       RUN fastols warmup
     """
-    from fastols.warmup import steps
+    from fastols.cli.warmup import steps
 
     for name, step in steps().items():
         start = time.perf_counter()

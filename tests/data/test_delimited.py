@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 from pyarrow import csv
 
 import fastols
-from fastols.data import files
-from fastols.data.dialect import Dialect
-from fastols.data.opening import open_source
-from fastols.data.room import Room
+from fastols.data.sources import files
+from fastols.data.sources.dialect import Dialect
+from fastols.data.sources.opening import open_source
+from fastols.data.sources.room import Room
 from tests.samples import B_PARAMS
 
 CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"

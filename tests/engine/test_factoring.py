@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastols.data.numbers import describe
+from fastols.data.columns.numbers import describe
 from fastols.engine.factoring import Routes, factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
 from fastols_kernels.layout import N_COUNTS, Segments, state_size

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastols
 from fastols.engine import nearest, planting
-from fastols.neighbours import querying
+from fastols.estimators.neighbours import querying
 from tests.naive import neighbours as naive
 from tests.samples import B_Y, grouped, in_batches, matrix, mixed, shuffled, with_columns
 

@@ -1,1 +1,0 @@
-"""Fits to more rows, from the states of fits to fewer."""

@@ -1,0 +1,1 @@
+"""Columns at hand: their kinds, and how kernels read them."""

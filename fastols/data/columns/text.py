@@ -1,0 +1,159 @@
+"""Numbers that are stored as text."""
+
+import functools
+import unicodedata
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.data.columns.rows import decoded, plain_type
+from fastols.errors import ArgumentError, ColumnError, listing
+
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
+_NUMBER_IN_ANY_STYLE = r"^\s*[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*$"
+_AMOUNT = r"^[(+\x{2212}-]?\p{Sc}?\pZ?-?\d[\d.,'\pZ]*(\p{Sc}|%|\pZ\S{1,5}|[.,]\d+\pL{1,5})?\)?$"
+_DAY_AND_MONTH = (
+    r"(\d\d?(?i:st|nd|rd|th)?{0}(\d\d?|\pL{{3,9}})|\pL{{3,9}}{0}\d\d?(?i:st|nd|rd|th)?)"
+)
+_DATE = r"^({1}{0}{2}|{2}{0}{1})([ T,].*)?$".format(
+    "[-/., ]+", _DAY_AND_MONTH.format("[-/., ]+"), r"(19|20)\d\d"
+)
+_USUAL_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null", "none"}
+
+
+@functools.lru_cache(maxsize=64)
+def is_text(kind: pa.DataType) -> bool:
+    """Tell whether a type holds text."""
+    return plain_type(kind) in (pa.string(), pa.large_string())
+
+
+class TextOptions(NamedTuple):
+    """How to read text: the marks that mean a missing value, and the decimal mark."""
+
+    missing: tuple[str, ...] = ()
+    decimal: str = "."
+    were_given: bool = False
+    has_marks: bool = False  # `missing` was given, if only as an empty list
+
+    def without_marks(self, array: pa.Array) -> pa.Array:
+        """Turn the marks of a missing value into nulls."""
+        if not self.missing or not is_text(array.type):
+            return array
+        array = decoded(array)
+        marks = pa.array(self.missing, array.type)
+        return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(array), marks), None, array)
+
+    def numbers(self, name: str, array: pa.Array) -> pa.Array:
+        """Read text as float64, or refuse it."""
+        array = self.without_marks(decoded(array))
+        plain = pc.utf8_trim_whitespace(array)
+        if self.decimal == ",":  # a point would be a thousands mark, or a mistake
+            plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
+        strays = pc.unique(array.filter(pc.invert(pc.match_substring_regex(plain, _NUMBER))))
+        if len(strays):
+            raise numbers_as_text(name, strays[:100].to_pylist(), self)
+        return plain.cast(pa.float64())
+
+
+def text_options(missing: Any, decimal: Any) -> TextOptions:
+    """Check the `missing` and `decimal` arguments."""
+    if missing is decimal is None:
+        return TextOptions()
+    marks = [missing] if isinstance(missing, str) else missing or []
+    if not isinstance(marks, list | tuple | set) or not all(
+        isinstance(mark, str) for mark in marks
+    ):
+        raise ArgumentError(f"missing takes text, such as missing=['?', 'NA'], not {missing!r}.")
+    if decimal not in (None, ".", ","):
+        raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r}.")
+    return TextOptions(
+        tuple(mark.strip() for mark in marks),
+        decimal or ".",
+        True,
+        missing is not None,
+    )
+
+
+def _is_numeral(values: list[str]) -> list[bool]:
+    return pc.match_substring_regex(pa.array(values, pa.string()), _NUMBER_IN_ANY_STYLE).to_pylist()
+
+
+def looks_numeric(values: list[str]) -> bool:
+    """Tell whether most of a column's distinct values are numbers, marks aside."""
+    real = [value for value in values if value.strip().casefold() not in _USUAL_MARKS]
+    return 2 * sum(_is_numeral(real)) > len(real)
+
+
+def check_levels_from_text(name: str, values: list[str], options: TextOptions) -> None:
+    """Refuse a CSV column that would be a factor only by an accident of spelling."""
+
+    def mostly(pattern: str) -> bool:
+        matches = pc.match_substring_regex(pa.array(values, pa.string()), pattern)
+        return 2 * matches.true_count > len(values)
+
+    folded = [unicodedata.normalize("NFKC", value).casefold() for value in values]
+    spellings = dict(zip(folded, values, strict=True))
+    twins = [
+        own
+        for value, plain in zip(values, folded, strict=True)
+        if (other := spellings[plain]) != value
+        for own in (value, other)
+    ]
+    if mostly(_DATE):
+        cause = (
+            f"{listing(list(dict.fromkeys([*values[:2], values[-1]])))}, which look like dates. "
+            "Pass "
+            "date_format=, such as '%b %d, %Y', and mend any that are not"
+        )
+    elif mostly(_AMOUNT):
+        cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"
+    elif twins:
+        cause = f"{listing(twins[:2])}, which differ only in case or in encoding. Spell them alike"
+    elif "NA" in values and not options.has_marks:
+        cause = (
+            "'NA', which may be a missing value or a name. Pass missing='NA' if it is missing, or "
+            "else missing=[]"
+        )
+    else:
+        return
+    raise ColumnError(
+        f"Column {name!r} holds {cause}. To keep each as a level, write C({_quoted(name)})."
+    )
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def are_labels(values: list[str]) -> bool:
+    """Tell whether values are all whole numbers, as the labels of a declared category may be."""
+    return all(value.isdecimal() for value in values)
+
+
+def numbers_as_text(name: str, values: list[str], options: TextOptions) -> ColumnError:
+    """Explain that a text column cannot be read as numbers as it stands."""
+    is_numeral = _is_numeral(values)
+    strays = [value for value, flag in zip(values, is_numeral, strict=True) if not flag]
+    numerals = [value for value, flag in zip(values, is_numeral, strict=True) if flag]
+    other_mark = "," if options.decimal == "." else "."
+    marked = [value for value in numerals if other_mark in value]
+    mends = []
+    if not numerals and not options.were_given:
+        mends.append(f"It holds {listing(values, 3)}.")
+    elif strays:
+        marks = [*options.missing, *strays[:5]]
+        mends.append(
+            f"It holds {listing(strays, 5)}; if such values are missing, pass missing={marks}."
+        )
+    if marked:
+        mends.append(
+            f"It holds {listing(marked, 3)}; if {other_mark!r} is the decimal mark, pass "
+            f"decimal={other_mark!r}, and if it marks thousands, remove it."
+        )
+    if not mends:
+        mends.append(f"It holds {listing(values, 3)}; to read them as numbers, pass decimal='.'.")
+    return ColumnError(
+        f"Column {name!r} is text, not numbers. {' '.join(mends)} For a factor, write "
+        f"C({_quoted(name)})."
+    )

@@ -1,0 +1,1 @@
+"""Comparing keys, and bringing each group's rows together."""

@@ -1,0 +1,338 @@
+"""Comparing, coding and ordering key columns of any Arrow type.
+
+Keys are equal by value: encodings do not count, -0.0 is 0.0, and NaN is NaN. They sort
+ascending, with NaN after the numbers and null last.
+"""
+
+import bisect
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.data.columns.rows import common_type, decoded, is_dated
+from fastols.engine.buffers import empty
+from fastols.engine.sorting import tally
+from fastols.errors import ColumnError
+from fastols_kernels.layout import Flags, Ints
+from fastols_kernels.regroup import Codes
+
+
+def sortable(value: Any) -> tuple[Any, ...]:
+    """Give what orders a Python value among the keys of its column."""
+    if value is None:
+        return (2,)
+    if isinstance(value, float) and math.isnan(value):
+        return (1,)
+    if isinstance(value, dict):
+        value = list(value.values())
+    return (0, tuple(map(sortable, value)) if isinstance(value, list | tuple) else value)
+
+
+def _integers(array: pa.Array) -> Any:
+    """View the integers behind an array, if it has no nulls and they order it."""
+    kind, types = array.type, pa.types
+    if array.null_count or not len(array):
+        return None
+    if types.is_integer(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
+        dtype = np.dtype(f"{'u' if types.is_unsigned_integer(kind) else 'i'}{kind.byte_width}")
+        return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return None
+
+
+def _comparable(array: pa.Array) -> list[pa.Array]:
+    """Give arrays that Arrow can hash and sort, and that together order the keys."""
+    array = decoded(array)
+    kind, types = array.type, pa.types
+    if types.is_floating(kind):
+        numbers = pc.add(array.cast(pa.float64()), 0.0)
+        return [pc.if_else(pc.is_nan(numbers), math.nan, numbers)]
+    if types.is_decimal(kind) and kind.bit_width < 128:
+        return [array.cast(pa.decimal128(kind.precision, kind.scale))]
+    if types.is_null(kind):
+        return [array.cast(pa.int8())]
+    if types.is_struct(kind):
+        return [
+            array.is_null(),
+            *(part for field in array.flatten() for part in _comparable(field)),
+        ]
+    if types.is_nested(kind) or types.is_interval(kind):  # Arrow cannot compare these
+        values = [sortable(value) for value in array.to_pylist()]
+        places = {value: place for place, value in enumerate(sorted(set(values)))}
+        return [pa.array([places[value] for value in values], pa.int64())]
+    return [array]
+
+
+def _distinguishing(keys: Sequence[pa.Array]) -> list[pa.Array]:
+    """Give arrays that differ wherever the keys do, and perhaps elsewhere too."""
+    return [
+        part
+        for key in keys
+        for part in ([key.indices] if pa.types.is_dictionary(key.type) else _comparable(key))
+    ]
+
+
+def _neighbours(array: pa.Array, comparison: str) -> Flags:
+    """Compare each item with the next. A comparison with null is false."""
+    values = _integers(array)
+    if values is not None:
+        return getattr(np, comparison)(values[:-1], values[1:])
+    result = pc.call_function(comparison, [array[:-1], array[1:]])
+    return np.asarray(result.fill_null(False) if result.null_count else result)
+
+
+def _changes(array: pa.Array) -> Flags:
+    changed = _neighbours(array, "not_equal")
+    if array.null_count:
+        is_null = np.asarray(array.is_null())
+        changed |= is_null[:-1] != is_null[1:]
+    return changed
+
+
+def _run_starts(changed: Flags) -> Ints:
+    return np.concatenate([[0], np.flatnonzero(changed) + 1])
+
+
+def take(keys: Sequence[pa.Array], rows: Any) -> list[pa.Array]:
+    """Give some rows of the keys, decoded."""
+    rows = pa.array(rows)
+    return [
+        decoded(key.take(rows)) if pa.types.is_dictionary(key.type) else decoded(key).take(rows)
+        for key in keys
+    ]
+
+
+def find_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
+    """Give the first row and the key of each run of equal keys. Neighbours may share a key."""
+    keys = [key if pa.types.is_dictionary(key.type) else decoded(key) for key in keys]
+    parts = _distinguishing(keys)
+    changed = _changes(parts[0])
+    for part in parts[1:]:
+        changed |= _changes(part)
+    starts = _run_starts(changed)
+    return starts, take(keys, starts)
+
+
+def _rises(parts: Sequence[pa.Array]) -> Flags | None:
+    """If the keys are in order, tell where they change."""
+    rising = None
+    for part in parts:
+        less = _neighbours(part, "less")
+        undecided = _changes(part) & ~less
+        if (undecided if rising is None else undecided & ~rising).any():
+            return None
+        rising = less if rising is None else rising | less
+    return rising
+
+
+def is_sorted(keys: Sequence[pa.Array]) -> bool:
+    """Tell whether the keys are certainly in order."""
+    return _rises([part for key in keys for part in _comparable(key)]) is not None
+
+
+def run_bounds(keys: Sequence[pa.Array], n_rows: int) -> Ints | None:
+    """Give the bounds of the groups, if each group's rows are plainly together."""
+    if not keys:
+        return np.array([0, n_rows])
+    starts, heads = find_runs(keys)
+    if 4 * len(starts) > n_rows and not is_sorted(heads):  # sorting costs less than making sure
+        return None
+    return np.append(starts, n_rows) if len(rank(heads)[1][0]) == len(starts) else None
+
+
+def rises_within(keys: Sequence[pa.Array], bounds: Ints) -> bool:
+    """Tell whether a key with no nulls certainly falls only where a group begins."""
+    parts = [part for key in keys for part in _comparable(key)]
+    if len(parts) != 1:
+        return not parts
+    falls = np.flatnonzero(_neighbours(parts[0], "greater")) + 1
+    return len(falls) <= len(bounds) and bool(np.isin(falls, bounds).all())
+
+
+def _column_codes(array: pa.Array) -> tuple[Codes, int]:
+    values = _integers(array)
+    if values is not None:
+        lowest = values.min()
+        spread = int(values.max()) - int(lowest) + 1
+        if spread <= len(values) + 1024:  # the values can index a table, so need no hashing
+            codes = empty(len(values), dtype=np.int32)
+            np.subtract(
+                values,
+                lowest,
+                out=codes,
+                dtype=np.int32 if values.itemsize < 4 else None,
+                casting="unsafe",
+            )
+            return codes, spread
+    encoded = pc.dictionary_encode(array, null_encoding="encode")
+    return encoded.indices.to_numpy(zero_copy_only=False, writable=True), len(encoded.dictionary)
+
+
+def _codes(parts: Sequence[pa.Array]) -> tuple[Codes, int]:
+    codes, n_codes = _column_codes(parts[0])
+    for part in parts[1:]:
+        more, n_more = _column_codes(part)
+        codes, n_codes = _column_codes(pa.array(codes * np.int64(n_more) + more))
+    return codes, n_codes
+
+
+def quick_codes(keys: Sequence[pa.Array]) -> tuple[Codes, int]:
+    """Code the rows in no order. Some codes may go unused, and two may share a key."""
+    return _codes(_distinguishing(keys))
+
+
+def exact_codes(keys: Sequence[pa.Array]) -> tuple[Codes, int]:
+    """Code the rows in no order, with one code for each key. Some codes may go unused."""
+    return _codes([part for key in keys for part in _comparable(key)])
+
+
+def rank(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
+    """Give each row's place among the distinct keys, and those keys in order."""
+    parts = [part for key in keys for part in _comparable(key)]
+    n_rows = len(parts[0])
+    if n_rows < 2:
+        return np.zeros(n_rows, np.int64), [decoded(key) for key in keys]
+    rising = _rises(parts)
+    if rising is not None:
+        starts = _run_starts(rising)
+        places = np.zeros(n_rows, np.int64)
+        np.cumsum(rising, out=places[1:])
+        return places, take(keys, starts)
+    codes, n_codes = _codes(parts)
+    present, _, examples = tally(codes, n_codes)
+    distinct = take(parts, examples)
+    if _rises(distinct) is None:
+        table = pa.table(distinct, names=[str(index) for index in range(len(parts))])
+        order = pc.sort_indices(
+            table, [(name, "ascending") for name in table.column_names]
+        ).to_numpy()
+        present, examples = present[order], examples[order]
+    place_of_code = np.empty(n_codes, np.int64)
+    place_of_code[present] = np.arange(len(present))
+    return place_of_code[codes], take(keys, examples)
+
+
+def concatenate(pieces: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
+    """Join pieces of decoded keys."""
+    return [
+        pa.concat_arrays(list(column)) if len(column) > 1 else column[0]
+        for column in zip(*pieces, strict=True)
+    ]
+
+
+def _place(scalar: pa.Scalar) -> tuple[Any, ...]:
+    # Python's own dates and times would lose nanoseconds.
+    is_time = pa.types.is_temporal(scalar.type) and not pa.types.is_interval(scalar.type)
+    return sortable(scalar.value if is_time else scalar.as_py())
+
+
+def first_at_or_after(known: Sequence[pa.Array], key: Sequence[pa.Scalar]) -> tuple[int, bool]:
+    """Search sorted keys, and tell whether the one that was found is equal."""
+
+    def place_of(row: int) -> list[tuple[Any, ...]]:
+        return [_place(column[row]) for column in known]
+
+    wanted, n_known = list(map(_place, key)), len(known[0])
+    row = bisect.bisect_left(range(n_known), wanted, key=place_of)
+    return row, row < n_known and place_of(row) == wanted
+
+
+def _positions(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
+    n_known = len(known[0])
+    codes, n_codes = exact_codes(concatenate([known, keys]))
+    rows = np.full(n_codes, -1)
+    rows[codes[:n_known]] = np.arange(n_known)
+    return rows[codes[n_known:]]
+
+
+def positions(values: pa.Array, known: pa.Array) -> Ints:
+    """Give each value's row among the distinct `known` values of its type, or -1."""
+    if values.type not in (pa.string(), pa.large_string()):
+        return _positions([values], [known])
+    return np.asarray(pc.index_in(values, known).fill_null(-1)).astype(np.int64)
+
+
+def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
+    """Give each key's row among the `known` keys, or -1. Both are distinct and in order."""
+    if not len(keys[0]):
+        return np.arange(0)
+    # Looking only at the keys' own range keeps a pass over many windows linear.
+    first, _ = first_at_or_after(known, [key[0] for key in keys])
+    last, is_found = first_at_or_after(known, [key[-1] for key in keys])
+    near = [column[first : last + is_found] for column in known]
+    if all(key.equals(other) for key, other in zip(keys, near, strict=True)):
+        return np.arange(first, last + is_found)
+    rows = _positions(keys, near)
+    return np.where(rows < 0, -1, rows + first)
+
+
+def _family(kind: pa.DataType) -> object:
+    types = pa.types
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+        return "number"
+    if is_dated(kind):
+        return "moment"
+    return (
+        "text"
+        if kind in (pa.string(), pa.large_string())
+        else str(kind).removeprefix("large_").partition("[")[0]
+    )
+
+
+def conformed(name: str, array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Flags]:
+    """Give new data's values in the type of a fit's, and mark those that the type cannot hold."""
+    array = decoded(array)
+    is_foreign = np.zeros(len(array), bool)
+    if array.type == kind or array.null_count == len(array):
+        return array if array.type == kind else pa.nulls(len(array), kind), is_foreign
+    if pa.types.is_null(kind):
+        return pa.nulls(len(array)), np.asarray(array.is_valid())
+    try:
+        if _family(array.type) == _family(kind):
+            if pa.types.is_floating(array.type):  # pandas keeps whole numbers with gaps as floats
+                array = pc.if_else(pc.is_nan(array), None, array)
+            cast = array.cast(kind, safe=False)
+            return cast, np.asarray(
+                pc.not_equal(cast.cast(array.type, safe=False), array).fill_null(False)
+            )
+    except pa.ArrowException:
+        pass
+    raise ColumnError(
+        f"{name} has type {array.type} here, but had type {kind} in the fit. Convert it."
+    )
+
+
+def alike(name: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
+    """Give decoded arrays in one type that holds them all."""
+    kinds = dict.fromkeys(array.type for array in arrays)
+    if len(kinds) == 1:
+        return list(arrays)
+    with contextlib.suppress(pa.ArrowException):
+        if (kind := common_type(kinds)) is not None:
+            return [array.cast(kind) for array in arrays]
+    raise ColumnError(f"{name} has the types {' and '.join(map(str, kinds))}. Convert it to one.")
+
+
+def encoded_as(array: pa.Array, kind: pa.DataType, declared: pa.Array | None = None) -> pa.Array:
+    """Give decoded keys in their input type. A dictionary starts with its `declared` values."""
+    if array.type == kind:
+        return array
+    if pa.types.is_dictionary(kind):
+        values = pc.unique(
+            pa.concat_arrays([array[:0] if declared is None else declared, array]).drop_null()
+        )
+        fits = len(values) <= np.iinfo(kind.index_type.to_pandas_dtype()).max
+        indices = pc.index_in(array, values).cast(kind.index_type if fits else pa.int32())
+        return pa.DictionaryArray.from_arrays(
+            indices, encoded_as(values, kind.value_type), ordered=kind.ordered
+        )
+    if pa.types.is_run_end_encoded(kind):
+        ends = pa.array(np.arange(1, len(array) + 1), kind.run_end_type)
+        return pa.RunEndEncodedArray.from_arrays(ends, encoded_as(array, kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(encoded_as(array, kind.storage_type))
+    return array.cast(kind)

@@ -1,0 +1,348 @@
+"""Windows: stretches of the data, cut into tasks whose rows come in runs of one group.
+
+Rows whose keys already come in runs are read where they lie. Others are gathered up to a
+fixed size and sorted by group into scratch. The cuts depend on the data alone, never on the
+number of threads.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.numbers import Numbers
+from fastols.data.columns.rows import Rows, decoded, join_rows, one_array
+from fastols.data.grouping import keys as keying
+from fastols.engine import sorting, workers
+from fastols.engine.buffers import bounds_of, empty
+from fastols_kernels.layout import Floats, Ints, round_up, state_size
+from fastols_kernels.regroup import Codes
+
+_TASK_CELLS = 2**22
+_SMALLEST_TASK_CELLS = 2**18
+_LONGEST_TASK = 4e10  # multiply-adds
+_SORT_CELLS = 3 * 2**24  # and a fifth of that for rows that are not in memory already
+_MOST_SORTERS = 16  # each keeps a count for every group
+_SAMPLE_ROWS = 1024
+
+
+class Grouping(NamedTuple):
+    """How rows are shared among groups: by key columns, in stacks of one size, or not at all."""
+
+    names: tuple[str, ...] = ()
+    n_stacks: int | None = None
+
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """The key columns that are read from the data."""
+        return () if self.n_stacks else self.names
+
+    def keys_of(self, rows: Rows) -> list[pa.Array]:
+        """Give the key columns of some rows. Stacks must be given whole."""
+        if self.n_stacks:
+            return [pa.array(np.repeat(np.arange(self.n_stacks), rows.n_rows // self.n_stacks))]
+        return [one_array(rows.columns[name]) for name in self.names]
+
+
+class _SharedNumbers:
+    """Loads a part's columns once for several tasks, and lets go of them after the last."""
+
+    def __init__(self, load: Callable[[], Numbers], n_uses: int) -> None:
+        self._load, self._n_uses, self._lock = load, n_uses, threading.Lock()
+        self._held: Numbers | None = None
+
+    def __call__(self) -> Numbers:
+        with self._lock:
+            numbers = self._held or self._load()
+            self._n_uses -= 1
+            self._held = numbers if self._n_uses else None
+        return numbers
+
+
+class Part(NamedTuple):
+    """The rows of one task. Segment `i` is rows `bounds[i]` to `bounds[i + 1]`."""
+
+    numbers: Callable[[], Numbers]
+    bounds: Ints
+    first_segment: int  # among the window's
+    first_row: int  # among the window's, once they are sorted
+
+    @property
+    def span(self) -> slice:
+        """This part's place among the window's sorted rows."""
+        return slice(self.first_row, self.first_row + int(self.bounds[-1]))
+
+    @property
+    def segments(self) -> slice:
+        """This part's place among the window's segments."""
+        return slice(self.first_segment, self.first_segment + len(self.bounds) - 1)
+
+    def shared(self, n_tasks: int) -> "Part":
+        """Give this part with columns that are loaded once for so many tasks."""
+        return (
+            self if n_tasks == 1 else self._replace(numbers=_SharedNumbers(self.numbers, n_tasks))
+        )
+
+
+class Window(NamedTuple):
+    """Some parts, and the groups that their segments belong to."""
+
+    parts: list[Part]
+    groups: Ints  # for each segment, its row in `keys`
+    keys: list[pa.Array]  # distinct and in order; no columns if there is one group
+    n_groups: int
+    rows: Rows  # in input order
+    places: Sequence[Codes] = ()  # in pieces, where sorting put each row; empty if it moved none
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.rows.n_rows
+
+    def order(self) -> Ints:
+        """Give the place among the window's input rows of each of the parts' rows."""
+        if not self.places:
+            return np.arange(self.n_rows)
+        return sorting.inverse(np.concatenate(self.places))
+
+    def by_part(self, name: str) -> Callable[[Part], pa.Array]:
+        """Give a function from a part to its rows of one of the data's columns."""
+        column = self.rows.columns[name]
+        if not self.places:
+            return lambda part: one_array(column[part.span])
+        array, order = decoded(one_array(column)), self.order()
+        return lambda part: array.take(order[part.span])
+
+    def to_input_order(self, values: Floats, threads: int) -> Floats:
+        """Put values whose last axis follows the parts' rows in input order."""
+        if not self.places:
+            return values
+        moved: Floats = empty(*values.shape)
+        ends = np.cumsum([len(piece) for piece in self.places])
+
+        def move(item: tuple[tuple[int, ...], int]) -> None:
+            row, piece = item
+            places = self.places[piece]
+            values[row].take(
+                places, out=moved[row][ends[piece] - len(places) : ends[piece]], mode="clip"
+            )
+
+        workers.run(move, list(product(np.ndindex(values.shape[:-1]), range(len(ends)))), threads)
+        return moved
+
+
+class Walk(NamedTuple):
+    """What it takes to turn rows into windows."""
+
+    grouping: Grouping
+    numbers: Callable[[Rows], Numbers]
+    n_columns: int  # of one model
+    n_targets: int
+    is_built: bool  # each task computes its columns, which should stay in cache
+    threads: int
+    is_in_memory: bool
+    is_shard: bool  # other threads have their own
+
+    def task_rows(self, n_rows: int) -> int:
+        """Give the most rows in a task: enough to repay factoring and merging its state."""
+        width = self.n_columns
+        cells, per_column = (_TASK_CELLS // 4, 32) if self.is_built else (_TASK_CELLS, 128)
+        longest = max(min(per_column * width, int(_LONGEST_TASK) // width**2), 2 * width)
+        most = max(cells // width, longest)
+        if self.is_shard:
+            return most
+        return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
+
+    def numbers_of(self, rows: Rows, span: slice) -> Numbers:
+        """Give the model's columns for a span of some rows."""
+        return self.numbers(rows.take(span))
+
+
+def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> list[Part]:
+    parts, first, first_row = [], 0, 0
+    for loader, own_bounds in zip(loaders, bounds, strict=True):
+        parts.append(Part(loader, own_bounds, first, first_row))
+        first_row += int(own_bounds[-1])
+        first += len(own_bounds) - 1
+    return parts
+
+
+def _with_known_bounds(
+    rows: Rows,
+    edges: Ints,
+    keys: list[pa.Array],
+    spans: Sequence[slice],
+    load: Callable[[slice], Numbers],
+) -> Window:
+    """Make a window of groups that lie in order, group `g` from `edges[g]` to `edges[g + 1]`."""
+    groups, bounds = [], []
+    for span in spans:
+        first = int(np.searchsorted(edges, span.start, "right")) - 1 if span.start else 0
+        stop = int(np.searchsorted(edges, span.stop)) if span.stop < edges[-1] else len(edges) - 1
+        own_bounds = edges[first : stop + 1] - span.start
+        own_bounds[0], own_bounds[-1] = 0, span.stop - span.start
+        groups.append(np.arange(first, stop))
+        bounds.append(own_bounds)
+    parts = _parts((partial(load, span) for span in spans), bounds)
+    return Window(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
+
+
+def is_one_task(n_cells: int) -> bool:
+    """Tell whether there are some cells, but too few to share out."""
+    return 0 < n_cells <= _SMALLEST_TASK_CELLS
+
+
+def whole_window(rows: Rows, numbers: Numbers) -> Window:
+    """Make a window of one task and one group."""
+    part = Part(lambda: numbers, np.array([0, rows.n_rows]), 0, 0)
+    return Window([part], np.zeros(1, np.int64), [], 1, rows)
+
+
+def _in_stacks(rows: Rows, walk: Walk) -> Window:
+    edges, keys = np.array([0, rows.n_rows]), []
+    if walk.grouping.n_stacks:
+        keys = [pa.array(np.arange(walk.grouping.n_stacks))]
+        edges = np.arange(walk.grouping.n_stacks + 1) * (rows.n_rows // walk.grouping.n_stacks)
+    spans = rows.cut(walk.task_rows(rows.n_rows)) or [slice(0, 0)]
+    return _with_known_bounds(rows, edges, keys, spans, partial(walk.numbers_of, rows))
+
+
+def _shortest_run(n_columns: int) -> float:
+    """Give the mean length below which runs' states would outweigh their rows."""
+    return max(4, state_size(n_columns) / n_columns)
+
+
+def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
+    """Judge from two samples, so that shuffled keys are not listed as runs."""
+    if rows.n_rows < 4 * _SAMPLE_ROWS:
+        return False
+    keyed = rows._replace(columns={name: rows.columns[name] for name in grouping.names})
+    for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
+        starts, heads = keying.find_runs(
+            grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
+        )
+        if len(starts) * _shortest_run(n_columns) > _SAMPLE_ROWS and not keying.is_sorted(heads):
+            return True
+    return False
+
+
+def _in_runs(rows: Rows, walk: Walk) -> Window | None:
+    """Make a window of the runs of equal keys, unless there are too many."""
+    if rows.n_rows >= 64 * _SAMPLE_ROWS and looks_scattered(rows, walk.grouping, walk.n_columns):
+        return None
+    spans = rows.cut(walk.task_rows(rows.n_rows))
+    keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
+    runs = workers.run(
+        lambda span: keying.find_runs(walk.grouping.keys_of(keyed.take(span))), spans, walk.threads
+    )
+    groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
+    if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(walk.n_columns) > rows.n_rows / 2:
+        return None
+    parts = _parts(
+        (partial(walk.numbers_of, rows, span) for span in spans),
+        (
+            np.append(starts, span.stop - span.start)
+            for span, (starts, _) in zip(spans, runs, strict=True)
+        ),
+    )
+    return Window(parts, groups, keys, len(keys[0]), rows)
+
+
+class _Share(NamedTuple):
+    """The rows that one thread sorts, coded on their own."""
+
+    rows: Rows
+    codes: Codes
+    n_codes: int
+    present: Ints
+    counts: Codes
+    keys: list[pa.Array]
+
+
+def _code_share(rows: Rows, walk: Walk) -> _Share:
+    keys = walk.grouping.keys_of(rows)
+    codes, n_codes = keying.quick_codes(keys)
+    present, counts, examples = sorting.tally(codes, n_codes)
+    distinct = keying.take(keys, examples)
+    if any(pa.types.is_dictionary(key.type) for key in keys):
+        places, unique = keying.rank(distinct)
+        if len(unique[0]) < len(present):  # a dictionary lists a value twice
+            codes = places[np.searchsorted(present, codes)].astype(np.int32)
+            n_codes, distinct = len(unique[0]), unique
+            present, counts, _ = sorting.tally(codes, n_codes)
+    return _Share(rows, codes, n_codes, present, counts, distinct)
+
+
+def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
+    """Make a window by a stable counting sort, which any number of threads does alike."""
+    n_shares = min(
+        walk.threads, _MOST_SORTERS, rows.n_rows * walk.n_columns // _SMALLEST_TASK_CELLS + 1
+    )
+    edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
+    pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
+    shares = workers.run(lambda piece: _code_share(piece, walk), pieces, walk.threads)
+    groups, keys = keying.rank(keying.concatenate([share.keys for share in shares]))
+    groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
+    sizes = np.zeros(len(keys[0]), np.int64)
+    ahead = []
+    for share, own_groups in zip(shares, groups_of_shares, strict=True):
+        ahead.append(sizes[own_groups])
+        sizes[own_groups] = ahead[-1] + share.counts
+    edges = bounds_of(sizes)
+    example = walk.numbers_of(rows, slice(0, 1)).columns
+    if not walk.is_in_memory and rows.n_rows * walk.n_columns > _TASK_CELLS:
+        pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
+    scratch = sorting.new_scratch(example, rows.n_rows)
+
+    def scatter(index: int) -> None:
+        share = shares[index]
+        cursors = np.empty(share.n_codes, np.int32)
+        cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
+        for span in share.rows.cut(max(_TASK_CELLS // 4 // scratch.shape[1], 1)):
+            numbers = walk.numbers_of(share.rows, span)
+            sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
+
+    workers.run(scatter, range(n_shares), walk.threads)
+    window = _with_known_bounds(
+        rows,
+        edges,
+        keys,
+        workers.spans(rows.n_rows, walk.task_rows(rows.n_rows)),
+        lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
+    )
+    return window._replace(places=[share.codes for share in shares])
+
+
+def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
+    """Give the windows of the data, in order."""
+    n_cells = _SORT_CELLS if walk.is_in_memory else _SORT_CELLS // 5
+    most_sorted = max(n_cells // round_up(walk.n_columns + walk.n_targets - 1, 8), 1)
+    held: list[Rows] = []
+
+    def sort_held() -> Iterator[Window]:
+        if held:
+            rows = join_rows(held)
+            held.clear()
+            for span in workers.spans(rows.n_rows, most_sorted):
+                yield _sorted_by_group(rows.take(span), walk)
+
+    for rows in stretches:
+        if not walk.grouping.names or walk.grouping.n_stacks:
+            yield _in_stacks(rows, walk)
+        elif not rows.n_rows and not rows.first:  # the data is empty
+            yield Window(
+                [], np.arange(0), [decoded(key) for key in walk.grouping.keys_of(rows)], 0, rows
+            )
+        elif rows.n_rows:
+            window = _in_runs(rows, walk)
+            if window or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:
+                yield from sort_held()
+            if window:
+                yield window
+            else:
+                held.append(rows)
+    yield from sort_held()

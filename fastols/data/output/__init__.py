@@ -1,0 +1,1 @@
+"""Building result tables, and writing them to files or as text."""

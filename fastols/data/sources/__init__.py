@@ -1,0 +1,1 @@
+"""Everything that `data=` accepts, behind one interface."""

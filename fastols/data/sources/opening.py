@@ -1,0 +1,128 @@
+"""From anything that `data=` accepts to a source."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns import bundles
+from fastols.data.columns.rows import Column
+from fastols.data.sources.base import MemorySource, Source, StreamSource, as_column, common_length
+from fastols.data.sources.reading import Reading
+from fastols.errors import ArgumentError, ColumnError, DataError
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Source:
+    named = {str(name): values for name, values in data.items()}
+
+    names = list(named)
+
+    def column(place: int) -> Column:
+        name = names[place]
+        if getattr(named[name], "ndim", 1) != 1:
+            raise ColumnError(
+                f"Column {name!r} has shape {named[name].shape}, but must have one dimension."
+            )
+        return as_column(name, named[name])
+
+    return MemorySource(names, column, common_length(named))
+
+
+def _from_pandas(frame: Any) -> Source:
+    labels = frame.columns.tolist()
+    names, n_columns = list(map(str, labels)), len(labels)
+    levels = [level for level in frame.index.names if level is not None and str(level) not in names]
+    labels += levels
+    names += map(str, levels)
+
+    def column(place: int) -> Column:
+        fetch = frame.__getitem__ if place < n_columns else frame.index.get_level_values
+        return as_column(names[place], fetch(labels[place]))
+
+    bundler = partial(bundles.from_pandas, frame)
+    return MemorySource(names, column, len(frame), len(levels), bundler)
+
+
+def _from_stream(data: Any) -> Source:
+    def new_reader() -> pa.RecordBatchReader:
+        try:
+            return (
+                data
+                if isinstance(data, pa.RecordBatchReader)
+                else pa.RecordBatchReader.from_stream(data)
+            )
+        except Exception as error:  # another library's, of any kind
+            raise DataError(
+                f"The {type(data).__name__} does not give a table of columns: {error}"
+            ) from error
+
+    unread = [new_reader()]
+    is_one_shot = isinstance(data, pa.RecordBatchReader) or hasattr(data, "__next__")
+    return StreamSource(
+        unread[0].schema, lambda: unread.pop() if unread else new_reader(), not is_one_shot
+    )
+
+
+def _is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _open(data: Any, reading: Reading) -> Source:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        data = pa.Table.from_batches([data])
+    if isinstance(data, pa.Table):
+        return MemorySource(
+            data.schema.names, data.column, data.num_rows, 0, partial(bundles.from_arrow, data)
+        )
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _from_mapping({name: data[name] for name in data.dtype.names})
+    if _is_path(data) or (isinstance(data, list | tuple) and all(map(_is_path, data))):
+        from fastols.data.sources.files import FileSource
+
+        return FileSource([data] if _is_path(data) else data, reading)
+    # Other libraries are known by name, so that fastols never imports them.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        return _from_pandas(data.copy(deep=False))
+    if ("polars", "DataFrame") in kinds:
+        frame = data.clone()
+        return MemorySource(
+            frame.columns,
+            lambda place: as_column((own := frame.to_series(place)).name, own),
+            frame.height,
+            0,
+            partial(bundles.from_polars, frame),
+        )
+    if ("pyarrow", "Dataset") in kinds:
+        from fastols.data.sources.datasets import DatasetSource
+
+        return DatasetSource(data)
+    if ("pyarrow", "Scanner") in kinds:
+        return _from_stream(data.to_reader())
+    if hasattr(type(data), "__arrow_c_stream__"):
+        return _from_stream(data)
+    mend = "Pass a table, a data frame, a dict of arrays or a path, or pass arrays as x= and y=."
+    if ("polars", "LazyFrame") in kinds:
+        mend = "Call its collect() first."
+    raise DataError(f"fastols cannot read data from a {type(data).__name__}. {mend}")
+
+
+def open_source(data: Any, reading: Reading | None = None) -> Source:
+    """Give the source for anything that `data=` accepts."""
+    reading = reading or Reading()
+    source = _open(data, reading)
+    for option in ("separator", "skip_rows", "encoding", "date_format"):
+        if getattr(reading, option) is not None and not source.advice:
+            raise ArgumentError(f"{option}= is for CSV files, and the data is not one.")
+    if reading.filter is None:
+        return source
+    from fastols.data.sources.filters import FilteredView
+
+    return FilteredView(source, reading.filter)

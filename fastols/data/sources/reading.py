@@ -1,0 +1,59 @@
+"""The options that say how to read the data."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypedDict
+
+from fastols.data.columns.text import TextOptions, text_options
+from fastols.errors import ArgumentError
+
+
+class ReadOptions(TypedDict, total=False):
+    """The arguments that every function that reads rows takes. `ols` describes them."""
+
+    filter: Any
+    missing: Any
+    decimal: str | None
+    separator: str | None
+    skip_rows: int | None
+    encoding: str | None
+    date_format: str | None
+
+
+class Reading(NamedTuple):
+    """How to read a source."""
+
+    text: TextOptions = TextOptions()
+    separator: str | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    filter: Any = None
+    labels: frozenset[str] = frozenset()  # columns whose spelling matters, such as keys
+    texts: frozenset[str] = frozenset()  # columns that must be text, as they were in a fit
+    threads: int = 1
+
+
+def check_array_options(options: Iterable[str]) -> None:
+    """Refuse the options that mean nothing for bare arrays."""
+    if set(options) - {"missing", "decimal"}:
+        raise ArgumentError("filter= and the options for CSV go with data, not with arrays.")
+
+
+def check_reading(
+    missing: Any = None,
+    decimal: Any = None,
+    filter: Any = None,
+    skip_rows: Any = None,
+    **texts: Any,
+) -> Reading:
+    """Check the arguments in `ReadOptions`, and refuse any others."""
+    for argument, value in texts.items():
+        if argument not in ReadOptions.__annotations__:
+            raise ArgumentError(
+                f"This function takes no {argument}=. Its help lists the arguments."
+            )
+        if not isinstance(value, str | None):
+            raise ArgumentError(f"{argument} must be text, not {value!r}.")
+    if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
+        raise ArgumentError(f"skip_rows must be a whole number from 0 up, not {skip_rows!r}.")
+    return Reading(text_options(missing, decimal), skip_rows=skip_rows, filter=filter, **texts)

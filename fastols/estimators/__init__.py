@@ -1,0 +1,1 @@
+"""The entry points: each kind of model, from its arguments to its result."""

@@ -1,0 +1,281 @@
+"""`knn`, and its result."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.data.output.files import deliver
+from fastols.data.sources.reading import ReadOptions
+from fastols.errors import ArgumentError
+from fastols.estimators.neighbours import querying
+from fastols.estimators.neighbours.index import Index, Method, check_method
+from fastols.estimators.neighbours.training import Training, find_samples, read_training
+from fastols.estimators.neighbours.validation import (
+    check_k,
+    check_ks,
+    check_possible,
+    validation_errors,
+)
+from fastols.fitting.folds import Folding, check_folding, least_error
+from fastols.fitting.job import Job
+from fastols.fitting.new_data import prediction_job
+from fastols.results.model_tables import status_column
+from fastols.results.summary import status_counts
+from fastols.spec.arguments import JobOptions, column_names, make_request
+from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.solve import NON_FINITE, OK, TOO_FEW_ROWS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
+    """Describe a job in which each level of a factor is a dimension."""
+    request = make_request(data, formula, **options).local("KNN")
+    job = request._replace(parsed=request.parsed._replace(keeps_levels=True)).job()
+    if job.design.n_columns == 2:
+        raise ArgumentError("Neighbours need a predictor to measure distance by.")
+    return job
+
+
+def make_indexes(job: Job, training: Training, method: Method) -> list[Index]:
+    """Build the trees for every target."""
+    samples = find_samples(training, job.frequency)
+    return [Index(training, sample, sample.members, method, job.threads) for sample in samples]
+
+
+def optional_folding(job: Job, folds: Any, seed: Any) -> Folding | None:
+    """Check `folds`, which is None to leave out one row at a time."""
+    return None if folds is None else check_folding(job, folds, seed)
+
+
+class NeighborModel:
+    """A nearest-neighbour model for each group and target, sorted by key and then by target."""
+
+    def __init__(
+        self, job: Job, training: Training, indexes: list[Index], method: Method, ks: Ints
+    ) -> None:
+        self._job, self._method, self._ks = job, method, ks
+        self._labels = job.labels(training.keys)
+        self._n, self._n_dropped, is_finite = np.empty((3, *ks.shape))
+        for sample in (index.sample for index in indexes):
+            for table, values in zip(
+                (self._n, self._n_dropped, is_finite),
+                (sample.n, sample.n_dropped, sample.is_finite),
+                strict=True,
+            ):
+                table.T[sample.targets] = values
+        status = np.where((ks > 0) & (ks <= self._n), OK, TOO_FEW_ROWS)
+        self._status = np.where(is_finite, status, NON_FINITE)
+        self._trained = querying.Trained(training, indexes, np.where(self._status == OK, ks, 0))
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the dimensions."""
+        return self._job.design.terms[self._job.design.intercept :]
+
+    @property
+    def keys(self) -> pa.Table:
+        """A row for each model: its key columns and its target."""
+        return self._labels.table({})
+
+    @property
+    def k(self) -> Any:
+        """The number of neighbours, for each model of a batch; 0 if none could be chosen."""
+        is_batch = self._job.grouping.names or len(self._labels.targets) > 1
+        return self._ks.flatten() if is_batch else int(self._ks[0, 0])
+
+    def statistics(self) -> pa.Table:
+        """Give `status, n, n_dropped, k` for each model."""
+        counts = {
+            "n": self._n,
+            "n_dropped": self._n_dropped,
+            "k": np.where(self._ks, self._ks, np.nan),
+        }
+        columns = {name: tables.integers(values) for name, values in counts.items()}
+        return self._labels.table({"status": status_column(self._status), **columns})
+
+    def _deliver(self, job: Job, results: Iterator[pa.Table], output: Any) -> pa.Table:
+        return deliver(results, output, [*job.source.paths, *self._job.source.paths])
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        x: Any = None,
+        by: Any = None,
+        spread: bool = False,
+        keep: str | Sequence[str] | None = None,
+        output: str | os.PathLike[str] | None = None,
+        **read_options: Unpack[ReadOptions],
+    ) -> pa.Table:
+        """Give each new row the mean target of its nearest rows in its group, in input order.
+
+        A row is null if it has a null, or a level or a key that its model never saw.
+
+        Parameters
+        ----------
+        data
+            The new rows, in any form that `knn` takes.
+        x, by
+            In place of `data`: an array of predictors, and one of keys.
+        spread
+            Add the standard deviation of the neighbours' targets, under the same weights.
+        keep, output, **read_options
+            As for `Fit.predict`.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> model = fastols.knn(x=[-1, 1], y=[0, 10], k=1)
+        >>> model.predict(x=[0, 2], spread=True).to_pydict()
+        {'prediction': [5.0, 10.0], 'spread': [5.0, 0.0]}
+        """
+        kept = column_names("keep", keep)
+        job = prediction_job(self._job, data, x, by, None, False, kept, **read_options)
+        results = querying.predictions(job, self._trained, bool(spread), kept)
+        return self._deliver(job, results, output)
+
+    def neighbors(
+        self,
+        data: Any = None,
+        *,
+        x: Any = None,
+        by: Any = None,
+        output: str | os.PathLike[str] | None = None,
+        **read_options: Unpack[ReadOptions],
+    ) -> pa.Table:
+        """List each new row's k nearest training `rows`, counted from 0, and their `distances`.
+
+        The nearest comes first, and among ties the earliest. The arguments are those of `predict`.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fastols.knn(x=[1, 5, 6], y=[0, 1, 2], k=2).neighbors(x=[7]).to_pylist()
+        [{'rows': [2, 1], 'distances': [1.0, 2.0]}]
+        """
+        job = prediction_job(self._job, data, x, by, None, False, **read_options)
+        return self._deliver(job, querying.neighbour_lists(job, self._trained), output)
+
+    def _errors(self, ks: Any, folds: Any, seed: Any) -> tuple[Ints, Floats]:
+        job, (training, indexes, _), tried = self._job, self._trained, check_ks(ks)
+        if ks is not None:
+            check_possible(job, training, tried[-1])
+        folding = optional_folding(job, folds, seed)
+        return tried, validation_errors(job, training, indexes, self._method, tried, folding)
+
+    def cross_validate(
+        self, ks: Any = None, folds: int | str | None = None, seed: int = 0
+    ) -> pa.Table:
+        """Give `k, mse` for each model and k: the mean squared error on held-out rows.
+
+        Parameters
+        ----------
+        ks
+            The numbers of neighbours to try; by default 1 to 50.
+        folds
+            A number of random folds, or a column that names each row's. By default one row is
+            left out at a time.
+        seed
+            The same seed gives the same folds.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fastols.knn(x=[1, 2, 4], y=[1, 2, 5], k=1).cross_validate([2])["mse"].to_pylist()
+        [6.5]
+        """
+        tried, errors = self._errors(ks, folds, seed)
+        columns = {"k": tables.integers(np.tile(tried, len(self))), "mse": tables.floats(errors)}
+        return self._labels.table(columns, len(tried))
+
+    def plot(
+        self,
+        key: Any = (),
+        *,
+        ks: Any = None,
+        folds: int | str | None = None,
+        seed: int = 0,
+        ax: Any = None,
+    ) -> "Figure":
+        """Draw one model's cross-validated error against 1/k. A batch needs the model's key."""
+        from fastols.results.plots.validation import draw_errors
+
+        model, labels = self._labels.one_model(key)
+        tried, errors = self._errors(ks, folds, seed)
+        title = labels.headline(self._job.design)
+        return draw_errors(title, tried, errors.reshape(len(self), -1)[model], {}, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the training rows and settings to a Parquet file, which `fastols.load` reads."""
+        from fastols.estimators.neighbours.storing import save_neighbours
+
+        save_neighbours(
+            self._job, self._labels, self._trained.training, self._method, self._ks, path
+        )
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __repr__(self) -> str:
+        model = self._labels.headline(self._job.design)
+        return f"<NeighborModel {model}: {status_counts(self._status.ravel())}>"
+
+
+def knn(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    k: int | str = 5,
+    weighting: str = "uniform",
+    metric: str = "euclidean",
+    scale: bool = False,
+    ks: Any = None,
+    folds: int | str | None = None,
+    seed: int = 0,
+    **options: Unpack[JobOptions],
+) -> NeighborModel:
+    """Keep each group's rows in a KD-tree, to predict from the k nearest.
+
+    Points that tie at the k-th distance share the places that are left, so row order never matters.
+
+    Parameters
+    ----------
+    data, formula, **options
+        The data and the model, as for `ols`. Each term, or level of a factor, is a dimension.
+    k
+        The number of neighbours, or ``"cv"`` to choose each model's by cross-validation.
+    weighting
+        ``"uniform"``, or ``"distance"`` to weigh each neighbour by its inverse distance.
+    metric
+        ``"euclidean"``, ``"manhattan"`` or ``"chebyshev"``.
+    scale
+        Whether to divide each dimension by its standard deviation in the group.
+    ks, folds, seed
+        With ``k="cv"``, the arguments of `NeighborModel.cross_validate`.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> model = fastols.knn({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, "y ~ x", k=2)
+    >>> model.predict({"x": [1.2, 3.9]})["prediction"].to_pylist()
+    [2.0, 3.0]
+    """
+    method, is_chosen = check_method(weighting, metric, scale), isinstance(k, str) and k == "cv"
+    if not is_chosen and (ks is not None or folds is not None):
+        raise ArgumentError("ks= and folds= say how to choose k, so they go with k='cv'.")
+    tried = check_ks(ks) if is_chosen else np.array([check_k("k, unless it is 'cv',", k)])
+    job = neighbour_job(data, formula, **options)
+    folding, training = optional_folding(job, folds, seed), read_training(job)
+    check_possible(job, training, tried[0])
+    indexes = make_indexes(job, training, method)
+    chosen = np.full((len(training.members.bounds) - 1, len(training.targets)), tried[0])
+    if is_chosen:
+        errors = validation_errors(job, training, indexes, method, tried, folding)
+        chosen = np.where(np.isnan(errors).all(axis=2), 0, tried[least_error(errors)])
+    return NeighborModel(job, training, indexes, method, chosen)

@@ -1,0 +1,154 @@
+"""The rows that a neighbour model keeps, and which of them each target can use."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.grouping import keys as keying
+from fastols.engine.buffers import bounds_of, check_fits, empty, ranges, sizes_of
+from fastols.engine.planting import Members, forest_bytes
+from fastols.engine.progress import Progress
+from fastols.fitting.gathering import Origin, choose_origin, gather
+from fastols.fitting.job import Job
+from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.votes import Voters
+
+
+class Training(NamedTuple):
+    """Every input row. Those of one group are in input order."""
+
+    coordinates: Floats  # a row for each dimension
+    targets: Floats
+    weights: Floats  # empty if there are none
+    input_rows: Ints
+    members: Members
+    keys: list[pa.Array]
+    origin: Origin
+    is_finite: bool
+
+
+class Sample(NamedTuple):
+    """Some targets that have the same usable rows."""
+
+    targets: Ints
+    members: Members  # none for a group that holds an infinity
+    voters: Voters
+    n: Floats  # for each group: its rows, or the sum of their frequency weights
+    n_dropped: Ints
+    is_finite: Flags
+
+
+def _check_memory(job: Job, n_rows: int, n_groups: int) -> None:
+    n_dims, n_targets = job.design.n_columns - 2, len(job.design.targets)
+    check_fits(
+        8 * n_rows * (n_dims + n_targets + 3) + forest_bytes(n_rows, n_groups, n_dims),
+        f"Trees for {n_rows:,} rows in {n_dims:,} dimensions",
+        "Use a sample of the rows, fewer columns or levels, or some of the groups at a time.",
+    )
+
+
+def _joined(pieces: list[np.ndarray]) -> np.ndarray:
+    if len(pieces) == 1:
+        return pieces[0]
+    n_rows = sum(piece.shape[-1] for piece in pieces)
+    out = empty(*pieces[0].shape[:-1], n_rows, dtype=pieces[0].dtype)
+    return np.concatenate(pieces, axis=-1, out=out)
+
+
+def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
+    """List the rows of each group, given the group and the length of each run of rows."""
+    bounds = bounds_of(np.bincount(groups, lengths, n_groups))
+    if not np.count_nonzero(groups[1:] < groups[:-1]):
+        return Members(np.arange(bounds[-1]), bounds)
+    order = np.argsort(groups, kind="stable")
+    return Members(ranges((np.cumsum(lengths) - lengths)[order], lengths[order]), bounds)
+
+
+def read_training(job: Job) -> Training:
+    """Copy the job's rows."""
+    _check_memory(job, job.source.n_rows or 0, 1)
+    origin, is_finite, is_weighted, n_rows = None, True, job.weights is not None, 0
+    matrices, input_rows, groups, lengths, n_keys = [], [], [], [], 0
+    keys: list[list[pa.Array]] = []
+    with Progress("Reading", job.source.n_rows, job.progress) as progress:
+        for window in job.windows():
+            n_rows += window.n_rows
+            _check_memory(job, n_rows, window.n_groups)
+            origin = origin or choose_origin(job, window.rows)
+            wanted = slice(not is_weighted, None)
+            matrix, is_clean = gather(window.parts, origin.shifts, wanted, job.threads)
+            matrices.append(matrix)
+            input_rows.append(
+                window.order() + window.rows.first if window.rows.first else window.order()
+            )
+            groups.append(window.groups + n_keys)
+            n_keys += window.n_groups if window.keys else 0
+            lengths += [sizes_of(part.bounds) for part in window.parts]
+            keys.append(window.keys)
+            is_finite &= is_clean
+            progress.advance(window.n_rows)
+    assert origin is not None
+    places, distinct = keying.rank(keying.concatenate(keys)) if keys[0] else (np.arange(1), [])
+    n_groups = len(distinct[0]) if distinct else 1
+    _check_memory(job, n_rows, n_groups)
+    members = members_of(
+        places[np.concatenate(groups)], np.concatenate([np.arange(0), *lengths]), n_groups
+    )
+    matrix, first_target = _joined(matrices), is_weighted + job.design.n_columns - 2
+    return Training(
+        matrix[is_weighted:first_target],
+        matrix[first_target:],
+        matrix[0] if is_weighted else np.empty(0),
+        _joined(input_rows),
+        members,
+        distinct,
+        origin,
+        is_finite,
+    )
+
+
+def _sample(
+    training: Training, frequency: bool, targets: Ints, members: Members, is_infinite: Flags | None
+) -> Sample:
+    sizes = sizes_of(members.bounds)
+    counts = training.weights if frequency else np.empty(0)
+    n: Any = (
+        np.bincount(members.groups(), counts[members.rows], len(sizes))
+        if frequency
+        else sizes * 1.0
+    )
+    is_finite = np.ones(len(sizes), bool)
+    if is_infinite is not None and is_infinite.any():
+        is_finite = sizes_of(members.kept(is_infinite[members.rows]).bounds) == 0
+        members = members.kept(np.repeat(is_finite, sizes))
+    means = training.targets if len(targets) == len(training.targets) else training.targets[targets]
+    voters = Voters(means, np.empty((1, 0)), counts, training.weights)
+    return Sample(targets, members, voters, n, sizes_of(training.members.bounds) - sizes, is_finite)
+
+
+def find_samples(training: Training, frequency: bool) -> list[Sample]:
+    """Drop each target's null rows, and bring together the targets that are left alike."""
+    members, weights = training.members, training.weights
+    if training.is_finite:
+        members = members if weights.all() else members.kept(weights[members.rows] > 0)
+        return [_sample(training, frequency, np.arange(len(training.targets)), members, None)]
+    is_known = weights > 0 if len(weights) else np.ones(len(training.input_rows), bool)
+    is_infinite = np.isinf(weights) if len(weights) else ~is_known
+    for column in training.coordinates:
+        is_known &= ~np.isnan(column)
+        is_infinite |= np.isinf(column)
+    alike: dict[bytes, list[int]] = {}
+    for target, values in enumerate(training.targets):
+        marks = [is_known & ~np.isnan(values), is_known & np.isinf(values)]
+        alike.setdefault(np.packbits(marks).tobytes(), []).append(target)
+    return [
+        _sample(
+            training,
+            frequency,
+            np.array(targets),
+            members.kept((is_known & ~np.isnan(training.targets[targets[0]]))[members.rows]),
+            is_infinite | np.isinf(training.targets[targets[0]]),
+        )
+        for targets in alike.values()
+    ]

@@ -1,0 +1,355 @@
+"""`ridge`, `lasso` and `elastic_net`, and their result."""
+
+import numbers
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.engine.buffers import check_fits
+from fastols.engine.roots import Roots, penalised_paths
+from fastols.errors import ArgumentError
+from fastols.estimators.selection import criteria, submodels
+from fastols.fitting import folds
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimation import estimate
+from fastols.fitting.models import Models, positive
+from fastols.results.fit import Fit
+from fastols.results.model_tables import status_column
+from fastols.spec.arguments import JobOptions, make_job
+from fastols_kernels.layout import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_GRID = 100
+
+
+class PenaltyOptions(JobOptions, total=False):
+    """What the penalised fits take beyond a job."""
+
+    positive: bool
+    scale: bool
+    folds: int | str
+    seed: int
+
+
+class _Penalty(NamedTuple):
+    l1_ratio: float
+    is_per_row: bool  # the RSS is divided by the weights' sum, as in all but scikit-learn's Ridge
+    positive: bool
+    scale: bool
+
+    def _roots(self, models: Models) -> tuple[Roots, Floats]:
+        """Give the roots, and the unit in which each predictor is penalised."""
+        roots = models.roots
+        if not self.scale:
+            return roots, np.ones((len(models.states), 1))
+        with np.errstate(invalid="ignore"):
+            units = np.nan_to_num(
+                positive(roots.norms[:, :-1] / np.sqrt(models.weight_sum)[:, None]), nan=1
+            )
+        return roots._replace(
+            norms=roots.norms / np.pad(units, ((0, 0), (0, 1)), constant_values=1)
+        ), units
+
+    def _multiple(self, models: Models) -> Floats:
+        return (models.weight_sum if self.is_per_row else np.ones(len(models.states)))[:, None]
+
+    def grid(self, models: Models) -> Floats:
+        """Give each model's alphas, from where the slopes vanish down to where little is shrunk."""
+        roots, _ = self._roots(models)
+        if self.l1_ratio:
+            columns = roots.columns.reshape(*roots.norms.shape, roots.pitch)
+            pulls = (
+                np.einsum("mij,mj->mi", columns[:, :-1], columns[:, -1])
+                * roots.norms[:, :-1]
+                * roots.norms[:, -1:]
+            )
+            top = (pulls if self.positive else abs(pulls)).max(axis=1, initial=0) / self.l1_ratio
+            span = 1e-3
+        else:
+            top, span = 1e3 * (roots.norms[:, :-1] ** 2).max(axis=1, initial=0), 1e-10
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(top[:, None] / self._multiple(models)) * np.geomspace(
+                1, span, _GRID
+            )
+
+    def fit(self, models: Models, alphas: Floats) -> tuple[Floats, Floats]:
+        """Give slopes shaped (models, alphas, predictors), and each RSS as a share of the total."""
+        roots, units = self._roots(models)
+        check_fits(8 * alphas.size * roots.norms.shape[1], f"Paths of {alphas.shape[1]:,} alphas")
+        slopes, rss = penalised_paths(
+            roots, alphas * self._multiple(models), self.l1_ratio, self.positive
+        )
+        is_void = np.ones(len(slopes), bool)
+        is_void[criteria.usable(models)] = False
+        slopes[is_void], rss[is_void] = np.nan, np.nan
+        return slopes / units[:, None, :] if self.scale else slopes, rss
+
+
+class PenalisedFit:
+    """Shrunken estimates for one model or a batch. They have no errors or p-values.
+
+    With several alphas, the chosen one is the best by cross-validation, or else the smallest.
+    """
+
+    def __init__(
+        self, analysis: Analysis, alphas: Floats, slopes: Floats, rss: Floats, errors: Floats | None
+    ) -> None:
+        self._analysis = analysis
+        self._alphas = alphas
+        self._slopes = slopes
+        self._rss = rss
+        self._errors = errors
+        self._chosen: Any = slice(None), -1
+        if errors is not None:
+            self._chosen = np.arange(len(alphas)), folds.least_error(errors)
+
+    def _with_intercept(self, slopes: Floats) -> Floats:
+        if not self._analysis.job.design.intercept:
+            return slopes
+        means = self._analysis.models.roots.means
+        intercepts = means[:, -1:] - np.einsum("map,mp->ma", slopes, means[:, :-1])
+        return np.concatenate([intercepts[:, :, None], slopes], axis=2)
+
+    def _estimates(self) -> Floats:
+        return self._with_intercept(self._slopes[self._chosen][:, None])[:, 0]
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients."""
+        return list(self._analysis.terms)
+
+    @property
+    def keys(self) -> pa.Table:
+        """A row for each model: its key columns and its target."""
+        return self._analysis.labels.table({})
+
+    @property
+    def alpha(self) -> Any:
+        """The chosen strength of the penalty."""
+        return self._analysis.shaped(self._alphas[self._chosen])
+
+    @property
+    def params(self) -> Any:
+        """The estimates at the chosen alpha."""
+        return self._analysis.shaped(self._estimates())
+
+    def coefficients(self, wide: bool = False) -> pa.Table:
+        """Give `term, estimate` at the chosen alpha; or, if wide, a column for each term."""
+        labels, estimates = self._analysis.labels, self._estimates()
+        if wide:
+            return labels.table(dict(zip(self.terms, map(tables.floats, estimates.T), strict=True)))
+        return labels.table(
+            {
+                "term": tables.cycled(self.terms, 1, len(labels)),
+                "estimate": tables.floats(estimates),
+            },
+            len(self.terms),
+        )
+
+    def path(self) -> pa.Table:
+        """Give `alpha, term, estimate` at every alpha, from the largest down."""
+        columns = {
+            "alpha": tables.floats(np.repeat(self._alphas, len(self.terms))),
+            "term": tables.cycled(self.terms, 1, self._alphas.size),
+            "estimate": tables.floats(self._with_intercept(self._slopes)),
+        }
+        return self._analysis.labels.table(columns, self._alphas.shape[1] * len(self.terms))
+
+    def statistics(self) -> pa.Table:
+        """Give `status, n, n_dropped, alpha, n_nonzero, rss, r2` at the chosen alpha."""
+        models, rss = self._analysis.models, self._rss[self._chosen]
+        columns = {
+            "status": status_column(np.where(np.isnan(rss), models.status, 0)),
+            "n": tables.integers(models.n),
+            "n_dropped": tables.integers(models.n_dropped),
+            "alpha": tables.floats(self._alphas[self._chosen] + 0 * rss),
+            "n_nonzero": tables.integers(
+                np.count_nonzero(self._slopes[self._chosen], axis=1) + 0 * rss
+            ),
+            "rss": tables.floats(rss * models.roots.norms[:, -1] ** 2),
+            "r2": tables.floats(1 - rss + 0 * positive(models.roots.norms[:, -1])),
+        }
+        return self._analysis.labels.table(columns)
+
+    def cross_validate(self) -> pa.Table:
+        """Give `alpha, mse`: the mean squared error on held-out rows."""
+        if self._errors is None:
+            raise ArgumentError(
+                "This fit was not cross-validated. Pass alpha='cv', or a list of alphas with "
+                "folds=."
+            )
+        columns = {"alpha": tables.floats(self._alphas), "mse": tables.floats(self._errors)}
+        return self._analysis.labels.table(columns, self._alphas.shape[1])
+
+    def predict(self, data: Any = None, **options: Any) -> pa.Table:
+        """Predict at the chosen alpha, as `Fit.predict` does but with no intervals."""
+        if options.pop("interval", None):
+            raise ArgumentError(
+                "A penalised fit has no intervals, because its estimates are biased."
+            )
+        return Fit(submodels.of_slopes(self._analysis, self._slopes[self._chosen])).predict(
+            data, None, **options
+        )
+
+    def plot(self, key: Any = ()) -> "Figure":
+        """Draw the estimates along the path. In a batch, `key` names the model."""
+        from fastols.results.plots.selections import draw_path
+
+        model, analysis = self._analysis.one_model(key)
+        errors = None if self._errors is None else self._errors[model]
+        return draw_path(
+            analysis,
+            self._alphas[model],
+            self._slopes[model],
+            errors,
+            self._alphas[self._chosen][model],
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the models and their paths to a Parquet file, which `fastols.load` reads."""
+        from fastols.results.model_file.linear import save_linear
+
+        arrays = {"alphas": self._alphas, "slopes": self._slopes, "rss_shares": self._rss}
+        errors = {} if self._errors is None else {"validation_errors": self._errors}
+        save_linear(self._analysis, path, arrays | errors)
+
+    def __getitem__(self, key: Any) -> "PenalisedFit":
+        """Give the model of a key, as `Fit` does."""
+        rows, _ = self._analysis.labels.select(key)
+        errors = None if self._errors is None else self._errors[rows]
+        return PenalisedFit(
+            self._analysis.select(key),
+            self._alphas[rows],
+            self._slopes[rows],
+            self._rss[rows],
+            errors,
+        )
+
+    def __repr__(self) -> str:
+        n_models, n_void = len(self._rss), int(np.isnan(self._rss[:, 0]).sum())
+        counts = (
+            f"{n_models:,} model{'s' * (n_models != 1)}"
+            + f", {n_void:,} with no estimates" * bool(n_void)
+        )
+        return f"<PenalisedFit {self._analysis.headline}: {counts}>"
+
+
+def _listed(alpha: Any) -> Floats:
+    try:
+        alphas = np.atleast_1d(np.asarray(alpha, np.float64))
+    except (TypeError, ValueError):
+        alphas = np.array([np.nan])
+    if (
+        isinstance(alpha, str)
+        or alphas.ndim != 1
+        or not len(alphas)
+        or not ((alphas >= 0) & (alphas < np.inf)).all()
+    ):
+        raise ArgumentError(
+            f"alpha must be a number from 0 up, a list of them, or 'cv', not {alpha!r}."
+        )
+    return np.unique(alphas)[::-1]
+
+
+def _penalised(
+    data: Any, formula: str | None, alpha: Any, l1_ratio: float, is_per_row: bool, options: Any
+) -> PenalisedFit:
+    penalty = _Penalty(
+        l1_ratio,
+        is_per_row,
+        bool(options.pop("positive", False)),
+        bool(options.pop("scale", False)),
+    )
+    if options.pop("l1_ratio", l1_ratio) != l1_ratio:
+        raise ArgumentError(f"l1_ratio is {l1_ratio:g} here. For another, use elastic_net.")
+    listed = None if isinstance(alpha, str) and alpha == "cv" else _listed(alpha)
+    n_folds, seed = options.pop("folds", 10 if listed is None else None), options.pop("seed", 0)
+    job = make_job(
+        data, formula, second_pass=None if n_folds is None else "Cross-validation", **options
+    )
+    analysis, _ = estimate(job, refine=False)
+    models, errors = analysis.models, None
+    alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
+    if n_folds is not None:
+        split = folds.split(analysis, folds.check_folding(job, n_folds, seed))
+        errors = split.mean_errors(
+            split.squared_errors(penalty.fit(split.training, alphas[split.owners])[0]), len(alphas)
+        )
+    return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas), errors)
+
+
+def elastic_net(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    alpha: Any = 1.0,
+    l1_ratio: float = 0.5,
+    **options: Unpack[PenaltyOptions],
+) -> PenalisedFit:
+    """Minimise RSS / 2n + alpha × (l1_ratio × sum |b| + (1 - l1_ratio) × sum b² / 2).
+
+    Parameters
+    ----------
+    data, formula, **options
+        The data and the model, as for `ols`. The intercept is not penalised.
+    alpha
+        A number, a list for a path, or ``"cv"`` to choose from a path by cross-validation.
+    l1_ratio
+        From 0 to 1.
+    positive
+        Whether to keep the slopes from being negative.
+    scale
+        Whether to penalise each predictor in units of its standard deviation.
+    folds, seed
+        The number of folds, or a column that names them; and the seed that deals the rows.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> fastols.elastic_net(x=[1, 2, 3, 4], y=[1, 3, 2, 4], alpha=0.5).params.round(2).tolist()
+    [1.25, 0.5]
+    """
+    if not isinstance(l1_ratio, numbers.Real) or not 0 <= l1_ratio <= 1:
+        raise ArgumentError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
+    return _penalised(data, formula, alpha, float(l1_ratio), True, options)
+
+
+def lasso(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    alpha: Any = 1.0,
+    **options: Unpack[PenaltyOptions],
+) -> PenalisedFit:
+    """Minimise RSS / 2n + alpha × sum |b|. The arguments are those of `elastic_net`.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> fastols.lasso(x=[1, 2, 3, 4], y=[1, 3, 2, 4], alpha=0.5).params.round(2).tolist()
+    [1.5, 0.4]
+    """
+    return _penalised(data, formula, alpha, 1.0, True, options)
+
+
+def ridge(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    alpha: Any = 1.0,
+    **options: Unpack[PenaltyOptions],
+) -> PenalisedFit:
+    """Minimise RSS + alpha × sum b². The arguments are those of `elastic_net`.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> fastols.ridge(x=[1, 2, 3, 4], y=[1, 3, 2, 4], alpha=3).params.round(2).tolist()
+    [1.25, 0.5]
+    """
+    return _penalised(data, formula, alpha, 0.0, False, options)

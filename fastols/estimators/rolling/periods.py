@@ -1,0 +1,166 @@
+"""One window for each period, from a stream that keeps only the rows that later windows need."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.numbers import as_floats
+from fastols.data.columns.rows import Rows, join_rows
+from fastols.data.grouping.ordering import Series, arrange
+from fastols.data.sources.views import taken_rows
+from fastols.engine.buffers import ranges
+from fastols.engine.merging import merge_pairs
+from fastols.engine.progress import Progress
+from fastols.estimators.rolling.lengths import periods_of
+from fastols.estimators.rolling.series import Rule, Sliding, make_windows
+from fastols.fitting.job import Job
+from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.merge import Pairs
+from fastols_kernels.solve import Settings
+
+ROW = "\0row"  # the column of input row numbers
+_COUNT = "\0count"  # how many of its group's rows come before a row that is carried over
+
+
+class _OutOfOrderError(Exception):
+    """A row belongs before rows that have been let go."""
+
+
+class _Past(NamedTuple):
+    """For each carried row of an expanding window, the state of its group's earlier rows."""
+
+    states: Floats  # shaped (rows, targets, state)
+    clock: Ints  # when each was current
+
+
+def _column(values: Ints) -> pa.ChunkedArray:
+    return pa.chunked_array([values], pa.int64())
+
+
+def _numbered(rows: Rows) -> Rows:
+    numbers = np.arange(rows.first, rows.first + rows.n_rows)
+    more = {ROW: _column(numbers), _COUNT: _column(np.zeros_like(numbers))}
+    return rows._replace(columns={**rows.columns, **more})
+
+
+class _Periods:
+    def __init__(self, job: Job, rule: Rule, settings: Settings) -> None:
+        self._job, self._rule, self._settings = job, rule, settings
+        self._carried: list[Rows] = []
+        self._past: _Past | None = None
+        self.last_rows: list[Rows] = []
+        self.states: list[Floats] = []
+
+    @property
+    def n_carried(self) -> int:
+        """The rows that are kept for later windows."""
+        return sum(rows.n_rows for rows in self._carried)
+
+    def _with_past(self, states: Floats, places: Ints, owners: Ints, sliding: Sliding) -> Floats:
+        """Add to some windows' states the past of their carried rows, where those are not -1."""
+        known = np.flatnonzero(owners >= 0)
+        if self._past is None or not len(known):
+            return states
+        n_targets, size = states.shape[1:]
+        outs = ranges(known * n_targets, np.full(len(known), n_targets))
+        table = np.concatenate([self._past.states[owners[known]], states[known]]).reshape(-1, size)
+        fades = np.empty(0)
+        if sliding.fading:
+            ages = sliding.fading.clock[places[known]] - self._past.clock[owners[known]]
+            fades = np.repeat(ages * -sliding.fading.rate, n_targets)
+        firsts, n_columns = np.arange(len(outs)), self._job.design.n_columns
+        pairs = Pairs(firsts, firsts + len(outs), outs, fades)
+        merge_pairs(table, pairs, n_columns, self._job.threads, states.reshape(-1, size))
+        return states
+
+    def _ends_period(self, series: Series, counts: Ints) -> Flags:
+        """Mark each row but the last if the next row is in another period."""
+        every, order_by = self._rule.every, self._rule.order_by
+        assert every is not None
+        if every.rows or order_by is None:
+            return np.diff(counts // every.whole(pa.null())) != 0
+        return np.diff(periods_of(series.times(order_by), every)[: len(counts)]) != 0
+
+    def add(self, stretches: list[Rows], is_final: bool) -> None:
+        """Solve the periods that these rows complete."""
+        job, rule, n_carried = self._job, self._rule, self.n_carried
+        series = arrange(job.grouping, rule.order_by, join_rows([*self._carried, *stretches]))
+        lasts = series.last_places()
+        sizes = np.diff(lasts, prepend=-1)
+        firsts, order = lasts + 1 - sizes, series.input_rows(np.arange(series.bounds[-2]))
+        is_new, is_last = order >= n_carried, np.zeros(len(order), bool)
+        is_last[lasts] = True
+        if (is_new[:-1] & ~is_new[1:] & ~is_last[:-1]).any():
+            raise _OutOfOrderError
+        n_earlier = as_floats(series.rows.columns[_COUNT])[order[firsts]].astype(np.int64)
+        counts = ranges(n_earlier, sizes)
+        is_wanted = is_last & is_final
+        is_wanted[:-1] |= self._ends_period(series, counts) & is_new[1:] & ~is_last[:-1]
+        n_placeless = series.rows.n_rows - len(order)
+        sliding = make_windows(job, rule, series, self._settings, np.pad(counts, (0, n_placeless)))
+        is_needed, keeps_past = is_wanted.copy(), not (rule.window or is_final)
+        is_needed[lasts[sizes > 1] - 1] |= keeps_past
+        places = np.flatnonzero(is_needed)
+        owners = np.where(is_new[firsts], -1, order[firsts])
+        states = self._with_past(
+            sliding.slider.states_at(places),
+            places,
+            owners[np.searchsorted(lasts, places)],
+            sliding,
+        )
+        self.states.append(states[is_wanted[places]])
+        self.last_rows.append(taken_rows(series.rows, order[is_wanted]))
+        if is_final:
+            return
+        if keeps_past:
+            past = _Past(np.zeros((len(lasts), *states.shape[1:])), np.zeros(len(lasts), np.int64))
+            if sliding.fading:
+                past.clock[:] = sliding.fading.clock[lasts - (sizes > 1)]
+            past.states[sizes > 1] = states[np.searchsorted(places, lasts[sizes > 1] - 1)]
+            if self._past:
+                is_idle = (sizes == 1) & (owners >= 0)
+                for own, earlier in zip(past, self._past, strict=True):
+                    own[is_idle] = earlier[owners[is_idle]]
+            self._past = past
+        starts = lasts if keeps_past else sliding.starts[lasts]
+        kept = ranges(starts, lasts + 1 - starts)
+        carried = taken_rows(series.rows, order[kept])
+        self._carried = [
+            carried._replace(columns={**carried.columns, _COUNT: _column(counts[kept])})
+        ]
+
+
+def _batched(stretches: Iterable[Rows], periods: _Periods) -> Iterator[tuple[list[Rows], bool]]:
+    """Gather at least as many new rows as are carried, so the work stays linear. Mark the last."""
+    held: list[Rows] = []
+    for rows in stretches:
+        if held and sum(own.n_rows for own in held) >= periods.n_carried:
+            yield held, False
+            held = []
+        held.append(rows)
+    yield held, True
+
+
+def _solve(job: Job, rule: Rule, settings: Settings, streaming: bool) -> _Periods:
+    periods, stretches = _Periods(job, rule, settings), map(_numbered, job.stretches())
+    with Progress("Rolling", job.source.n_rows, job.progress) as progress:
+        for held, is_final in _batched(stretches, periods) if streaming else [([*stretches], True)]:
+            periods.add(held, is_final)
+            progress.advance(sum(rows.n_rows for rows in held))
+    return periods
+
+
+def period_states(job: Job, rule: Rule, settings: Settings) -> tuple[Rows, Floats]:
+    """Give each period's last row, in input order, and the states of its window."""
+    # The categories of later chunks may be in another order.
+    is_ranked = rule.order_by and pa.types.is_dictionary(job.source.types(rule.order_by)[0])
+    try:
+        streaming = not (rule.order_by and (job.source.obstacle or is_ranked))
+        periods = _solve(job, rule, settings, streaming)
+    except _OutOfOrderError:
+        periods = _solve(job, rule, settings, False)
+    rows = join_rows(periods.last_rows)
+    order, states = np.argsort(as_floats(rows.columns[ROW])), np.concatenate(periods.states)
+    return taken_rows(rows, order), states[order].reshape(-1, states.shape[2])

@@ -1,0 +1,132 @@
+"""`rolling`."""
+
+import datetime
+from dataclasses import replace
+from types import EllipsisType
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.rows import is_dated, join_rows, one_array, plain_type
+from fastols.data.grouping.ordering import arrange
+from fastols.data.grouping.windows import Grouping
+from fastols.data.output import tables
+from fastols.data.sources.views import StackView
+from fastols.engine.buffers import check_fits
+from fastols.engine.progress import Progress
+from fastols.errors import ArgumentError, ColumnError, FormulaError
+from fastols.estimators.rolling.fit import RollingFit
+from fastols.estimators.rolling.lazy_states import LazyStates
+from fastols.estimators.rolling.lengths import check_length
+from fastols.estimators.rolling.periods import ROW, period_states
+from fastols.estimators.rolling.series import Rule, make_windows
+from fastols.fitting.job import Job
+from fastols.spec.arguments import JobOptions, make_request, whole_number
+from fastols.spec.formula.learning import learnt_transforms
+from fastols_kernels.solve import Settings
+
+Duration = str | datetime.timedelta | np.timedelta64
+
+
+def _check_rule(job: Job, rule: Rule) -> None:
+    if rule.half_life and job.frequency:
+        raise ArgumentError("half_life makes fractional weights, so they cannot count rows.")
+    for argument, length in zip(Rule._fields[1:], rule[1:], strict=True):
+        if not length or length.rows:
+            continue
+        if rule.order_by is None:
+            raise ArgumentError(f"{argument} is a duration, so order_by= must name the times.")
+        kind = plain_type(job.source.types(rule.order_by)[0])
+        is_clock = pa.types.is_time(kind) or pa.types.is_duration(kind)
+        if not (is_dated(kind) or (is_clock and not length.months)):
+            raise ColumnError(
+                f"{argument} is a duration, so column {rule.order_by!r} must hold dates or times, "
+                f"not {kind}. Convert it, or count rows."
+            )
+
+
+def _check_memory(job: Job, n_rows: int) -> None:
+    design = job.design
+    size = 8 * n_rows * (len(design.targets) * (2 * design.n_columns + 10) + design.n_columns + 3)
+    check_fits(
+        size, f"A model for each of {n_rows:,} rows", "Use every=, or fewer groups at a time."
+    )
+
+
+def _for_each_row(job: Job, rule: Rule, settings: Settings) -> RollingFit:
+    _check_memory(job, job.source.n_rows or 0)
+    rows = join_rows(list(job.stretches()))
+    _check_memory(job, rows.n_rows)
+    series = arrange(job.grouping, rule.order_by, rows)
+    slider = make_windows(job, rule, series, settings).slider
+    with Progress("Rolling", rows.n_rows, job.progress) as progress:
+        counts, solution = slider.solve(progress.advance)
+    states: Any = LazyStates(slider, series.places, counts, settings, solution, job.threads)
+    models = job.models(states, settings, solution)
+    return RollingFit(job, rule, models, rows, tables.repeats(rows.n_rows, 1))
+
+
+def rolling(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    window: int | Duration | EllipsisType | None = ...,
+    order_by: Any = None,
+    min_rows: int | None = None,
+    half_life: float | Duration | None = None,
+    every: int | Duration | None = None,
+    **options: Unpack[JobOptions],
+) -> RollingFit:
+    """Fit a model to the window of rows that ends at each row, within its group.
+
+    Parameters
+    ----------
+    data, formula, **options
+        The data and the model, as for `ols`.
+    window
+        A count of rows; a duration such as ``"30d"``; or None, for all the rows so far, which
+        is the default with `half_life`.
+    order_by
+        The column that orders each group's rows. By default they are in input order.
+    min_rows
+        The fewest usable rows that give a model. For a count of rows, the whole window by default.
+    half_life
+        The age, in rows or as a duration, at which a row's weight is halved.
+    every
+        Give a model only at the last row of each period: a count of rows, a duration, or calendar
+        months such as ``"1mo"``.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> fit = fastols.rolling({"x": [1, 2, 3, 4], "y": [1, 3, 2, 7]}, "y ~ x", window=3)
+    >>> fit.params[:, 1].round(6).tolist()
+    [nan, nan, 0.5, 2.0]
+    """
+    if window is ... and half_life is None:
+        raise ArgumentError("Pass window=: a count of rows, a duration, or None for all so far.")
+    given = {"window": None if window is ... else window, "half_life": half_life, "every": every}
+    lengths = [check_length(argument, value) for argument, value in given.items()]
+    n_rows = int(lengths[0].rows) if lengths[0] else 0
+    least = n_rows if min_rows is None else whole_number("min_rows", min_rows, 0)
+    if 0 < n_rows < least:
+        raise ArgumentError(f"min_rows is {least:,}, but a window has only {n_rows:,} rows.")
+    request = make_request(data, formula, roles={"order_by": order_by}, **options)
+    for atom in learnt_transforms(request.parsed).values():
+        raise FormulaError(
+            f"{atom.name} is learnt from all the rows, so windows would see later ones. Use fixed "
+            "numbers, as in I((x - 50) / 10) or poly(x, 2, raw=True)."
+        )
+    job = request.local("rolling").job()
+    if job.grouping.n_stacks:
+        job = replace(
+            job, source=StackView(job.source, job.grouping), grouping=Grouping(job.grouping.names)
+        )
+    rule = Rule(job.roles.get("order_by"), *lengths)
+    _check_rule(job, rule)
+    settings = job.settings(min_rows=float(min(least, 2**63)))
+    if not rule.every:
+        return _for_each_row(job, rule, settings)
+    rows, states = period_states(job, rule, settings)
+    return RollingFit(job, rule, job.models(states, settings), rows, one_array(rows.columns[ROW]))

@@ -1,0 +1,268 @@
+"""`scan`: one target against each of many candidates.
+
+The candidates are factored as targets, and the target as the last predictor, so they share one
+factorisation. One rotation then swaps the last two columns of each state.
+"""
+
+import functools
+import itertools
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.text import is_text
+from fastols.data.output import tables
+from fastols.data.output.report import Report, grid
+from fastols.engine import distributions
+from fastols.engine.solving import solve
+from fastols.errors import ArgumentError, ColumnError, FormulaError
+from fastols.fitting.job import Job
+from fastols.fitting.labels import Labels
+from fastols.fitting.models import Models, positive
+from fastols.fitting.states import group_states
+from fastols.results import model_tables as results
+from fastols.results.summary import status_counts
+from fastols.spec.arguments import JobOptions, Request, check_level, make_request
+from fastols.spec.formula.design import node_precision
+from fastols.spec.formula.parse import Atom, Parsed
+from fastols.spec.formula.syntax import Node
+from fastols_kernels.layout import SHIFT, Floats
+from fastols_kernels.solve import Solution
+
+_FIRST_CANDIDATES = 10
+
+
+def false_discovery_rates(p_values: Floats) -> Floats:
+    """Adjust each row of p-values by Benjamini and Hochberg's method. NaN is not a test."""
+    order = np.argsort(p_values, axis=1)
+    n_tests = np.count_nonzero(~np.isnan(p_values), axis=1, keepdims=True)
+    rates = np.take_along_axis(p_values, order, 1) * n_tests / np.arange(1, p_values.shape[1] + 1)
+    adjusted = np.empty_like(p_values)
+    np.put_along_axis(adjusted, order, np.fmin.accumulate(rates[:, ::-1], axis=1)[:, ::-1], 1)
+    return adjusted
+
+
+class Scan:
+    """A regression for each group, target and candidate, in that order.
+
+    Arrays have an axis for the candidates, after one for the groups and targets if it is a batch.
+    """
+
+    def __init__(self, labels: Labels, terms: list[str], models: Models) -> None:
+        self._labels, self._terms, self._models = labels, terms, models
+
+    def _shaped(self, values: Floats) -> Any:
+        is_batch = self._labels.keys or len(self._labels.targets) > 1
+        return values.reshape(len(self._labels), len(self._terms)) if is_batch else values
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the candidates."""
+        return list(self._terms)
+
+    @property
+    def keys(self) -> pa.Table:
+        """A row for each group and target."""
+        return self._labels.table({})
+
+    @property
+    def params(self) -> Any:
+        """Each candidate's estimate."""
+        return self._shaped(self._models.solution.estimates[:, -1].copy())
+
+    @property
+    def bse(self) -> Any:
+        """The standard errors of the estimates."""
+        return self._shaped(self._models.solution.errors[:, -1].copy())
+
+    @property
+    def tvalues(self) -> Any:
+        """The estimates over their standard errors."""
+        return self.params / positive(self.bse)
+
+    @cached_property
+    def _p_values(self) -> Floats:
+        t, models = self.tvalues.reshape(-1, 1), self._models
+        return distributions.t_p_values(t, models.df_resid, models.threads)[:, 0]
+
+    @property
+    def pvalues(self) -> Any:
+        """The two-sided p-values."""
+        return self._shaped(self._p_values.copy())
+
+    @property
+    def adjusted_pvalues(self) -> Any:
+        """The p-values, adjusted for false discoveries within each group and target."""
+        return self._shaped(
+            false_discovery_rates(self._p_values.reshape(-1, len(self._terms))).ravel()
+        )
+
+    @property
+    def rsquared(self) -> Any:
+        """R² of each candidate's whole model, controls and all."""
+        return self._shaped(self._models.r2)
+
+    def _table(self, columns: dict[str, pa.Array]) -> pa.Table:
+        terms = tables.cycled(self._terms, 1, len(self._labels))
+        return self._labels.table({"term": terms, **columns}, len(self._terms))
+
+    def coefficients(self, level: float = 0.95) -> pa.Table:
+        """Give a row for each candidate: the usual columns, then `p_adjusted, r2, partial_r2, n`.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> row = fastols.scan(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).coefficients().to_pylist()[0]
+        >>> row["term"], round(row["p_adjusted"], 6), round(row["r2"], 6)
+        ('x0', 0.2, 0.64)
+        """
+        df, estimates, errors, t = self._models.df_resid, self.params, self.bse, self.tvalues
+        margins = errors * self._shaped(distributions.t_critical(check_level(level), df))
+        with np.errstate(all="ignore"):
+            partial = 1 / (1 + self._shaped(df) * (errors / estimates) ** 2)
+        columns = {
+            "estimate": estimates,
+            "std_error": errors,
+            "t": t,
+            "p_value": self._p_values,
+            "conf_low": estimates - margins,
+            "conf_high": estimates + margins,
+            "p_adjusted": self.adjusted_pvalues,
+            "r2": self._models.r2,
+            "partial_r2": np.where(np.isnan(self.rsquared), np.nan, partial),
+        }
+        arrays = {name: tables.floats(values) for name, values in columns.items()}
+        return self._table({**arrays, "n": tables.integers(self._models.n)})
+
+    def statistics(self) -> pa.Table:
+        """Give `term` and the columns of `Fit.statistics`, for each candidate's whole model."""
+        return self._table(results.statistics_columns(self._models))
+
+    def summary(self) -> Report:
+        """List the candidates with the smallest p-values."""
+        table = self.coefficients().drop_columns(["conf_low", "conf_high", "partial_r2"])
+        strongest = table.take(np.argsort(self._p_values, kind="stable")[:_FIRST_CANDIDATES])
+        n_found = np.count_nonzero(self.adjusted_pvalues < 0.05)
+        opening = [status_counts(self._models.status), f"{n_found:,} have an adjusted p below 0.05"]
+        return Report.of([opening, ["The strongest:"], grid(strongest)])
+
+    def __len__(self) -> int:
+        return len(self._models.status)
+
+    def __repr__(self) -> str:
+        return f"<Scan of {len(self._terms):,} candidates: {status_counts(self._models.status)}>"
+
+
+def _candidate(term: tuple[Atom, ...], request: Request) -> Atom:
+    for node, name, _ in term:
+        kind = request.source.types(node.value)[0] if node.operation == "column" else pa.null()
+        is_factor = (is_text(kind) or pa.types.is_dictionary(kind)) and not request.text.were_given
+        if is_factor or node.operation in ("C", "poly", "powers", "offset"):
+            raise FormulaError(
+                f"{name} cannot be a candidate, which is one column of numbers. A factor can be a "
+                "control. For numbers stored as text, pass decimal= or missing=."
+            )
+    if len(term) == 1:
+        return term[0]
+    product = functools.reduce(lambda *pair: Node("multiply", None, pair), (a.node for a in term))
+    return Atom(product, ":".join(atom.name for atom in term))
+
+
+def _swap_last_columns(states: Floats, n_columns: int) -> None:
+    ends = [*itertools.accumulate(range(n_columns, 2, -1), initial=SHIFT + n_columns)]
+    lefts, rights = [end - 2 for end in ends], [end - 1 for end in ends]
+    states[:, lefts + rights] = states[:, rights + lefts]
+    first, along, across = states[:, -3:].T.copy()
+    with np.errstate(all="ignore"):
+        length = np.hypot(along, across)
+        states[:, -3] = length
+        states[:, -2] = np.where(length == 0, 0, first * (along / length))
+        states[:, -1] = np.where(length == 0, first, first * (across / length))
+
+
+def _solve(job: Job, states: Floats) -> Solution:
+    """Solve swapped states, judging each candidate's rank by its own type."""
+    design, settings = job.design, job.settings()
+    precisions = [
+        node_precision(atom.node, job.source.types, design.learnt) for atom in design.target_atoms
+    ]
+    settings.precision[-2] = coarsest = max(precisions)
+    solution = solve(states, settings, job.threads)
+    for precision in set(precisions) - {coarsest}:
+        own = np.repeat(precisions, [len(atom.labels or "x") for atom in design.target_atoms])
+        is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(own))
+        models = np.flatnonzero(is_aliased & (own == precision))
+        settings.precision[-2] = precision
+        for whole, part in zip(
+            solution[:-1], solve(states[models], settings, job.threads), strict=False
+        ):
+            whole[models] = part
+    return solution
+
+
+def _interleaved(pieces: list[Floats], n_groups: int) -> Floats:
+    if len(pieces) == 1:
+        return pieces[0]
+    width = pieces[0].shape[1]
+    blocks = [piece.reshape(n_groups, len(piece) // max(n_groups, 1), width) for piece in pieces]
+    return np.stack(blocks, axis=1).reshape(-1, width)
+
+
+def scan(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    controls: Any = None,
+    **options: Unpack[JobOptions],
+) -> Scan:
+    """Regress a target on each candidate in turn, beside the same controls, for each group.
+
+    Each regression drops only its own null rows.
+
+    Parameters
+    ----------
+    data, formula, **options
+        As for `ols`. Each column of `x`, or term of the formula, is a candidate.
+    controls
+        Column names, or a formula's right side such as ``"~ age + C(site)"``. Without `data`,
+        an array.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"a": [1, 2, 3, 4], "b": [4, 1, 2, 2], "y": [1, 3, 2, 4]}
+    >>> fastols.scan(data, y="y", x=["a", "b"]).params.round(4).tolist()
+    [0.8, -0.7368]
+    """
+    request = make_request(data, formula, controls=controls, many="x", **options)
+    parsed, held = request.parsed, request.controls or Parsed((), (), True)
+    candidates = tuple(_candidate(term, request) for term in parsed.terms)
+    if not candidates:
+        raise ArgumentError("There are no candidates to scan. Name some in x= or the formula.")
+    if any(atom.node.operation == "offset" for term in held.terms for atom in term):
+        raise FormulaError("A scan takes no offset. Subtract it from the target, as in I(y - z).")
+    targets = [
+        atom if atom.labels is None else Atom(Node("pick", place, (atom.node,)), label)
+        for atom in parsed.targets
+        for place, label in enumerate(atom.labels or [atom.name])
+    ]
+    if len(targets) > 1:
+        request.source.check_rereadable("A scan of several targets")
+    states, solutions = [], []
+    for target in targets:
+        swapped = Parsed(candidates, (*held.terms, (target,)), parsed.intercept and held.intercept)
+        job = request._replace(parsed=swapped, controls=None).job()
+        if target in job.design.factors:
+            raise ColumnError(f"The target {target.name} is a factor. Convert it to numbers.")
+        keys, own = group_states(job)
+        states.append(own.reshape(-1, own.shape[2]))
+        _swap_last_columns(states[-1], job.design.n_columns)
+        solutions.append(_solve(job, states[-1]))
+    labels = Labels(job.key_fields, keys, job.declared, [target.name for target in targets])
+    solution = Solution._make(
+        _interleaved(list(fields), labels.n_groups) for fields in zip(*solutions, strict=True)
+    )
+    models = job.models(_interleaved(states, labels.n_groups), solution=solution)
+    return Scan(labels, job.design.targets, models)

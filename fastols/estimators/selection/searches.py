@@ -1,0 +1,233 @@
+"""`best_subset`, `all_subsets` and `stepwise`."""
+
+import numbers
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from fastols.errors import ArgumentError, check_choice
+from fastols.estimators.selection.candidates import Candidates, make_candidates
+from fastols.estimators.selection.criteria import CRITERIA
+from fastols.estimators.selection.exhaustive import Exhaustive
+from fastols.estimators.selection.found import enumerate_all
+from fastols.estimators.selection.selection import Enumeration, Selection, Walk, check_has_cp
+from fastols.estimators.selection.stepping import Stepwise
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimation import estimate
+from fastols.spec.arguments import JobOptions, check_level, make_job, whole_number
+
+_MOST_SEARCHED = 1_000  # candidates
+_MOST_ENUMERATED = 2**40
+_MOST_RETURNED = 2**22
+
+
+def _prepare(
+    data: Any, formula: str | None, options: JobOptions, *rules: Any
+) -> tuple[Analysis, Candidates]:
+    job = make_job(data, formula, **options)
+    candidates = make_candidates(job.design, *rules)  # a faulty call fails before rows are read
+    analysis, _ = estimate(job, refine=False)
+    if analysis.job.design is not job.design:  # some levels were only in dropped rows
+        candidates = make_candidates(analysis.job.design, *rules)
+    return analysis, candidates
+
+
+def _at_most_all(n_best: Any, candidates: Candidates) -> int:
+    return min(whole_number("n_best", n_best, 1), 2**candidates.n_free)
+
+
+def best_subset(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    criterion: str | None = None,
+    n_best: int = 1,
+    min_size: int = 0,
+    max_size: int | None = None,
+    include: Any = None,
+    hierarchy: bool = True,
+    split_factors: bool = False,
+    time_limit: float | None = None,
+    **options: Unpack[JobOptions],
+) -> Selection:
+    """Find the best subsets of a model's terms exactly, by branch and bound.
+
+    Parameters
+    ----------
+    data, formula, **options
+        The data and the full model, as for `ols`.
+    criterion
+        ``"aic"``, ``"bic"``, ``"cp"`` or ``"adj_r2"`` to find the best overall, which is much
+        quicker. By default, the best of each size.
+    n_best
+        How many subsets to keep, of each size or overall.
+    min_size, max_size
+        Limits on the number of terms, not counting the intercept.
+    include
+        Terms that every subset must have.
+    hierarchy
+        Whether an interaction or a power enters only with its lower terms.
+    split_factors
+        Whether each of a factor's columns is a term of its own.
+    time_limit
+        Seconds after which to give the best found so far, with ``exact`` false.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 1, 1, 0], "y": [2, 4, 7, 8, 11, 12]}
+    >>> fastols.best_subset(data, y="y", x=["a", "b"], criterion="bic").best().terms
+    ['Intercept', 'a']
+    """
+    if criterion is not None:
+        check_choice("criterion", criterion, CRITERIA)
+    if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
+        raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
+    analysis, candidates = _prepare(
+        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+    )
+    if len(candidates.names) > _MOST_SEARCHED:
+        raise ArgumentError(
+            f"An exact search takes at most {_MOST_SEARCHED:,} terms, not "
+            f"{len(candidates.names):,}. Use stepwise or lasso."
+        )
+    check_has_cp(analysis.models, criterion)
+    search = Exhaustive(
+        candidates, criterion, _at_most_all(n_best, candidates), time_limit, analysis.job.progress
+    )
+    return Selection(
+        analysis,
+        candidates,
+        search(analysis.models),
+        criterion,
+        replace(search, criterion=None, n_best=1),
+    )
+
+
+def all_subsets(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    criterion: str = "bic",
+    n_best: int | None = 100,
+    min_size: int = 0,
+    max_size: int | None = None,
+    include: Any = None,
+    hierarchy: bool = True,
+    split_factors: bool = False,
+    **options: Unpack[JobOptions],
+) -> Enumeration:
+    """Visit every subset of a model's terms, to weigh each term and to average the best.
+
+    Parameters
+    ----------
+    criterion
+        ``"bic"`` or ``"aic"``. It ranks the subsets and gives their weights.
+    n_best
+        How many subsets to keep, or None for all of them.
+
+    The other arguments are those of `best_subset`.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 1, 1, 0], "y": [2, 4, 7, 8, 11, 12]}
+    >>> every = fastols.all_subsets(data, y="y", x=["a", "b"])
+    >>> every.n_models, every.inclusion()["probability"].to_numpy().round(1).tolist()
+    (4, [1.0, 0.3])
+    """
+    check_choice("criterion", criterion, ("bic", "aic"))
+    analysis, candidates = _prepare(
+        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+    )
+    n_free = candidates.n_free
+    size = max(len(analysis.labels), 1) * 2**n_free
+    if size > _MOST_ENUMERATED:
+        shown = f"2^{n_free} subsets" + (
+            f" for each of {len(analysis.labels):,} models" if len(analysis.labels) > 1 else ""
+        )
+        exactly = f", or {size:,}," if n_free <= 100 else ""
+        raise ArgumentError(
+            f"{shown}{exactly} are too many to visit; the limit is 2^40 in all. best_subset finds "
+            "the best exactly without visiting them all."
+        )
+    if n_best is None and size > _MOST_RETURNED:
+        raise ArgumentError(
+            f"{size:,} subsets are too many to return; the limit is {_MOST_RETURNED:,}. Set n_best."
+        )
+    progress = analysis.job.progress
+    n_kept = _at_most_all(size if n_best is None else n_best, candidates)
+    found, counts, probabilities = enumerate_all(
+        analysis.models, candidates, criterion, n_kept, progress
+    )
+    by_size = Exhaustive(candidates, None, 1, None, progress)
+    return Enumeration(
+        analysis, candidates, found, criterion, by_size, counts=counts, probabilities=probabilities
+    )
+
+
+def stepwise(
+    data: Any = None,
+    formula: str | None = None,
+    *,
+    direction: str = "forward",
+    criterion: str = "bic",
+    p_enter: float = 0.05,
+    p_leave: float = 0.1,
+    min_size: int = 0,
+    max_size: int | None = None,
+    include: Any = None,
+    hierarchy: bool = True,
+    split_factors: bool = False,
+    **options: Unpack[JobOptions],
+) -> Walk:
+    """Add or drop one term at a time.
+
+    Parameters
+    ----------
+    direction
+        ``"forward"`` from no terms, ``"backward"`` from all, or ``"mixed"``: from none, adding or
+        dropping at each step.
+    criterion
+        ``"bic"``, ``"aic"``, ``"cp"``, ``"adj_r2"`` or ``"p_value"``.
+    p_enter, p_leave
+        Under ``"p_value"``, a term enters below the first and leaves above the second.
+
+    The other arguments are those of `best_subset`.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 1, 1, 0], "y": [2, 4, 7, 8, 11, 12]}
+    >>> fastols.stepwise(data, y="y", x=["a", "b"]).path()["term"].to_pylist()
+    [None, 'a']
+    """
+    check_choice("direction", direction, ("forward", "backward", "mixed"))
+    check_choice("criterion", criterion, (*CRITERIA, "p_value"))
+    p_enter, p_leave = check_level(p_enter, "p_enter"), check_level(p_leave, "p_leave")
+    if direction == "mixed" and p_enter > p_leave:
+        raise ArgumentError(
+            "p_enter must not be above p_leave, or a term could leave as soon as it entered."
+        )
+    analysis, candidates = _prepare(
+        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+    )
+    models = analysis.models
+    if direction == "backward" and np.any(models.n > 0) and (models.n <= len(analysis.terms)).all():
+        raise ArgumentError(
+            f"Backward selection starts from the full model, whose {len(analysis.terms):,} terms "
+            f"need more than {models.n.max():,.0f} rows. "
+            "Use direction='forward', or lasso."
+        )
+    check_has_cp(models, criterion)
+    search = Stepwise(candidates, direction, criterion, p_enter, p_leave, analysis.job.progress)
+    steps, found = search.walk(models)
+    return Walk(
+        analysis,
+        candidates,
+        found,
+        None if criterion == "p_value" else criterion,
+        search,
+        steps=steps,
+    )

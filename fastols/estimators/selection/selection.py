@@ -1,0 +1,286 @@
+"""`Selection`: the subsets that a search found."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.engine.buffers import bounds_of, empty
+from fastols.engine.roots import fit_subsets
+from fastols.errors import ArgumentError, check_choice
+from fastols.estimators.selection import criteria, submodels
+from fastols.estimators.selection.candidates import Candidates
+from fastols.estimators.selection.found import Found, places_within
+from fastols.estimators.selection.stepping import Steps
+from fastols.fitting import folds
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.models import Models
+from fastols.results.fit import Fit
+from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.subsets import Bytes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BLOCK = 2**14  # subsets at a time, so that NumPy reuses the pages of its temporaries
+
+
+class Selection:
+    """The subsets that a search found, for one model or for each of a batch.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"a": [1, 2, 3, 4, 5, 6], "b": [1, 0, 0, 1, 1, 0], "y": [2, 4, 7, 8, 11, 12]}
+    >>> found = fastols.best_subset(data, y="y", x=["a", "b"])
+    >>> found.models()["terms"].to_pylist()
+    [[], ['a'], ['a', 'b']]
+    >>> found.best("bic").terms
+    ['Intercept', 'a']
+    """
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        candidates: Candidates,
+        found: Found,
+        criterion: str | None,
+        by_size: Callable[[Models], Found],
+    ) -> None:
+        self._analysis, self._candidates, self._found = analysis, candidates, found
+        self._criterion, self._by_size = criterion, by_size
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the candidate terms."""
+        return list(self._candidates.names)
+
+    def _term_lists(self, found: Found) -> pa.Array:
+        places = empty(*found.members.shape, dtype=np.int16)
+        places[:] = np.arange(len(self.terms), dtype=np.int16)
+        chosen = pa.array(places.ravel()).filter(tables.booleans(found.members))
+        names = tables.cycled(self.terms, 1, 1).take(chosen)
+        offsets = tables.integers(bounds_of(found.sizes)).cast(pa.int32())
+        return pa.ListArray.from_arrays(offsets, names, mask=tables.booleans(np.isnan(found.rss)))
+
+    def _measures(self, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, pa.Array]:
+        columns: dict[str, Floats] = defaultdict(lambda: empty(len(rss)))
+        for start in range(0, max(len(rss), 1), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            block = criteria.measures(self._analysis.models, owners[rows], rss[rows], ranks[rows])
+            for name, values in block.items():
+                columns[name][rows] = values
+        return {name: tables.floats(values) for name, values in columns.items()}
+
+    def models(self) -> pa.Table:
+        """Give a row for each subset: its size, its place, its terms and its criteria.
+
+        A model with nothing to search has one row of nulls.
+        """
+        found, labels = self._found, self._analysis.labels
+        lacking = np.flatnonzero(np.bincount(found.owners, minlength=len(labels)) == 0)
+        at = np.searchsorted(found.owners, lacking)
+        fields: Any = found
+        fills: Any = (lacking, 0, 0, np.nan, np.nan, 0, False)
+        if len(lacking):
+            found = Found(
+                *(
+                    np.insert(field, at, fill, axis=0)
+                    for field, fill in zip(fields, fills, strict=True)
+                )
+            )
+        blank = 0 * found.rss
+        makers: list[Callable[[], Any]] = [
+            lambda: self._term_lists(found),
+            lambda: self._measures(found.owners, found.rss, found.ranks),
+        ]
+        terms, measures = tables.side_by_side(makers, len(blank), self._analysis.job.threads)
+        columns = {
+            "size": tables.integers(found.sizes + blank),
+            "place": tables.integers(found.places + blank),
+            "terms": terms,
+            **measures,
+            "exact": tables.flags(found.is_exact + blank, 0),
+        }
+        return labels.table_of(found.owners, columns)
+
+    def _errors(self, n_folds: Any, seed: Any) -> Floats:
+        """Give each model's cross-validated mean squared error at each size."""
+        split = folds.split(self._analysis, folds.check_folding(self._analysis.job, n_folds, seed))
+        found = self._by_size(split.training)
+        found = found.take(found.places == 1)
+        roots = split.training.roots
+        slopes = np.full(
+            (len(split.owners), len(self.terms) + 1, self._candidates.terms.n_columns), np.nan
+        )
+        slopes[found.owners, found.sizes] = fit_subsets(
+            roots, self._candidates.terms, found.owners, found.members, True
+        )[2]
+        errors = split.squared_errors(slopes)
+        is_tried = np.zeros(errors.shape, bool)
+        is_tried[found.owners, found.sizes] = True
+        return split.mean_errors(np.where(is_tried, errors, np.nan), len(self._analysis.labels))
+
+    def cross_validate(self, folds: int | str = 10, seed: int = 0) -> pa.Table:
+        """Give each size's mean squared error on held-out rows, repeating the search in each fold.
+
+        Parameters
+        ----------
+        folds
+            The number of folds, or a column that names each row's fold.
+        seed
+            The same seed gives the same folds.
+        """
+        terms, errors = self._candidates.terms, self._errors(folds, seed)
+        sizes = np.arange(max(terms.min_size, self._candidates.forced.sum()), terms.max_size + 1)
+        columns = {
+            "size": tables.integers(np.tile(sizes, len(errors))),
+            "mse": tables.floats(errors[:, sizes]),
+        }
+        return self._analysis.labels.table(columns, len(sizes))
+
+    def _fit(self, owners: Ints, members: Bytes) -> Fit:
+        """Fit one subset of each model. A model that has none keeps every term."""
+        chosen = np.ones((len(self._analysis.labels), len(self.terms)), np.int8)
+        chosen[owners] = members
+        return Fit(submodels.of_columns(self._analysis, self._candidates.columns_of(chosen)))
+
+    def best(
+        self,
+        criterion: str | None = None,
+        *,
+        size: int | None = None,
+        folds: int | str = 10,
+        seed: int = 0,
+    ) -> Fit:
+        """Give the best of the subsets that were found, as a fit to the same rows.
+
+        Parameters
+        ----------
+        criterion
+            ``"aic"``, ``"bic"``, ``"cp"``, ``"adj_r2"``, or ``"cv"`` to choose the size by
+            cross-validation. By default the search's own, or else BIC.
+        size
+            In place of a criterion: the number of terms.
+        folds, seed
+            As for `cross_validate`.
+        """
+        found, models = self._found, self._analysis.models
+        criterion = criterion or self._criterion or "bic"
+        check_choice("criterion", criterion, (*criteria.CRITERIA, "cv"))
+        if size is not None:
+            found = found.take(found.sizes == size)
+            if not len(found.owners):
+                raise ArgumentError(
+                    f"The search found no model of size {size!r}. The table `models()` lists them."
+                )
+            scores = found.rss
+        elif criterion == "cv":
+            scores = self._errors(folds, seed)[found.owners, found.sizes]
+        else:
+            check_has_cp(models, criterion)
+            scores = found.scores(models, criterion)
+        found = found.take(np.lexsort((found.rss, found.sizes, scores, found.owners)))
+        found = found.take(places_within(found.owners) == 1)
+        return self._fit(found.owners, found.members)
+
+    def plot(self, key: Any = ()) -> "Figure":
+        """Draw the criteria by size, and the terms chosen. In a batch, `key` names the model."""
+        from fastols.results.plots.selections import draw_selection
+
+        model, analysis = self._analysis.one_model(key)
+        found = self._found.take(self._found.owners == model)
+        measures = criteria.measures(self._analysis.models, found.owners, found.rss, found.ranks)
+        return draw_selection(analysis, self.terms, found.members, measures)
+
+    def __repr__(self) -> str:
+        found, n_models = self._found, len(self._analysis.labels)
+        n_lacking = n_models - len(np.unique(found.owners))
+        notes = [
+            f"{len(found.owners):,} subset{'s' * (len(found.owners) != 1)}"
+            + (f" of {n_models:,} models" if n_models != 1 else "")
+        ]
+        notes += [f"{n_lacking:,} with nothing to search"] * bool(n_lacking) + ["not exact"] * (
+            not found.is_exact.all()
+        )
+        return f"<Selection {self._analysis.headline}: {', '.join(notes)}>"
+
+
+def check_has_cp(models: Models, criterion: str | None) -> None:
+    """Refuse Cp if no model can give the variance that it needs."""
+    if criterion == "cp" and len(models.n) and not (models.rse > 0).any():
+        raise ArgumentError(
+            "Cp needs the full model's residual variance, and there is none. Use 'aic' or 'bic'."
+        )
+
+
+class Enumeration(Selection):
+    """A `Selection` that visited every subset."""
+
+    def __init__(self, *selection: Any, counts: Floats, probabilities: Floats) -> None:
+        super().__init__(*selection)
+        self._counts, self._probabilities = counts, probabilities
+
+    @property
+    def n_models(self) -> int:
+        """The number of subsets that were visited for each model."""
+        return int(self._counts.max(initial=0))
+
+    def inclusion(self) -> pa.Table:
+        """Give each term's share of all subsets' weights, which are exp(-criterion / 2)."""
+        columns = {
+            "term": tables.cycled(self.terms, 1, len(self._counts)),
+            "probability": tables.floats(self._probabilities),
+        }
+        return self._analysis.labels.table(columns, len(self.terms))
+
+    def predict(self, data: Any = None, **options: Any) -> pa.Table:
+        """Predict as `Fit.predict` does, with the weighted mean of the subsets in `models()`."""
+        found, models = self._found, self._analysis.models
+        scores = found.scores(models, str(self._criterion))
+        weights = (scores[np.arange(len(scores)) - found.places + 1] / scores) ** (
+            models.n[found.owners] / 2
+        )
+        roots = models.roots
+        own = fit_subsets(roots, self._candidates.terms, found.owners, found.members, True)[2]
+        slopes = np.zeros((len(models.n), own.shape[1]))
+        np.add.at(slopes, found.owners, own * weights[:, None])
+        with np.errstate(invalid="ignore"):
+            slopes /= np.bincount(found.owners, weights, len(slopes))[:, None]
+        return Fit(submodels.of_slopes(self._analysis, slopes)).predict(data, None, **options)
+
+
+class Walk(Selection):
+    """A `Selection` that was reached step by step."""
+
+    def __init__(self, *selection: Any, steps: Steps) -> None:
+        super().__init__(*selection)
+        self._steps = steps.take(steps.is_taken)
+
+    def path(self) -> pa.Table:
+        """Give a row for the start and for each step that was taken."""
+        steps, numbers = self._steps, places_within(self._steps.owners) - 1
+        has_entered = np.pad(steps.members, ((0, 0), (0, 1)))[np.arange(len(numbers)), steps.terms]
+        columns = {
+            "step": tables.integers(numbers),
+            "action": tables.cycled(("start", "drop", "add"), 1, 1).take(
+                (numbers > 0) + has_entered
+            ),
+            "term": tables.cycled(self.terms, 1, 1).take(
+                pa.array(steps.terms, mask=steps.terms < 0)
+            ),
+            "size": tables.integers(steps.members.sum(axis=1)),
+            "p_value": tables.floats(steps.p_values),
+            **self._measures(steps.owners, steps.rss, steps.ranks),
+        }
+        return self._analysis.labels.table_of(steps.owners, columns)
+
+    def best(self, criterion: str | None = None, *, size: int | None = None, **options: Any) -> Fit:
+        """Give the model at which the steps stopped, unless a criterion or a size is given."""
+        if criterion is not None or size is not None:
+            return super().best(criterion, size=size, **options)
+        is_last = np.diff(self._steps.owners, append=-1) != 0
+        return self._fit(self._steps.owners[is_last], self._steps.members[is_last])

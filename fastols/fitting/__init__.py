@@ -1,0 +1,1 @@
+"""Passes over the rows, and the states and estimates that they give."""

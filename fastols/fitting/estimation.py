@@ -1,0 +1,49 @@
+"""From a job to its fitted models."""
+
+import contextlib
+
+import pyarrow as pa
+
+from fastols.data.grouping.windows import Window
+from fastols.engine.small import is_small, solve_small
+from fastols.errors import DataError
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.job import Job
+from fastols.fitting.models import Models
+from fastols.fitting.refinement import refine_models
+from fastols.fitting.states import gather_states
+
+_THOROUGH_CELLS = 2**20
+
+
+def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Window | None]:
+    design = job.design
+    is_lone = len(design.targets) == 1 and is_small(job.source.n_rows or 0, design.n_columns)
+    if is_lone and not job.progress and (small := job.small_window()):
+        settings = job.settings(thorough=True)
+        if solved := solve_small(small.parts[0].numbers().columns, settings):
+            return [], job.models(solved[0], settings, solved[1]), small
+    (keys, states), only_window, n_rows = gather_states(job)
+    settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)
+    models = job.models(states.reshape(-1, states.shape[2]), settings)
+    if refine and only_window:
+        refine_models(job, keys, models, lambda: [only_window])
+    elif refine and not job.source.obstacle:
+        # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
+        with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
+            refine_models(job, keys, models, job.windows)
+    return keys, models, only_window
+
+
+def estimate(job: Job, refine: bool = True) -> tuple[Analysis, Window | None]:
+    """Fit every model with the classical covariance. Give its window too, if there was only one."""
+    keys, models, only_window = _fit(job, refine)
+    # A level that only dropped rows have would leave every model short of full rank.
+    is_suspect = (
+        job.design.factors
+        and models.n_dropped.any()
+        and not (models.rank == len(job.design.terms)).any()
+    )
+    if is_suspect and (narrower := job.without_unused_levels()):
+        return estimate(narrower, refine)
+    return Analysis(job, models, job.labels(keys)), only_window

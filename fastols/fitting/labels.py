@@ -1,0 +1,155 @@
+"""Which model is which: the keys and targets of a batch."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.grouping.keys import encoded_as, first_at_or_after
+from fastols.data.output import tables
+from fastols.data.output.report import cell, printable
+from fastols.errors import ArgumentError, UnknownKeyError, listing, suggestion
+from fastols.spec.formula.design import Design
+from fastols_kernels.layout import Ints
+
+_MOST_NAMES = 8
+
+
+def _sum_of(names: list[str]) -> str:
+    shown = (
+        names
+        if len(names) <= _MOST_NAMES
+        else [*names[: _MOST_NAMES - 1], f"... ({len(names):,} in all)"]
+    )
+    return " + ".join(shown)
+
+
+def as_formula(design: Design, targets: list[str]) -> str:
+    """Spell a model in brief."""
+    names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
+    predictors = (names or ["1"]) if design.intercept else ["0", *names]
+    return printable(f"{_sum_of(targets)} ~ {_sum_of(predictors)}")
+
+
+def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
+    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    if pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer():
+        raise ValueError("a fraction would be truncated")
+    return pa.scalar(value, kind)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Models come group by group, and within a group target by target."""
+
+    fields: list[pa.Field]  # the key columns as they came in
+    keys: list[pa.Array]  # decoded, a row per group
+    declared: Mapping[str, pa.Array]  # the order of an ordered dictionary's values
+    targets: list[str]
+
+    @property
+    def n_groups(self) -> int:
+        """The number of groups."""
+        return len(self.keys[0]) if self.keys else 1
+
+    def __len__(self) -> int:
+        return self.n_groups * len(self.targets)
+
+    def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
+        """Lead results that have `per_model` rows for each model with its key and target."""
+        per_group = per_model * len(self.targets)
+        groups = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
+        return self._led(groups, tables.cycled(self.targets, per_model, self.n_groups), results)
+
+    def table_of(self, models: Ints, results: Mapping[str, pa.Array]) -> pa.Table:
+        """Lead results with the key and target of each row's model."""
+        groups, targets = np.divmod(models, len(self.targets))
+        return self._led(pa.array(groups), tables.cycled(self.targets, 1, 1).take(targets), results)
+
+    def _led(
+        self, groups: pa.Array | None, targets: pa.Array, results: Mapping[str, pa.Array]
+    ) -> pa.Table:
+        leading = []
+        for field, key in zip(self.fields, self.keys, strict=True):
+            declared = self.declared.get(field.name)
+            if groups is not None and pa.types.is_dictionary(field.type):
+                column = encoded_as(key, field.type, declared).take(groups)
+            else:
+                column = encoded_as(
+                    key if groups is None else key.take(groups), field.type, declared
+                )
+            leading.append((field.name, column))
+        return tables.table([*leading, ("target", targets)], results)
+
+    def headline(self, design: Design) -> str:
+        """Give a model as a formula, with these keys."""
+        text = as_formula(design, self.targets)
+        pairs = list(zip(self.fields, self.keys, strict=True))
+        if pairs and self.n_groups == 1:
+            text += " for " + ", ".join(
+                f"{field.name} = {cell(key[0].as_py())}" for field, key in pairs
+            )
+        elif pairs:
+            text += " by " + ", ".join(field.name for field in self.fields)
+        return printable(text)
+
+    def first(self, n_models: int) -> "Labels":
+        """Label the first groups, enough of them to hold so many models."""
+        n_groups = -(-n_models // len(self.targets))
+        return replace(self, keys=[key[:n_groups] for key in self.keys])
+
+    def name_of(self, model: int) -> Any:
+        """Give what names a model: its key values, then its target if there are several."""
+        group, target = divmod(int(model), len(self.targets))
+        parts = [key[group].as_py() for key in self.keys]
+        parts += [self.targets[target]] if len(self.targets) > 1 or not parts else []
+        return parts[0] if len(parts) == 1 else tuple(parts)
+
+    def _find_group(self, values: tuple[Any, ...]) -> int:
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            key = [
+                _as_scalar(value, column.type)
+                for value, column in zip(values, self.keys, strict=True)
+            ]
+            group, is_found = first_at_or_after(self.keys, key) if key else (0, True)
+            if is_found:
+                return group
+        described = ", ".join(
+            f"{field.name} = {value!r} (of type {field.type})"
+            for field, value in zip(self.fields, values, strict=True)
+        )
+        raise UnknownKeyError(f"No model has {described}. The table `keys` lists the models.")
+
+    def select(self, key: Any) -> tuple[slice, "Labels"]:
+        """Find the models of a key, which may end in a target."""
+        values = key if isinstance(key, tuple) else (key,)
+        n_keys, n_targets = len(self.keys), len(self.targets)
+        if len(values) not in (n_keys, n_keys + 1):
+            names = [field.name for field in self.fields]
+            raise UnknownKeyError(
+                f"A key gives a value for each of {listing([*names, 'target'])}; the last is "
+                "optional."
+            )
+        group = self._find_group(values[:n_keys])
+        chosen = replace(self, keys=[column[group : group + 1] for column in self.keys])
+        if len(values) == n_keys:
+            return slice(group * n_targets, (group + 1) * n_targets), chosen
+        if values[-1] not in self.targets:
+            raise UnknownKeyError(
+                f"No model has the target {values[-1]!r}. "
+                f"{suggestion(str(values[-1]), self.targets)}"
+            )
+        model = group * n_targets + self.targets.index(values[-1])
+        return slice(model, model + 1), replace(chosen, targets=[values[-1]])
+
+    def one_model(self, key: Any) -> tuple[int, "Labels"]:
+        """Give the number and the labels of a key's one model. The only model needs no key."""
+        if len(self) == 1 and isinstance(key, tuple) and not key:
+            return 0, self
+        rows, labels = self.select(key)
+        if len(labels) != 1:
+            raise ArgumentError("That is several models. End the key with a target's name.")
+        return rows.start, labels

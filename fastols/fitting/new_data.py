@@ -1,0 +1,154 @@
+"""Checks the rows to predict against the model, and makes a job of them."""
+
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastols.data.cluster import Cluster
+from fastols.data.columns.numbers import as_floats
+from fastols.data.columns.rows import Rows, join_rows
+from fastols.data.columns.text import is_text
+from fastols.data.grouping.windows import Grouping
+from fastols.data.sources.arrays import as_array, from_arrays
+from fastols.data.sources.base import MemorySource, Source
+from fastols.data.sources.opening import open_source
+from fastols.data.sources.reading import Reading, check_array_options, check_reading
+from fastols.errors import ArgumentError, ColumnError, listing
+from fastols.fitting.job import Job
+from fastols.spec.arguments import check_weights, one_column
+from fastols.spec.formula.learning import check_new_types
+
+
+def _input_labels(job: Job) -> dict[str, tuple[str, ...] | None]:
+    """Give the model's input columns, with the labels of one that is a matrix."""
+    labels = {
+        atom.node.value: atom.labels
+        for term in job.parsed.terms
+        for atom in term
+        if atom.labels is not None
+    }
+    return {name: labels.get(name) for name in job.design.predictor_inputs}
+
+
+def _whole(source: Source, names: list[str]) -> Rows:
+    return join_rows(list(source.read(names, 1)))
+
+
+def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Grouping]:
+    """Name a bare array's columns after the model's inputs, in order."""
+    inputs = _input_labels(job)
+    names = [
+        label
+        for name, labels in inputs.items()
+        for label in ((name,) if labels is None else labels)
+    ]
+    x = as_array("x", x)
+    if getattr(x, "ndim", 1) == 1:
+        x = as_floats(x)[None, :] if len(x) == len(names) > 1 else as_floats(x)[:, None]
+    if x.shape[-1] != len(names):
+        raise ColumnError(
+            f"x has {x.shape[-1]} columns, but the model needs {len(names)}: {listing(names)}."
+        )
+    source, _, _, keys, n_stacks, _ = from_arrays(x, None, by, {"weights": weights})
+    if len(keys) != len(job.grouping.names):
+        needs = (
+            "by= with each row's key, or x with a stack for each model"
+            if job.grouping.names
+            else "neither by= nor stacks"
+        )
+        raise ArgumentError(f"This fit takes {needs}.")
+    given = _whole(source, list(source.names))
+    matrix = given.columns.pop("x")
+    columns = dict(zip(job.grouping.names, map(given.columns.pop, keys), strict=True))
+    for index, (name, labels) in enumerate(inputs.items()):
+        columns[name] = matrix[:, index] if labels is None else matrix
+    return MemorySource.of(columns | given.columns, given.n_rows), Grouping(
+        job.grouping.names, n_stacks
+    )
+
+
+def text_columns(job: Job) -> frozenset[str]:
+    """Name the keys and factors that the job had as text, which a new CSV file must keep so."""
+    levels = job.design.learnt.levels.items()
+    factors = [name for node, own in levels if is_text(own.values.type) for name in node.columns()]
+    return frozenset([*factors, *(field.name for field in job.key_fields if is_text(field.type))])
+
+
+def _from_table(job: Job, data: Any, reading: Reading) -> Source:
+    """Open a table, and gather its columns into a matrix if the model was fitted to one."""
+    source = open_source(data, reading._replace(texts=text_columns(job)))
+    for name, labels in _input_labels(job).items():
+        if labels is not None:
+            source.check_names(labels)
+            rows = _whole(source, list(source.names))
+            return MemorySource.of(
+                {
+                    **rows.columns,
+                    name: np.column_stack([as_floats(rows.columns[label]) for label in labels]),
+                },
+                rows.n_rows,
+            )
+    return source
+
+
+def prediction_job(
+    job: Job,
+    data: Any,
+    x: Any,
+    by: Any,
+    weights: Any,
+    with_noise: bool,
+    keep: Sequence[str] = (),
+    client: Any = None,
+    **read_options: Any,
+) -> Job:
+    """Give the job of predicting new rows. Weights matter only to an interval `with_noise`."""
+    if (data is None) == (x is None):
+        raise ArgumentError("Pass the rows to predict: a table, or an array as x=.")
+    data = x if data is None else data
+    reading, learnt = check_reading(**read_options), job.design.learnt
+    if reading.text.were_given:
+        job = replace(job, design=replace(job.design, learnt=replace(learnt, text=reading.text)))
+    reading = reading._replace(
+        text=job.design.learnt.text,
+        threads=job.threads,
+        labels=frozenset(keep) - {*job.design.inputs, job.weights or ""},
+    )
+    if isinstance(weights, numbers.Real):
+        raise ArgumentError(
+            "weights= takes a column's name, or an array with a weight for each row."
+        )
+    is_listed = isinstance(data, list | tuple) and not (
+        data and isinstance(data[0], str | os.PathLike)
+    )
+    is_series = getattr(data, "ndim", 0) == 1 and not getattr(
+        getattr(data, "dtype", None), "names", None
+    )
+    if is_listed or is_series or (isinstance(data, np.ndarray) and not data.dtype.names):
+        check_array_options(read_options)
+        source, grouping = _from_matrix(job, data, by, weights)
+        weights = None if weights is None else "weights"
+    else:
+        if by is not None:
+            raise ArgumentError("A table holds its own keys, so leave out by=.")
+        source, grouping = _from_table(job, data, reading), Grouping(job.grouping.names)
+    if weights is None and with_noise and job.weights is not None and not job.frequency:
+        if job.weights not in source.names:
+            raise ColumnError(
+                "The fit is weighted, so a prediction interval needs each new row's weight. Add "
+                f"the column {job.weights!r}, or pass weights=."
+            )
+        weights = job.weights
+    name = one_column("weights", weights, source) if with_noise and weights is not None else None
+    if name is not None:
+        check_weights(name, source)
+    source.check_names([*job.design.predictor_inputs, *grouping.stored_names, *keep])
+    check_new_types(job.design.predictor_atoms, job.design.learnt, source)
+    predicting = job.for_new_rows(source, grouping, name)
+    is_shared = job.cluster and source.shards(1)
+    predicting.cluster = Cluster.of(client, source) or (job.cluster if is_shared else None)
+    return predicting

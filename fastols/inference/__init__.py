@@ -1,0 +1,1 @@
+"""Covariances, tests, predictions and diagnostics of fitted models."""

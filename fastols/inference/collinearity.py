@@ -1,0 +1,102 @@
+"""How the predictors relate to one another: variance inflation, correlations and condition."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.engine.basis import Basis, lengths
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.models import STATUSES
+from fastols_kernels.layout import Floats
+
+
+def inflation_factors(analysis: Analysis) -> Floats:
+    """Give each model's variance inflation by term: Fox and Monette's, for several columns."""
+    models, design = analysis.models, analysis.job.design
+
+    def log_volume(vectors: Floats, is_aliased: Any) -> Floats:
+        vectors = np.where(is_aliased[:, :, None], 0, vectors)
+        gram = (
+            vectors @ vectors.transpose(0, 2, 1)
+            + np.eye(is_aliased.shape[1]) * is_aliased[:, None, :]
+        )
+        return np.linalg.slogdet(gram)[1]
+
+    def compute(basis: Basis, rows: Any) -> Floats:
+        columns = (
+            basis.factor(centred=design.intercept)[:, :, :-1] * basis.scale[:, None, :]
+        ).transpose(0, 2, 1)
+        singles = (lengths(columns) * lengths(basis.inverse)) ** 2
+        factors = np.full((len(columns), len(design.effects)), np.nan)
+        for index, effect in enumerate(design.effects):
+            own = slice(
+                basis.first_term + effect.places.start, basis.first_term + effect.places.stop
+            )
+            is_aliased = basis.is_aliased[:, own]
+            if len(effect.places) == 1:
+                factors[:, index] = singles[:, own.start]
+            elif effect.places:
+                factors[:, index] = np.exp(
+                    log_volume(columns[:, own], is_aliased)
+                    + log_volume(basis.inverse[:, own], is_aliased)
+                )
+            factors[is_aliased.all(axis=1) | np.isnan(models.rank[rows]), index] = np.nan
+        return factors
+
+    return models.for_bases(compute)
+
+
+def vif_table(analysis: Analysis) -> pa.Table:
+    """Give a row for each model and each term of its formula."""
+    names = [effect.name for effect in analysis.job.design.effects]
+    columns = {
+        "term": tables.cycled(names, 1, len(analysis.labels)),
+        "vif": tables.floats(inflation_factors(analysis)),
+    }
+    return analysis.labels.table(columns, len(names))
+
+
+def condition_numbers(analysis: Analysis) -> Floats:
+    """Give each weighted design's ratio of extreme singular values, aliased columns aside."""
+    models = analysis.models
+
+    def compute(basis: Basis, rows: Any) -> Floats:
+        rank = np.nan_to_num(models.rank[rows]).astype(np.int64)
+        is_used = ~basis.is_aliased & (rank > 0)[:, None]
+        design = np.where(is_used[:, None, :], basis.factor(centred=False)[:, :, :-1], 0)[
+            :, :, basis.first_term :
+        ]
+        values = np.linalg.svd(design, compute_uv=False)
+        return np.where(rank > 0, values[:, 0] / values[np.arange(len(rank)), rank - 1], np.nan)
+
+    return models.for_bases(compute)
+
+
+def correlation_matrices(analysis: Analysis) -> Floats:
+    """Give each model's weighted correlations among its predictors and, last, its target."""
+    models = analysis.models
+
+    def compute(basis: Basis, rows: Any) -> Floats:
+        columns = basis.factor(centred=True)[:, :, 1:].transpose(0, 2, 1)
+        columns = columns / abs(columns).max(axis=2, keepdims=True)
+        columns /= lengths(columns)[:, :, None]
+        columns[models.status[rows] == STATUSES.index("non_finite")] = np.nan
+        return np.clip(columns @ columns.transpose(0, 2, 1), -1, 1)
+
+    return models.for_bases(compute)
+
+
+def correlation_table(analysis: Analysis) -> pa.Table:
+    """Give a row for each model and each pair of its columns."""
+    design, labels = analysis.job.design, analysis.labels
+    predictors = design.terms[design.intercept :]
+    first, second = np.triu_indices(len(predictors) + 1, 1)
+    others = [[*predictors, target][place] for target in labels.targets for place in second]
+    columns = {
+        "term": tables.cycled([predictors[place] for place in first], 1, len(labels)),
+        "other": tables.cycled(others, 1, labels.n_groups),
+        "correlation": tables.floats(correlation_matrices(analysis)[:, first, second]),
+    }
+    return labels.table(columns, len(first))

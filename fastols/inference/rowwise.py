@@ -1,0 +1,173 @@
+"""The tables that have a row for each input row: predictions and diagnostics."""
+
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.rows import Rows, decoded, one_array
+from fastols.data.output import tables
+from fastols.engine.basis import lengths
+from fastols.engine.buffers import empty
+from fastols.engine.distributions import t_critical
+from fastols.engine.projecting import Fitted, row_results
+from fastols.errors import ColumnError, suggestion
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.job import Job
+from fastols.fitting.passes import Pass, Visit
+from fastols_kernels import rowwise as kinds
+from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
+from fastols_kernels.layout import Floats
+
+# Tables, and at their end the pass's tallies if it went over the fit's own rows.
+RowTables = Generator[pa.Table, None, Floats | None]
+
+DIAGNOSTICS = {
+    "fitted": kinds.FITTED,
+    "residual": kinds.RESIDUAL,
+    "leverage": kinds.LEVERAGE,
+    "std_residual": kinds.STD_RESIDUAL,
+    "student_residual": kinds.STUDENT_RESIDUAL,
+    "cooks_distance": kinds.COOKS_DISTANCE,
+    "dffits": kinds.DFFITS,
+    "loo_residual": kinds.LOO_RESIDUAL,
+    "outlier": kinds.STUDENT_RESIDUAL,
+    "high_leverage": kinds.RELATIVE_LEVERAGE,
+}
+_LIMITS = {"outlier": OUTLIER, "high_leverage": HIGH_LEVERAGE}
+_DFBETAS = "dfbetas"
+_MOVED_BY_OFFSETS = (kinds.FITTED, kinds.LOWER, kinds.UPPER)
+
+
+def add_offsets(job: Job, rows: Rows, results: Sequence[int], out: Floats) -> None:
+    """Add the formula's offsets to those results that they move."""
+    if job.design.offsets:
+        offset = job.design.offset(rows)
+        for index in np.flatnonzero(np.isin(results, _MOVED_BY_OFFSETS)):
+            out[:, index] += np.where(np.isfinite(offset), offset, np.nan)
+
+
+def diagnostic_column(name: str, values: Floats) -> pa.Array:
+    """Make a diagnostic's column from the result behind it."""
+    return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
+
+
+def _windows_of_results(
+    second: Pass,
+    results: Sequence[int],
+    n_values: int,
+    matrices: Callable[[Visit, Fitted], Floats | None],
+    more: Sequence[str] = (),
+    with_noise: bool = False,
+) -> Iterator[tuple[Rows, Floats]]:
+    """Give each window's rows and results in input order, shaped (targets, values, rows)."""
+    job = second.job
+
+    def fill(out: Floats, visit: Visit) -> None:
+        fitted = second.fitted(visit)
+        tallies = row_results(
+            fitted,
+            results,
+            out[visit.target],
+            visit.part.first_row,
+            matrices=matrices(visit, fitted),
+            predicting=job.predicting,
+            with_noise=with_noise,
+        )
+        second.note(visit, tallies)
+
+    for window, visits in second.windows(more):
+        out = empty(len(job.design.targets), n_values, window.n_rows)
+        visited = {(visit.part.first_row, visit.target) for visit in visits}
+        for part, target in itertools.product(window.parts, range(len(out))):
+            if (part.first_row, target) not in visited:
+                out[target, :, part.span] = np.nan
+        second.run(functools.partial(fill, out), visits)
+        out = window.to_input_order(out, job.threads)
+        add_offsets(job, window.rows, results, out)
+        rows = window.rows
+        del window, visits
+        yield rows, out
+        del rows, out
+
+
+def kept_columns(rows: Rows, names: Sequence[str]) -> list[pa.Array]:
+    """Give some of the data's own columns, in types that are the same for every window."""
+    return [decoded(one_array(rows.columns[name])) for name in names]
+
+
+def prefixes(job: Job) -> list[str]:
+    """Give what leads the names of each target's columns in a table of rows."""
+    targets = job.design.targets
+    return [f"{target}_" for target in targets] if len(targets) > 1 else [""]
+
+
+def predictions(
+    analysis: Analysis, interval: str | None, level: float, keep: Sequence[str] = ()
+) -> RowTables:
+    """Give the predictions for the rows of an analysis's job, a window at a time."""
+    job, models = analysis.job, analysis.models
+    second = Pass(job, models, analysis.keys_for(job), "Predicting")
+    columns = {"prediction": kinds.FITTED}
+    if interval:
+        columns |= {"std_error": kinds.STD_ERROR, "lower": kinds.LOWER, "upper": kinds.UPPER}
+        second.constants[:, kinds.CRITICAL] = t_critical(level, models.df_inference)
+
+    def meats(visit: Visit, _: Fitted) -> Floats | None:
+        return models.robust.meats[visit.models] if models.robust and interval else None
+
+    names = [prefix + name for prefix in prefixes(job) for name in columns]
+    for rows, out in _windows_of_results(
+        second, list(columns.values()), len(columns), meats, keep, interval == "prediction"
+    ):
+        makers = [functools.partial(tables.floats, values) for own in out for values in own]
+        arrays = tables.side_by_side(makers, rows.n_rows, job.threads)
+        yield tables.row_table([*keep, *names], kept_columns(rows, keep) + arrays)
+        del rows, out, makers, arrays
+    return None
+
+
+def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
+    """Give the wanted diagnostics, and any of the data's own columns, a window at a time."""
+    job, models = analysis.job, analysis.models
+    second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
+    names = list(DIAGNOSTICS) if names is None else names
+    copied = [name for name in names if name not in DIAGNOSTICS and name != _DFBETAS]
+    for name in set(copied) - set(job.source.names):
+        choices = [*DIAGNOSTICS, _DFBETAS, *job.source.names]
+        raise ColumnError(f"There is no diagnostic or column {name!r}. {suggestion(name, choices)}")
+    results = list(dict.fromkeys(DIAGNOSTICS[name] for name in names if name in DIAGNOSTICS))
+    places = {name: results.index(DIAGNOSTICS[name]) for name in names if name in DIAGNOSTICS}
+    n_values = len(results)
+    if _DFBETAS in names:
+        places |= {
+            f"{_DFBETAS}_{term}": n_values + index for index, term in enumerate(job.design.terms)
+        }
+        results, n_values = [*results, kinds.DFBETAS], n_values + len(job.design.terms)
+
+    def to_dfbetas(visit: Visit, fitted: Fitted) -> Floats | None:
+        if _DFBETAS not in names:
+            return None
+        basis = models.basis(fitted.bases, visit.models)
+        rows = basis.inverse[:, basis.first_term :]
+        with np.errstate(all="ignore"):
+            return (
+                rows
+                / np.where(np.isnan(models.params[visit.models]), np.nan, lengths(rows))[:, :, None]
+            )
+
+    own_names = [prefix + name for prefix in prefixes(job) for name in places]
+    for rows, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
+        makers = [
+            functools.partial(diagnostic_column, name, own[place])
+            for own in out
+            for name, place in places.items()
+        ]
+        arrays = kept_columns(rows, copied)
+        yield tables.row_table(
+            [*copied, *own_names], arrays + tables.side_by_side(makers, rows.n_rows, job.threads)
+        )
+        del rows, out, makers, arrays
+    return second.seen

@@ -1,0 +1,1 @@
+"""What a fit gives the user: tables, summaries, plots and model files."""

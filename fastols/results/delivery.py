@@ -1,0 +1,75 @@
+"""Delivers a table that has a row for each input row, from this process or from a cluster."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output.files import Pipe, check_output, deliver, write_tables
+from fastols.data.sources.base import Source
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.passes import check_unchanged
+from fastols.inference.rowwise import RowTables
+from fastols_kernels.projection import N_TALLIES, ROWS_SEEN
+
+Maker = Callable[[Analysis], RowTables]
+
+
+def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Path | None) -> Any:
+    """Give a shard's table, or the file that it went to, and the tallies of its models."""
+    tallies = []
+
+    def tables() -> Iterator[pa.Table]:
+        if (seen := (yield from make(analysis.on_shard(source)))) is not None:
+            models = np.flatnonzero(seen[ROWS_SEEN])
+            tallies.append((models, seen[:, models]))
+
+    if folder is None:
+        return pa.concat_tables(tables()), tallies
+    path = folder / f"{uuid.uuid4().hex}.arrows"
+    write_tables(tables(), path)
+    return path, tallies
+
+
+def _join_parts(parts: Sequence[Path], path: Path) -> None:
+    def tables() -> Iterator[pa.Table]:
+        for part in parts:
+            with pa.OSFile(str(part)) as file, pa.ipc.open_stream(file) as reader:
+                yield reader.schema.empty_table()
+                yield from (pa.Table.from_batches([batch]) for batch in reader)
+
+    write_tables(tables(), path)
+
+
+def deliver_rows(analysis: Analysis, make: Maker, output: Any, inputs: Sequence[Path]) -> pa.Table:
+    """Give the table that `make` yields, or stream it to an output and give None."""
+    job, cluster = analysis.job, analysis.job.cluster
+    if not cluster:
+        return deliver(make(analysis), output, inputs)
+    path = (
+        None
+        if output is None or isinstance(output, Pipe)
+        else check_output(output, inputs).absolute()
+    )
+    folder = path and path.with_name(f".{uuid.uuid4().hex}.parts")
+    try:
+        if folder:
+            folder.mkdir()
+        parts, tallies = zip(
+            *cluster.gather(job.source, _make_part, analysis, make, folder), strict=True
+        )
+        if not job.predicting:
+            seen = np.zeros((N_TALLIES, len(analysis.labels)))
+            for ((models, own),) in tallies:
+                seen[:, models] += own
+            check_unchanged(analysis.models, seen, "diagnostics()")
+        if path is None:
+            return deliver(parts, output, inputs)
+        return cluster.results([cluster.submit(_join_parts, parts, path)])[0]
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,57 @@
+"""The tables that have a row per model, or per model and term."""
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.fitting.labels import Labels
+from fastols.fitting.models import STATUSES, Models
+from fastols_kernels.layout import Floats
+
+_COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
+_MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
+
+
+def coefficient_table(models: Models, labels: Labels, terms: list[str], level: float) -> pa.Table:
+    """Give a row for each model and term."""
+
+    def estimates() -> dict[str, pa.Array]:
+        arrays = {"estimate": models.params, "std_error": models.bse, "t": models.tvalues}
+        return {"term": tables.cycled(terms, 1, len(labels))} | {
+            name: tables.floats(values) for name, values in arrays.items()
+        }
+
+    def limits() -> dict[str, pa.Array]:
+        return dict(
+            zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True)
+        )
+
+    first, last = tables.side_by_side([estimates, limits], models.params.size, models.threads)
+    return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
+
+
+def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
+    """Give a row for each model, with a column of estimates for each term."""
+    return labels.table(
+        {term: tables.floats(values) for term, values in zip(terms, models.params.T, strict=True)}
+    )
+
+
+def status_column(statuses: Floats) -> pa.Array:
+    """Spell out places in `STATUSES`."""
+    if not np.count_nonzero(statuses):
+        return tables.cycled(STATUSES[:1], 1, statuses.size)
+    return tables.cycled(STATUSES, 1, 1).take(tables.integers(statuses))
+
+
+def statistics_columns(models: Models) -> dict[str, pa.Array]:
+    """Give each model's status, its counts, and how well it fits."""
+    results = {"status": status_column(models.status)}
+    results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
+    results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
+    return results
+
+
+def statistics_table(models: Models, labels: Labels) -> pa.Table:
+    """Give a row for each model."""
+    return labels.table(statistics_columns(models))
