@@ -28,7 +28,7 @@ def test_the_wheel_has_both_packages_and_their_type_markers(tmp_path):
     names = set(zipfile.ZipFile(wheel).namelist())
     sources = [*(ROOT / "fastols").rglob("*.py")]
     assert {path.relative_to(ROOT).as_posix() for path in sources} <= names
-    assert {"fastols/py.typed", "fastols_kernels/py.typed", "fastols_kernels/jit.py"} <= names
+    assert {"fastols/py.typed", "fastols_kernels/py.typed", "fastols_kernels/layout.py"} <= names
     assert not [
         name for name in names if name.endswith((".nbi", ".nbc")) or name.startswith("tests")
     ]
@@ -68,8 +68,8 @@ def test_warmup_uses_every_kernel():
         import importlib, pkgutil, fastols_kernels
         from fastols.cli import main
         main(["warmup"], standalone_mode=False)
-        for found in pkgutil.iter_modules(fastols_kernels.__path__):
-            module = importlib.import_module(f"fastols_kernels.{found.name}")
+        for found in pkgutil.walk_packages(fastols_kernels.__path__, "fastols_kernels."):
+            module = importlib.import_module(found.name)
             for name, value in vars(module).items():
                 if getattr(value, "targetoptions", {}).get("nogil") and not value.signatures:
                     print(name)

@@ -84,16 +84,16 @@ def copy_of_install(folder):
 
 def test_an_install_with_no_writable_folder(tmp_path):
     # A file where a folder should be stops even the superuser.
-    blocker = copy_of_install(tmp_path) / "__pycache__"
-    blocker.touch()
+    for package in list(copy_of_install(tmp_path).rglob("__init__.py")):
+        (blocker := package.with_name("__pycache__")).touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "below"))
     assert output_of(start(SMALL_FIT, cwd=tmp_path, **nowhere)) == "[0.5 0.8]"
     assert not list(tmp_path.rglob("*.nbi"))
 
 
 def test_an_edit_to_any_kernel_file_renews_the_cache(tmp_path):
-    code = "from fastols_kernels import jit; print(jit._FINGERPRINT)"
-    callee = copy_of_install(tmp_path) / "elementary.py"
+    code = "from fastols_kernels.compiler import jit; print(jit._FINGERPRINT)"
+    callee = copy_of_install(tmp_path) / "simd" / "elementary.py"
     before = output_of(start(code, cwd=tmp_path))
     callee.write_text(callee.read_text() + "\n")
     assert output_of(start(code, cwd=tmp_path)) != before
@@ -101,7 +101,7 @@ def test_an_edit_to_any_kernel_file_renews_the_cache(tmp_path):
 
 @pytest.mark.parametrize("target", ["avx2", "baseline", "bounds checked"])
 def test_the_kernels_compiled_another_way(target, tmp_path):
-    from fastols_kernels.jit import CPU_FEATURES
+    from fastols_kernels.compiler.jit import CPU_FEATURES
 
     if target == "avx2" and "+avx512f" not in CPU_FEATURES:
         pytest.skip("this processor has nothing wider to leave out")

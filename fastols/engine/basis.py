@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastols_kernels.layout import SHIFT, Flags, Floats
-from fastols_kernels.solve import BASIS_SCALE, BASIS_SHIFT, BASIS_SQUARE, BASIS_TOLERANCE
+from fastols_kernels.linear.solve import BASIS_SCALE, BASIS_SHIFT, BASIS_SQUARE, BASIS_TOLERANCE
 
 
 def lengths(vectors: Floats) -> Floats:

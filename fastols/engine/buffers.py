@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import ArgumentError
-from fastols_kernels.memory import FLOAT, SIGNED, UNSIGNED
+from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 
 _FEW_ITEMS = 2**12
 _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}

@@ -5,9 +5,9 @@ import numpy as np
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.scratch import reused
+from fastols_kernels.inference.tails import scratch_size, upper_tails
 from fastols_kernels.layout import Floats, Ints, aligned
-from fastols_kernels.primitives import LANES
-from fastols_kernels.tails import scratch_size, upper_tails
+from fastols_kernels.simd.primitives import LANES
 
 _TASK_VALUES, _FEW_MODELS = 2**16, 8
 _ENDLESS_DF = 1e20  # here F is chi-square over its degrees of freedom, to the last digit

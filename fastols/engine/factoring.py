@@ -7,8 +7,6 @@ import numpy as np
 from fastols.engine import workers
 from fastols.engine.basis import pack_factors, shifted_factors
 from fastols.engine.scratch import reused
-from fastols_kernels import crossproducts, householder, targets
-from fastols_kernels.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
 from fastols_kernels.layout import (
     ADJACENT,
     N_COUNTS,
@@ -21,9 +19,12 @@ from fastols_kernels.layout import (
     aligned,
     state_size,
 )
-from fastols_kernels.packs import new_plan, split_by_width
-from fastols_kernels.tiles import Tile, new_tile
-from fastols_kernels.triangles import Triangles, new_triangles
+from fastols_kernels.linalg import crossproducts, householder
+from fastols_kernels.linalg.packs import new_plan, split_by_width
+from fastols_kernels.linalg.tiles import Tile, new_tile
+from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.linear import targets
+from fastols_kernels.linear.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
 _SHARING_COST = 2**15

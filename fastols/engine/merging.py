@@ -6,11 +6,12 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import ranges
-from fastols_kernels import householder, merge
 from fastols_kernels.layout import Floats, Ints, round_up
-from fastols_kernels.merge import Pairs
-from fastols_kernels.packs import widest_pack
-from fastols_kernels.tiles import new_tile
+from fastols_kernels.linalg import householder
+from fastols_kernels.linalg.packs import widest_pack
+from fastols_kernels.linalg.tiles import new_tile
+from fastols_kernels.linear import merge
+from fastols_kernels.linear.merge import Pairs
 
 _TASK_COST = 2**22
 

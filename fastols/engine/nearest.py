@@ -7,12 +7,12 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels import nearest, ranking, screening
-from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.nearest import QUERY_BITS, UNANSWERABLE, Block, Found, Queries
-from fastols_kernels.primitives import LANES
-from fastols_kernels.screening import SCREENED, Screen
+from fastols_kernels.neighbours import nearest, ranking, screening
+from fastols_kernels.neighbours.forest import LEAF, MOST_LEVELS, Forest
+from fastols_kernels.neighbours.nearest import QUERY_BITS, UNANSWERABLE, Block, Found, Queries
+from fastols_kernels.neighbours.screening import SCREENED, Screen
+from fastols_kernels.simd.primitives import LANES
 
 METRICS = {
     "euclidean": nearest.EUCLIDEAN,

@@ -7,11 +7,11 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import bounds_of, empty, sizes_of
-from fastols_kernels import copies, forest, ranking
-from fastols_kernels.forest import LEAF, MOST_LEVELS, Forest
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.primitives import LANES
-from fastols_kernels.votes import Voters
+from fastols_kernels.neighbours import copies, forest, ranking
+from fastols_kernels.neighbours.forest import LEAF, MOST_LEVELS, Forest
+from fastols_kernels.neighbours.votes import Voters
+from fastols_kernels.simd.primitives import LANES
 
 _TASK_CELLS = 2**18
 _SAMPLE_RUN = 4

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Any
 
-from fastols_kernels.watching import is_watched
+from fastols_kernels.compiler.watching import is_watched
 
 _QUIET_SECONDS = 1.0
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
-from fastols_kernels import crossproducts, rowwise, sandwich
+from fastols_kernels.inference import rowwise, sandwich
+from fastols_kernels.inference.projection import N_TALLIES, new_basis
 from fastols_kernels.layout import Columns, Floats, Ints, Segments, aligned, round_up
-from fastols_kernels.packs import new_plan, split_by_width, widest_pack
-from fastols_kernels.primitives import LANES
-from fastols_kernels.projection import N_TALLIES, new_basis
-from fastols_kernels.tiles import Tile, new_tile
-from fastols_kernels.triangles import Triangles, new_triangles
+from fastols_kernels.linalg import crossproducts
+from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
+from fastols_kernels.linalg.tiles import Tile, new_tile
+from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.simd.primitives import LANES
 
 _TILE_CAPACITY = 32
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.solving import solution_rows, solve
-from fastols_kernels import refine
 from fastols_kernels.layout import N_ROWS, Columns, Floats, Ints, Segments
-from fastols_kernels.packs import new_plan, split_by_width
-from fastols_kernels.primitives import LANES
-from fastols_kernels.solve import ERROR, Settings, Solution
-from fastols_kernels.tiles import new_tile
+from fastols_kernels.linalg.packs import new_plan, split_by_width
+from fastols_kernels.linalg.tiles import new_tile
+from fastols_kernels.linear import refine
+from fastols_kernels.linear.solve import ERROR, Settings, Solution
+from fastols_kernels.simd.primitives import LANES
 
 THOROUGH_ERROR, _ERROR = 1e-14, 1e-10
 _TILE_CAPACITY = 32

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels import descent, subsets
 from fastols_kernels.layout import Floats, Ints, round_up
-from fastols_kernels.solve import Settings
-from fastols_kernels.subsets import Bytes, Copy, Terms
+from fastols_kernels.linear.solve import Settings
+from fastols_kernels.selection import descent, subsets
+from fastols_kernels.selection.subsets import Bytes, Copy, Terms
 
 _TASK_COST = 2**22
 _FEW_ROWS = 64

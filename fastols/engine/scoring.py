@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastols.engine.buffers import bounds_of, check_fits, empty, on_lines, zeros
-from fastols_kernels import assumptions, scores
+from fastols_kernels.inference import assumptions, scores
+from fastols_kernels.inference.scores import Cells, Windows
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
-from fastols_kernels.regroup import Codes
-from fastols_kernels.scores import Cells, Windows
+from fastols_kernels.linear.regroup import Codes
 
 
 def _unpadded(meats: Floats, size: int) -> Floats:

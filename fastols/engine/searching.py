@@ -14,13 +14,19 @@ import numpy as np
 from fastols.engine import workers
 from fastols.engine.buffers import check_fits, sizes_of
 from fastols.engine.roots import Roots
-from fastols_kernels import branching, enumeration
-from fastols_kernels.enumeration import BEST_SCORE, HALF_ROWS, LANE_TERMS, N_SUBSETS, WEIGHT
-from fastols_kernels.goals import Goal
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
-from fastols_kernels.leaders import Leaders, merge_leaders
-from fastols_kernels.subsets import FREE, IN, Bytes, Terms
-from fastols_kernels.tasks import search_models
+from fastols_kernels.selection import branching, enumeration
+from fastols_kernels.selection.enumeration import (
+    BEST_SCORE,
+    HALF_ROWS,
+    LANE_TERMS,
+    N_SUBSETS,
+    WEIGHT,
+)
+from fastols_kernels.selection.goals import Goal
+from fastols_kernels.selection.leaders import Leaders, merge_leaders
+from fastols_kernels.selection.subsets import FREE, IN, Bytes, Terms
+from fastols_kernels.selection.tasks import search_models
 
 _FIRST_NODES, _MOST_NODES = 4_000, 250_000
 _HANDS = 16

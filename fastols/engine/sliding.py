@@ -11,13 +11,13 @@ from fastols.engine.factoring import with_targets
 from fastols.engine.scratch import reused
 from fastols.engine.solving import new_solution, solve
 from fastols.engine.spanning import MOST_FADE, Fading, window_states
-from fastols_kernels import sliding
 from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state_size
-from fastols_kernels.primitives import LANES
-from fastols_kernels.sliding import NO_CORE, Blocks, Windows
-from fastols_kernels.solve import Settings, Solution
-from fastols_kernels.tiles import Tile, new_tile
-from fastols_kernels.triangles import Triangles, new_triangles
+from fastols_kernels.linalg.tiles import Tile, new_tile
+from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.linear import sliding
+from fastols_kernels.linear.sliding import NO_CORE, Blocks, Windows
+from fastols_kernels.linear.solve import Settings, Solution
+from fastols_kernels.simd.primitives import LANES
 
 _TASK_COST = 2**25
 _TILE_CAPACITY = 32

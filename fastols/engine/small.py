@@ -7,11 +7,18 @@ import numpy as np
 from fastols.engine.factoring import new_qr_scratch
 from fastols.engine.refining import THOROUGH_ERROR
 from fastols.engine.solving import new_solving_scratch
-from fastols_kernels.factor import factor_by_qr
-from fastols_kernels.jit import unchecked
+from fastols_kernels.compiler.jit import unchecked
 from fastols_kernels.layout import Columns, Floats, Segments, state_size
-from fastols_kernels.packs import new_plan
-from fastols_kernels.solve import ERROR, N_SUMMARY, Settings, Solution, basis_size, solve_states
+from fastols_kernels.linalg.packs import new_plan
+from fastols_kernels.linear.factor import factor_by_qr
+from fastols_kernels.linear.solve import (
+    ERROR,
+    N_SUMMARY,
+    Settings,
+    Solution,
+    basis_size,
+    solve_states,
+)
 
 _MOST_COLUMNS, _MOST_COST = 66, 2**20
 

@@ -6,9 +6,9 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.scratch import reused
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.packs import widest_pack
-from fastols_kernels.primitives import LANES
-from fastols_kernels.solve import (
+from fastols_kernels.linalg.packs import widest_pack
+from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.linear.solve import (
     N_SUMMARY,
     Settings,
     Solution,
@@ -17,7 +17,7 @@ from fastols_kernels.solve import (
     new_workspace,
     solve_states,
 )
-from fastols_kernels.triangles import Triangles, new_triangles
+from fastols_kernels.simd.primitives import LANES
 
 _TASK_COST = 2**23
 _MOST_SHARED = 500  # columns at which a wide pack is still small

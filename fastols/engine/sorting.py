@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastols.engine.buffers import bounds_of, empty, on_lines
-from fastols_kernels import regroup
 from fastols_kernels.layout import (
     ADDRESS,
     ADJACENT,
@@ -19,9 +18,10 @@ from fastols_kernels.layout import (
     aligned,
     round_up,
 )
-from fastols_kernels.memory import FLOAT, ONES, TICKS
-from fastols_kernels.primitives import LANES
-from fastols_kernels.regroup import BLOCK_ROWS, Codes
+from fastols_kernels.linear import regroup
+from fastols_kernels.linear.regroup import BLOCK_ROWS, Codes
+from fastols_kernels.simd.memory import FLOAT, ONES, TICKS
+from fastols_kernels.simd.primitives import LANES
 
 
 def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:

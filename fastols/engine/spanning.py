@@ -13,9 +13,9 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, numpy_fields, ranges
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import merge_pairs
-from fastols_kernels import sliding
 from fastols_kernels.layout import ADDRESS, Columns, Floats, Ints, Segments, state_size
-from fastols_kernels.merge import Pairs
+from fastols_kernels.linear import sliding
+from fastols_kernels.linear.merge import Pairs
 
 MOST_FADE = 16.0  # of a weight's logarithm, among rows that share a shift
 _SEGMENT_CELLS = 2**19

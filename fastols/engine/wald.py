@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastols_kernels.inference.wald import DF, STATISTIC, SUM_OF_SQUARES, wald_tests
 from fastols_kernels.layout import Flags, Floats
-from fastols_kernels.wald import DF, STATISTIC, SUM_OF_SQUARES, wald_tests
 
 
 class Wald(NamedTuple):

@@ -29,7 +29,7 @@ from fastols.spec.formula.design import node_precision
 from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import SHIFT, Floats
-from fastols_kernels.solve import Solution
+from fastols_kernels.linear.solve import Solution
 
 _FIRST_CANDIDATES = 10
 

@@ -10,9 +10,9 @@ from fastols.data.grouping.windows import Part
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.fitting.job import Job
-from fastols_kernels import reading
 from fastols_kernels.layout import DIVISOR, KIND, SIZE, Columns, Floats
-from fastols_kernels.memory import SIGNED, UNSIGNED
+from fastols_kernels.linalg import reading
+from fastols_kernels.simd.memory import SIGNED, UNSIGNED
 
 _SAMPLE_ROWS = 255
 

@@ -22,7 +22,7 @@ from fastols.spec.formula.evaluate import Learnt
 from fastols.spec.formula.learning import Survey, learn
 from fastols.spec.formula.parse import Parsed
 from fastols_kernels.layout import Flags, Floats
-from fastols_kernels.solve import Settings, Solution
+from fastols_kernels.linear.solve import Settings, Solution
 
 
 @dataclass

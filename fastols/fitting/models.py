@@ -18,9 +18,9 @@ from fastols.engine.roots import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
 from fastols_kernels import layout
-from fastols_kernels import solve as fields
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.solve import Settings, Solution
+from fastols_kernels.linear import solve as fields
+from fastols_kernels.linear.solve import Settings, Solution
 
 STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite")
 _TASK_CELLS = 2**18

@@ -15,9 +15,9 @@ from fastols.engine.projecting import Fitted
 from fastols.errors import DataError
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
-from fastols_kernels import rowwise
+from fastols_kernels.inference import rowwise
+from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
 from fastols_kernels.layout import N_ROWS, Floats, Ints, Segments
-from fastols_kernels.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
 
 Consumer = Callable[[Floats, Ints, Ints], None]
 

@@ -17,9 +17,9 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models, positive
 from fastols.fitting.passes import Pass
 from fastols.inference.collinearity import condition_numbers, inflation_factors
-from fastols_kernels import assumptions as fields
-from fastols_kernels import rowwise
-from fastols_kernels.assumptions import FITTED_2, FITTED_3, LAGS, ONE, RESIDUAL, SQUARE
+from fastols_kernels.inference import assumptions as fields
+from fastols_kernels.inference import rowwise
+from fastols_kernels.inference.assumptions import FITTED_2, FITTED_3, LAGS, ONE, RESIDUAL, SQUARE
 from fastols_kernels.layout import Floats
 
 _ROW_RESULTS = (

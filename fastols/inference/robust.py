@@ -18,8 +18,8 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models, Robust, positive
 from fastols.fitting.passes import Pass, Visit, check_unchanged
 from fastols.spec.arguments import whole_number
+from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 from fastols_kernels.layout import N_ROWS, Flags, Floats, Ints
-from fastols_kernels.projection import N_TALLIES, ROWS_SEEN
 
 _LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _UNMERGED_CELLS = 2**20

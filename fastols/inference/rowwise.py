@@ -17,8 +17,8 @@ from fastols.errors import ColumnError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.passes import Pass, Visit
-from fastols_kernels import rowwise as kinds
-from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
+from fastols_kernels.inference import rowwise as kinds
+from fastols_kernels.inference.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats
 
 # Tables, and at their end the pass's tallies if it went over the fit's own rows.

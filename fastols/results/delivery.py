@@ -14,7 +14,7 @@ from fastols.data.sources.base import Source
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.passes import check_unchanged
 from fastols.inference.rowwise import RowTables
-from fastols_kernels.projection import N_TALLIES, ROWS_SEEN
+from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 
 Maker = Callable[[Analysis], RowTables]
 

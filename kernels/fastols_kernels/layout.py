@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastols_kernels.primitives import LANES
+from fastols_kernels.simd.primitives import LANES
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols_kernels import reading
 from fastols_kernels.layout import Ints
+from fastols_kernels.linalg import reading
 
 BUNDLE = "\0bundle"
 FEWEST_BUNDLED = 128

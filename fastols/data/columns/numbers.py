@@ -26,7 +26,7 @@ from fastols_kernels.layout import (
     Floats,
     Ints,
 )
-from fastols_kernels.memory import FLOAT, ONES, SIGNED, UNSIGNED
+from fastols_kernels.simd.memory import FLOAT, ONES, SIGNED, UNSIGNED
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ONES_FIELDS: tuple[int, ...] = (0, 0, 8, ONES, 0, 0, 1, 0, 0)

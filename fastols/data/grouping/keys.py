@@ -19,7 +19,7 @@ from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags, Ints
-from fastols_kernels.regroup import Codes
+from fastols_kernels.linear.regroup import Codes
 
 
 def sortable(value: Any) -> tuple[Any, ...]:

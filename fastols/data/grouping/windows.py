@@ -20,7 +20,7 @@ from fastols.data.grouping import keys as keying
 from fastols.engine import sorting, workers
 from fastols.engine.buffers import bounds_of, empty
 from fastols_kernels.layout import Floats, Ints, round_up, state_size
-from fastols_kernels.regroup import Codes
+from fastols_kernels.linear.regroup import Codes
 
 _TASK_CELLS = 2**22
 _SMALLEST_TASK_CELLS = 2**18

@@ -10,10 +10,10 @@ from fastols.engine.buffers import sizes_of
 from fastols.engine.planting import Members, plant
 from fastols.errors import ArgumentError, check_choice
 from fastols.estimators.neighbours.training import Sample, Training
-from fastols_kernels import votes
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.nearest import Found, Queries
-from fastols_kernels.votes import LeftOut
+from fastols_kernels.neighbours import votes
+from fastols_kernels.neighbours.nearest import Found, Queries
+from fastols_kernels.neighbours.votes import LeftOut
 
 _NOBODY = LeftOut(np.empty(0, np.int64), np.empty(0), np.empty((1, 0)))
 

@@ -27,7 +27,7 @@ from fastols.results.model_tables import status_column
 from fastols.results.summary import status_counts
 from fastols.spec.arguments import JobOptions, column_names, make_request
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.solve import NON_FINITE, OK, TOO_FEW_ROWS
+from fastols_kernels.linear.solve import NON_FINITE, OK, TOO_FEW_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,7 +12,7 @@ from fastols.engine.progress import Progress
 from fastols.fitting.gathering import Origin, choose_origin, gather
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.votes import Voters
+from fastols_kernels.neighbours.votes import Voters
 
 
 class Training(NamedTuple):

@@ -14,7 +14,7 @@ from fastols.fitting.folds import Folding
 from fastols.fitting.job import Job
 from fastols.spec.arguments import whole_number
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.votes import LeftOut
+from fastols_kernels.neighbours.votes import LeftOut
 
 DEFAULT_KS = range(1, 51)
 _MOST_KS = 100_000

@@ -17,7 +17,7 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.passes import model_constants
 from fastols.inference import rowwise
-from fastols_kernels import rowwise as kinds
+from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.layout import Floats, Ints, Segments
 
 _AHEAD = ("prediction", "prediction_error")

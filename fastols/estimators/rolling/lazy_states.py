@@ -10,7 +10,7 @@ from fastols.engine.sliding import Slider
 from fastols.engine.solving import solve
 from fastols.errors import DataError
 from fastols_kernels.layout import Floats, Ints, state_size
-from fastols_kernels.solve import RESIDUAL_NORM, Settings, Solution
+from fastols_kernels.linear.solve import RESIDUAL_NORM, Settings, Solution
 
 _FEW = 2**12  # models that are computed on their own, the first few times
 _MOST_SINGLES = 16

@@ -17,8 +17,8 @@ from fastols.estimators.rolling.lengths import periods_of
 from fastols.estimators.rolling.series import Rule, Sliding, make_windows
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.merge import Pairs
-from fastols_kernels.solve import Settings
+from fastols_kernels.linear.merge import Pairs
+from fastols_kernels.linear.solve import Settings
 
 ROW = "\0row"  # the column of input row numbers
 _COUNT = "\0count"  # how many of its group's rows come before a row that is carried over

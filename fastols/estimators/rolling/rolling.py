@@ -24,7 +24,7 @@ from fastols.estimators.rolling.series import Rule, make_windows
 from fastols.fitting.job import Job
 from fastols.spec.arguments import JobOptions, make_request, whole_number
 from fastols.spec.formula.learning import learnt_transforms
-from fastols_kernels.solve import Settings
+from fastols_kernels.linear.solve import Settings
 
 Duration = str | datetime.timedelta | np.timedelta64
 

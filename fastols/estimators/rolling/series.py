@@ -15,7 +15,7 @@ from fastols.engine.spanning import Fading
 from fastols.estimators.rolling.lengths import Length, ticks_of
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Ints
-from fastols_kernels.solve import Settings
+from fastols_kernels.linear.solve import Settings
 
 _SORT_CELLS = 2**19
 

@@ -12,7 +12,7 @@ from fastols.spec.formula.constraints import TermNames
 from fastols.spec.formula.design import Design, Effect
 from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import Flags
-from fastols_kernels.subsets import Terms
+from fastols_kernels.selection.subsets import Terms
 
 MOST_CANDIDATES = 5_000
 

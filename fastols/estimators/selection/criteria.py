@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.fitting.models import STATUSES, Models, log_likelihood, positive
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.subsets import PERFECT
+from fastols_kernels.selection.subsets import PERFECT
 
 CRITERIA = ("aic", "bic", "cp", "adj_r2")
 

@@ -12,7 +12,7 @@ from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.fitting.models import Models
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.subsets import PERFECT, Bytes
+from fastols_kernels.selection.subsets import PERFECT, Bytes
 
 
 class Found(NamedTuple):

@@ -20,7 +20,7 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models
 from fastols.results.fit import Fit
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.subsets import Bytes
+from fastols_kernels.selection.subsets import Bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

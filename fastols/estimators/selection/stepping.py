@@ -14,9 +14,9 @@ from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.estimators.selection.found import Found, confirmed, roots_of
 from fastols.fitting.models import Models, positive
-from fastols_kernels.goals import TIE
 from fastols_kernels.layout import Flags, Floats, Ints
-from fastols_kernels.subsets import PERFECT, Bytes
+from fastols_kernels.selection.goals import TIE
+from fastols_kernels.selection.subsets import PERFECT, Bytes
 
 _MOST_TO_COMPLETE = 200  # candidates for which a path goes on past its stop, to every size
 

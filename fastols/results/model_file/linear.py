@@ -13,7 +13,7 @@ from fastols.fitting.models import Robust
 from fastols.results.model_file import container
 from fastols.results.model_file.jobs import describe_job, plain_labels, restore_job, restore_keys
 from fastols_kernels.layout import Floats, state_size
-from fastols_kernels.solve import N_SUMMARY, Solution, basis_size
+from fastols_kernels.linear.solve import N_SUMMARY, Solution, basis_size
 
 
 def save_linear(

@@ -10,7 +10,7 @@ from fastols.data.grouping.ordering import order_key
 from fastols.fitting.analysis import Analysis
 from fastols.inference import rowwise
 from fastols.results.plots import marks
-from fastols_kernels.assumptions import HIGH_LEVERAGE, OUTLIER
+from fastols_kernels.inference.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats, Ints
 
 _COLUMNS = ("fitted", "residual", "std_residual", "student_residual", "leverage", "cooks_distance")

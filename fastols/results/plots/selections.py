@@ -10,7 +10,7 @@ from fastols.fitting.analysis import Analysis
 from fastols.results.plots import marks
 from fastols.results.plots.figures import new_figure
 from fastols_kernels.layout import Floats
-from fastols_kernels.subsets import Bytes
+from fastols_kernels.selection.subsets import Bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,0 +1,1 @@
+"""Residuals, robust covariances, tests and tail probabilities."""

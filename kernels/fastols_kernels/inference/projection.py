@@ -1,0 +1,124 @@
+"""Projecting rows onto a model's orthonormal basis, which every second pass starts from.
+
+With U the inverse of the factor, a shifted row z becomes t = zU. Its squared length is the
+row's leverage per unit of weight, and its last entry is the residual. The product is formed in
+place, in register blocks of `_COLUMNS` columns by `_VECTORS` vectors, from the last block back.
+
+An aliased column's entry is zero or, for new rows, how far the row is from obeying its relation.
+"""
+
+from fastols_kernels.compiler.jit import inline, inner
+from fastols_kernels.layout import Floats, Ints, aligned, round_up
+from fastols_kernels.linalg.packs import fetch, gather_rows, put
+from fastols_kernels.linalg.tiles import Tile
+from fastols_kernels.linear.solve import BASIS_SCALE, BASIS_SQUARE, BASIS_TOLERANCE, basis_size
+from fastols_kernels.simd.memory import prefetch
+from fastols_kernels.simd.primitives import LANES, REGISTERS
+from fastols_kernels.simd.vectors import (
+    Vector,
+    load,
+    maximum,
+    multiply_add,
+    registers,
+    splat,
+    store,
+    where,
+)
+
+_COLUMNS = 4
+_VECTORS = 4 if REGISTERS == 32 else 2
+# A row this near leverage 1 is fitted by itself, and what remains of its residual is rounding.
+LEAST_SLACK = 1e-9
+
+# Fields of a segment's tally, by which the caller can tell that the rows have not changed.
+ROWS_SEEN, SQUARES_SEEN = 0, 1
+N_TALLIES = 2
+
+
+def new_basis(n_columns: int, width: int) -> Floats:
+    """Allocate room for a pack's bases."""
+    return aligned(round_up(basis_size(n_columns) + _COLUMNS) * width)[0]
+
+
+@inner
+def open_basis(
+    bases: Floats, rows: Ints, width: int, with_relations: bool, tile: Tile, basis: Floats
+) -> None:
+    """Load a pack's bases, set the tile's shift, and make the square act on unscaled rows."""
+    gather_rows(bases, rows, width, basis)
+    n_columns, last = tile.n_columns, tile.n_columns - 1
+    square = BASIS_SQUARE * n_columns
+    unscale = 1.0 / fetch(basis, BASIS_SCALE * n_columns + last, width)
+    for row in range(n_columns):
+        store(tile.shift, row * LANES, fetch(basis, row, width))
+        scale = fetch(basis, BASIS_SCALE * n_columns + row, width)
+        at = square + row * n_columns
+        if with_relations:
+            is_aliased = fetch(basis, BASIS_TOLERANCE * n_columns + row, width) > 0.0
+            put(basis, at + row, width, where(is_aliased, 1.0, fetch(basis, at + row, width)))
+        for column in range(row, last):
+            entry = fetch(basis, at + column, width)
+            if with_relations and column > row:
+                entry += fetch(basis, square + column * n_columns + row, width)
+            put(basis, at + column, width, entry * scale)
+        put(basis, at + last, width, fetch(basis, at + last, width) * unscale * scale)
+        for column in range(row & -_COLUMNS, row):
+            put(basis, at + column, width, 0.0)
+
+
+@inner
+def project(tile: Tile, n_vectors: int, width: int, basis: Floats) -> None:
+    """Replace the tile's rows by their projections, and move their weights to its staging."""
+    values, pitch, n_columns = tile.values, tile.pitch, tile.n_columns
+    for vector in range(n_vectors):
+        weight = load(values, vector * LANES)
+        store(tile.staging, vector * LANES, weight)
+        store(values, vector * LANES, where(weight > 0.0, 1.0, 0.0))
+    for left in range((n_columns - 1) & -_COLUMNS, -1, -_COLUMNS):
+        stop = min(left + _COLUMNS, n_columns)
+        for top in range(0, n_vectors * LANES, _VECTORS * LANES):
+            sums = registers()
+            for row in range(stop):
+                for column in range(_COLUMNS):
+                    entry = fetch(basis, (BASIS_SQUARE + row) * n_columns + left + column, width)
+                    for part in range(_VECTORS):
+                        value = load(values, row * pitch + top + part * LANES)
+                        at = column * _VECTORS + part
+                        sums[at] = multiply_add(value, entry, sums[at])
+            for column in range(_COLUMNS):
+                if left + column < stop:
+                    for part in range(_VECTORS):
+                        at = top + part * LANES
+                        prefetch(tile.upcoming[left + column] + at * 8)
+                        store(values, (left + column) * pitch + at, sums[column * _VECTORS + part])
+
+
+@inline
+def squared_length(tile: Tile, at: int) -> Vector:
+    """Give the leverage per unit of weight of one vector of projected rows."""
+    length = splat(0.0)
+    for column in range(tile.n_columns - 1):
+        value = load(tile.values, column * tile.pitch + at)
+        length = multiply_add(value, value, length)
+    return length
+
+
+@inline
+def clear_relations(tile: Tile, at: int, basis: Floats) -> Vector:
+    """Zero one vector of a narrow pack's aliased columns, and give their size in tolerances."""
+    departure = splat(0.0)
+    for column in range(tile.n_columns - 1):
+        tolerance = basis[BASIS_TOLERANCE * tile.n_columns + column]
+        if tolerance > 0.0:
+            departure = maximum(
+                departure, abs(load(tile.values, column * tile.pitch + at)) / tolerance
+            )
+            store(tile.values, column * tile.pitch + at, 0.0)
+    return departure
+
+
+@inline
+def split_weight(weight: Vector, frequency: bool) -> tuple[Vector, Vector]:
+    """Give how many rows each row stands for, and the inverse variance of each of those."""
+    present = where(weight > 0.0, 1.0, 0.0)
+    return (weight, present) if frequency else (present, weight)

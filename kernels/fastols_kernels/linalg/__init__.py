@@ -1,0 +1,1 @@
+"""Building blocks on tiles of rows: cross-products, Cholesky, Householder QR and inverses."""

@@ -1,0 +1,1 @@
+"""Least squares: rows to states, and states to estimates."""

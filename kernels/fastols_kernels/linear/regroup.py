@@ -1,0 +1,124 @@
+"""A counting sort that brings scattered rows together by group.
+
+The sorted rows are written row by row, each padded to whole cache lines and streamed past
+the cache, so a write to a random place waits for no read. Every item takes eight bytes:
+int64 columns stay integers, and the rest become float64.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastols_kernels.compiler.jit import inner, kernel
+from fastols_kernels.layout import (
+    ADDRESS,
+    BIT_OFFSET,
+    KIND,
+    SIZE,
+    STRIDE,
+    VALIDITY,
+    Columns,
+    Floats,
+    Ints,
+)
+from fastols_kernels.linalg.reading import read_column
+from fastols_kernels.simd.memory import (
+    NULL_TICKS,
+    SIGNED,
+    TICKS,
+    address_of,
+    address_of_table,
+    byte_at,
+    fence,
+    store_word_at,
+    stream_to,
+    word_at,
+)
+from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.vectors import load, registers, store, transpose
+
+Codes = NDArray[np.int32]
+
+BLOCK_ROWS = 64
+_ROWS_AHEAD = 4 * BLOCK_ROWS
+
+
+def stays_integer(layout: Ints) -> NDArray[np.bool_]:
+    """Tell which columns the sort copies as int64, with the lowest value for null."""
+    kinds = layout[:, KIND]
+    return ((kinds == SIGNED) | (kinds == TICKS)) & (layout[:, SIZE] == 8)
+
+
+@kernel
+def tally(codes: Codes, tallies: Codes) -> None:
+    """Count each code's rows in `tallies[code, 0]`, and note its last row in `tallies[code, 1]`."""
+    for row in range(len(codes)):
+        code = np.uint32(codes[row])
+        tallies[code, 0] += 1
+        tallies[code, 1] = row
+
+
+@inner
+def _copy_words(field: Ints, first: int, count: int, out: Floats, at: int) -> None:
+    for row in range(count):
+        word = word_at(field[ADDRESS] + (first + row) * field[STRIDE])
+        if field[KIND] == SIGNED:
+            word = max(word, NULL_TICKS + 1)
+        bit = field[BIT_OFFSET] + first + row
+        if field[VALIDITY] and not byte_at(field[VALIDITY] + (bit >> 3)) >> (bit & 7) & 1:
+            word = NULL_TICKS
+        store_word_at(address_of(out, at + row), word)
+
+
+@kernel
+def scatter(
+    columns: Columns,
+    integers: NDArray[np.bool_],
+    codes: Codes,
+    cursors: Codes,
+    by_column: Floats,
+    by_row: Floats,
+    out: Floats,
+) -> None:
+    """Copy each row to row `cursors[code]` of `out`, and advance that cursor.
+
+    Each code is replaced by its row's new place.
+    """
+    row_size, base = out.shape[1], address_of_table(out)
+    for first in range(0, columns.n_rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, columns.n_rows - first)
+        for row in range(count):
+            code = np.uint32(codes[first + row])
+            codes[first + row] = cursors[code]
+            cursors[code] += 1
+        for left in range(0, len(integers), LANES):
+            for index in range(min(LANES, len(integers) - left)):
+                field = columns.layout[left + index]
+                ahead = field[ADDRESS] + (first + _ROWS_AHEAD) * field[STRIDE]
+                if integers[left + index]:
+                    _copy_words(field, first, count, by_column, index * BLOCK_ROWS)
+                else:
+                    read_column(field, first, count, 0.0, by_column, index * BLOCK_ROWS, ahead)
+            for top in range(0, count, LANES):
+                block = registers()
+                for index in range(LANES):
+                    block[index] = load(by_column, index * BLOCK_ROWS + top)
+                transpose(block)
+                for row in range(LANES):
+                    store(by_row, (top + row) * row_size + left, block[row])
+        for row in range(count):
+            for part in range(row_size // LANES):
+                at = part * LANES
+                stream_to(
+                    base + (codes[first + row] * row_size + at) * 8,
+                    load(by_row, row * row_size + at),
+                )
+    fence()
+
+
+@kernel
+def place_by_code(codes: Ints, cursors: Ints, places: Ints) -> None:
+    """Give each row the place where its code's cursor points, and advance that cursor."""
+    for row in range(len(codes)):
+        code = np.uint64(codes[row])
+        places[row] = cursors[code]
+        cursors[code] += 1

@@ -1,0 +1,1 @@
+"""KD-trees, and the votes of the nearest rows."""

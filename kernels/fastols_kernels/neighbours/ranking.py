@@ -1,0 +1,123 @@
+"""Order statistics and sorting, on values with no NaN.
+
+Up to `FEW` values are ranked by comparing all pairs, which takes no branch. More are first cut
+down by partitions, or sorted in runs that are then merged. Arrays need `FEW` spare places.
+"""
+
+import math
+
+from fastols_kernels.compiler.jit import inline, inner
+from fastols_kernels.layout import Floats
+from fastols_kernels.simd.bits import bits_of, count_bits, lowest_bit, marked_first
+from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.vectors import (
+    Registers,
+    first_lanes,
+    greatest,
+    lane_of,
+    load,
+    maximum,
+    registers,
+    splat,
+    store,
+    where,
+)
+
+_PARTS = 4
+FEW = _PARTS * LANES
+
+
+def spare_size(count: int) -> int:
+    """Count the scratch that it takes to rank or sort so many values."""
+    return 2 * count + 4 * FEW
+
+
+@inline
+def _count_below(values: Floats, at: int, count: int, own: Registers, below: Registers) -> None:
+    """Load a few values, padded with infinities, and count the values below each."""
+    for part in range(_PARTS):
+        is_present = first_lanes(count - part * LANES)
+        own[part] = where(is_present, load(values, at + part * LANES), math.inf)
+    if count <= FEW // 2:
+        for index in range(count):
+            for part in range(_PARTS // 2):
+                below[part] = where(values[at + index] < own[part], below[part] + 1.0, below[part])
+        for part in range(_PARTS // 2, _PARTS):
+            below[part] = splat(FEW)
+        return
+    for index in range(count):
+        for part in range(_PARTS):
+            below[part] = where(values[at + index] < own[part], below[part] + 1.0, below[part])
+
+
+@inline
+def _nth_of_few(values: Floats, at: int, count: int, place: int) -> float:
+    own, below = registers(), registers()
+    _count_below(values, at, count, own, below)
+    found = splat(-math.inf)
+    for part in range(_PARTS):
+        found = maximum(where(below[part] <= place, own[part], -math.inf), found)
+    return lane_of(greatest(found), 0)
+
+
+@inner
+def nth_smallest(values: Floats, at: int, count: int, place: int, spare: Floats) -> float:
+    """Give the value that would come at `place`, counting from 0, if they were sorted."""
+    lower, upper, chance = 0, count + FEW, 0x2545F4914F6CDD1D
+    while count > FEW:
+        chance = chance * 6364136223846793005 + 1442695040888963407
+        a = values[at + ((chance >> 48 & 0xFFFF) * count >> 16)]
+        b = values[at + ((chance >> 32 & 0xFFFF) * count >> 16)]
+        c = values[at + ((chance >> 16 & 0xFFFF) * count >> 16)]
+        pivot = max(min(a, b), min(max(a, b), c))
+        n_less, n_more = 0, 0
+        for start in range(0, count, LANES):
+            value, is_present = load(values, at + start), first_lanes(count - start)
+            less = bits_of(is_present & (value < pivot))
+            more = bits_of(is_present & (value > pivot))
+            store(spare, lower + n_less, marked_first(value, less))
+            store(spare, upper + n_more, marked_first(value, more))
+            n_less, n_more = n_less + count_bits(less), n_more + count_bits(more)
+        if n_less <= place < count - n_more:
+            return float(pivot)
+        is_low = place < n_less
+        values, at = spare, lower if is_low else upper
+        place, count = (place, n_less) if is_low else (place - (count - n_more), n_more)
+    return _nth_of_few(values, at, count, place)
+
+
+@inline
+def _sort_few(keys: Floats, items: Floats, at: int, count: int, spare: Floats) -> None:
+    own, below = registers(), registers()
+    _count_below(keys, at, count, own, below)
+    for part in range(_PARTS):
+        store(spare, part * LANES, below[part])
+        store(spare, FEW + part * LANES, own[part])
+        store(spare, 2 * FEW + part * LANES, load(items, at + part * LANES))
+    free = -1
+    for index in range(count):
+        # Equal keys have the same rank, so each takes the first free place from there.
+        place = lowest_bit(free & -1 << int(spare[index]))
+        free ^= 1 << place
+        keys[at + place], items[at + place] = spare[FEW + index], spare[2 * FEW + index]
+
+
+@inner
+def sort_pairs(keys: Floats, items: Floats, at: int, count: int, spare: Floats) -> None:
+    """Sort finite keys in place, each with its item."""
+    for start in range(0, count, FEW):
+        _sort_few(keys, items, at + start, min(FEW, count - start), spare)
+    run, half = FEW, count + FEW
+    while run < count:
+        for start in range(0, count, LANES):
+            store(spare, start, load(keys, at + start))
+            store(spare, half + start, load(items, at + start))
+        for start in range(0, count - run, 2 * run):
+            left, right = start, start + run
+            middle, stop = right, min(right + run, count)
+            while left < middle:
+                is_right = (right < stop) & (spare[right] < spare[left])
+                source, place = left + is_right * (right - left), at + left + right - middle
+                keys[place], items[place] = spare[source], spare[half + source]
+                left, right = left + 1 - is_right, right + is_right
+        run *= 2

@@ -1,0 +1,1 @@
+"""Subset searches and penalised fits."""
