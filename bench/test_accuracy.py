@@ -11,8 +11,8 @@ import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
 
 import fastols
+from tests.estimators.ols.test_nist import SETS, load
 from tests.samples import matrix, predictors
-from tests.test_nist import SETS, load
 
 FOLDER = Path(__file__).parents[2] / "shared" / "data"
 HEADER = (

@@ -110,18 +110,8 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "baseline": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
         "bounds checked": {"NUMBA_BOUNDSCHECK": "1"},
     }[target]
-    tests = [
-        "tests/engine",
-        "tests/test_cases.py",
-        "tests/test_properties.py",
-        "tests/data/test_sources.py",
-        "tests/test_inference.py",
-        "tests/test_rowwise.py",
-        "tests/selection",
-        "tests/neighbours",
-        "tests/test_rolling.py",
-        "tests/test_many_targets.py",
-    ]
+    tests = ["tests/engine", "tests/data/sources/test_sources.py", "tests/inference"]
+    tests += ["tests/estimators"]
     code = (
         f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"
     )

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import fastols
 from tests.samples import B_PARAMS, B_X, B_Y, assert_same_fit, mixed
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 FRAME, NEW = mixed(), mixed(seed=1)
 RICH = "log(y) + w ~ poly(x, 2) + scale(z) * C(a, Sum) + size + I(b == 'u') + offset(k)"
 
