@@ -4,11 +4,11 @@ Arrays have a row per model and a place for each column before the target, the o
 Unless a name says otherwise they are in scaled units, where no square overflows.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastols.engine.caching import cached
 from fastols_kernels.layout import SHIFT, Flags, Floats
 from fastols_kernels.linear.solve import BASIS_SCALE, BASIS_SHIFT, BASIS_SQUARE, BASIS_TOLERANCE
 
@@ -65,12 +65,12 @@ class Basis:
         vectors[:, 0] -= np.einsum("mi,mij->mj", shift, vectors)
         return vectors
 
-    @cached_property
+    @cached
     def inverse(self) -> Floats:
         """The map from coordinates to estimates, with a row for each column."""
         return self._unshifted(np.triu(self._square))
 
-    @cached_property
+    @cached
     def relations(self) -> Floats:
         """A combination of columns that is zero, down each aliased column's place."""
         vectors = np.tril(self._square, -1).transpose(0, 2, 1)
@@ -78,7 +78,7 @@ class Basis:
             vectors + np.eye(self._n_columns - 1) * (self.tolerance > 0)[:, None, :]
         )
 
-    @cached_property
+    @cached
     def involved(self) -> Flags:
         """Whether each column, down axis 1, takes part in each aliased column's relation."""
         return abs(self.relations) > lengths(self.inverse)[:, :, None] * self.tolerance[:, None, :]

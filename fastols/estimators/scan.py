@@ -6,7 +6,6 @@ factorisation. One rotation then swaps the last two columns of each state.
 
 import functools
 import itertools
-from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastols.data.columns.text import is_text
 from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
 from fastols.engine import distributions
+from fastols.engine.caching import cached
 from fastols.engine.solving import solve
 from fastols.errors import ArgumentError, ColumnError, FormulaError
 from fastols.fitting.job import Job
@@ -82,7 +82,7 @@ class Scan:
         """The estimates over their standard errors."""
         return self.params / positive(self.bse)
 
-    @cached_property
+    @cached
     def _p_values(self) -> Floats:
         t, models = self.tvalues.reshape(-1, 1), self._models
         return distributions.t_p_values(t, models.df_resid, models.threads)[:, 0]

@@ -6,7 +6,6 @@ Every array here has a row per model, is computed on first use, and is NaN where
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from fastols.engine import distributions, workers
 from fastols.engine.basis import Basis
 from fastols.engine.buffers import empty
+from fastols.engine.caching import cached
 from fastols.engine.roots import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
@@ -22,7 +22,7 @@ from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear import solve as fields
 from fastols_kernels.linear.solve import Settings, Solution
 
-STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite")
+STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite", "not_converged")
 _TASK_CELLS = 2**18
 _quietly = np.errstate(all="ignore")
 
@@ -171,7 +171,7 @@ class Models:
         """The sum of the logarithms of the inverse variances."""
         return self.states[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
 
-    @cached_property
+    @cached
     def roots(self) -> Roots:
         """The centred columns in brief, with their weighted means and their lengths."""
         return make_roots(self.states[:], self.settings, self.threads)
@@ -249,7 +249,7 @@ class Models:
         """Schwarz's criterion."""
         return np.log(self.n) * self.rank - 2 * self.log_lik
 
-    @cached_property
+    @cached
     def params(self) -> Floats:
         """The estimates, less those that a factor's aliased column has given another meaning."""
         has_factors = np.count_nonzero(self.factor_columns)
@@ -271,7 +271,7 @@ class Models:
         )
         return estimates
 
-    @cached_property
+    @cached
     def bse(self) -> Floats:
         """The standard errors."""
         errors = self.solution.errors if self.robust is None else self.robust.errors

@@ -24,6 +24,7 @@ _MEANINGS = {
     "saturated": "there are as many estimates as rows, so there are no errors or tests",
     "too_few_rows": "there are fewer usable rows than terms",
     "non_finite": "the rows hold an infinity",
+    "not_converged": "the search for the minimum stopped short, so there are no estimates",
 }
 
 

@@ -6,7 +6,6 @@ types. What a pass decodes is kept for the next, while there is room.
 """
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from fastols.data.sources.dialect import LIKELY_WHOLE, VERBATIM, Dialect, Form
 from fastols.data.sources.formats import BRIEF_BYTES, File, UnalikeError, stamp_of
 from fastols.data.sources.reading import Reading
 from fastols.data.sources.room import Room
+from fastols.engine.caching import cached
 from fastols.errors import ColumnError, DataError, listing
 
 _HEAD_BYTES, _SMALL_BYTES, _MOST_ADOPTED_BYTES = 2**16, 2**22, 2**26
@@ -56,7 +56,7 @@ class DelimitedFile(File):
         """The name of what is kept. The size tells a file alone from one that has adopted."""
         return self.path, self.size
 
-    @functools.cached_property
+    @cached
     def _head(self) -> bytes:
         with open(self.path, "rb") as file:
             return self._dialect.head_of(file.read(_HEAD_BYTES))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,6 +16,7 @@ from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource
 from fastols.engine.buffers import ranges, sizes_of
+from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, DataError, check_choice
 from fastols.estimators.rolling import last_rows
 from fastols.estimators.rolling.series import Rule
@@ -90,7 +90,7 @@ class RollingFit(Fit):
     def _shaped(self, values: Any) -> Any:
         return values
 
-    @cached_property
+    @cached
     def _series(self) -> Series:
         return arrange(self._job.grouping, self._rule.order_by, self._rows)
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from fastols.data.columns.numbers import precision
 from fastols.data.columns.rows import Column, Rows, one_array, type_of
 from fastols.data.columns.text import is_text
+from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, FormulaError
 from fastols.spec.formula.coding import Piece, Use, code_terms
 from fastols.spec.formula.evaluate import Evaluator, Learnt, keeping_infinities
@@ -61,7 +62,7 @@ class Design:
     learnt: Learnt
     left_out: Sequence[Atom] = ()  # by selection; a null in one still drops its row from the fit
 
-    @functools.cached_property
+    @cached
     def n_columns(self) -> int:
         """The columns in a state: ones, the predictors and a target."""
         return len(self.precision) + 2
@@ -72,20 +73,20 @@ class Design:
         used = (use.atom for piece in self.pieces for use in piece)
         return list(dict.fromkeys([*used, *self.factors, *self.offsets]))
 
-    @functools.cached_property
+    @cached
     def predictor_inputs(self) -> list[str]:
         """The data's columns that a prediction needs."""
         return list(
             dict.fromkeys(name for atom in self.predictor_atoms for name in atom.node.columns())
         )
 
-    @functools.cached_property
+    @cached
     def inputs(self) -> list[str]:
         """The data's columns that a fit needs."""
         atoms = [*self.target_atoms, *self.left_out]
         return self.predictor_inputs + [name for atom in atoms for name in atom.node.columns()]
 
-    @functools.cached_property
+    @cached
     def is_built(self) -> bool:
         """Whether some predictors are computed, and not read in place."""
         return bool(self.factors) or any(
