@@ -141,7 +141,7 @@ def split_by_width(lengths: Ints, wanted: Flags, n_columns: int) -> list[tuple[i
         return [(1, wanted)]
     is_short = lengths <= _WIDE_PACK_ROWS
     choices = ((LANES, wanted & is_short), (1, wanted & ~is_short))
-    return [(width, own) for width, own in choices if np.count_nonzero(own)]
+    return [(width, suited) for width, suited in choices if np.count_nonzero(suited)]
 
 
 def widest_pack(n_columns: int) -> int:

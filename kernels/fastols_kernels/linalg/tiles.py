@@ -142,7 +142,7 @@ def vectors_from(pack: Pack, offset: int) -> int:
 
 
 @inline
-def _own_prefetch(tile: Tile, column: int) -> int:
+def _prefetch_address(tile: Tile, column: int) -> int:
     """Give the address that the copy of a column should prefetch from, or 0."""
     return tile.upcoming[column] if column > tile.n_prefetched else 0
 
@@ -162,15 +162,15 @@ def _interleave(
         for lane in range(LANES):
             count = min(int(tile.lengths[lane]) - offset, n_vectors)
             at = lane * tile.capacity
-            own_shift = tile.shift[column * LANES + lane]
+            lane_shift = tile.shift[column * LANES + lane]
             read_column(
-                field, tile.starts[lane] + offset, max(count, 0), own_shift, tile.staging, at, 0
+                field, tile.starts[lane] + offset, max(count, 0), lane_shift, tile.staging, at, 0
             )
             sources[lane] = address_of(tile.staging, at)
         shift = splat(0.0)
     remaining = load(tile.lengths, 0) - offset
     size = splat(0.0)
-    at, ahead = column * tile.pitch, _own_prefetch(tile, column)
+    at, ahead = column * tile.pitch, _prefetch_address(tile, column)
     for step in range((n_vectors + LANES - 1) // LANES):
         block = registers()
         for lane in range(LANES):
@@ -253,7 +253,7 @@ def _copy_rows(
                 shift,
                 tile.values,
                 column * tile.pitch,
-                _own_prefetch(tile, column),
+                _prefetch_address(tile, column),
             )
             store(tile.sizes, column * LANES, size)
         else:
@@ -294,13 +294,13 @@ def _shift_to_first_row(columns: Columns, target: int, pack: Pack, tile: Tile) -
 
 
 @inner
-def choose_shift(columns: Columns, target: int, pack: Pack, heaviest: bool, tile: Tile) -> None:
-    """Set each model's shift to its first usable row, or to its heaviest.
+def choose_shift(columns: Columns, target: int, pack: Pack, heaviest: bool, tile: Tile) -> bool:
+    """Set each model's shift to an early usable row, or to its heaviest. Tell if any was found.
 
     A row of the data, unlike a mean, turns a constant column into exact zeros.
     """
     if not heaviest and _shift_to_first_row(columns, target, pack, tile):
-        return
+        return True
     values, shift, found = tile.values, tile.shift, tile.scale
     for column in range(tile.n_columns):
         store(shift, column * LANES, 0.0)
@@ -337,6 +337,7 @@ def choose_shift(columns: Columns, target: int, pack: Pack, heaviest: bool, tile
         )
         # An infinite shift would make NaNs, which read as nulls.
         store(shift, column * LANES, where(is_finite(value), value, 0.0))
+    return any_lane(best > 0.0)
 
 
 @inline

@@ -126,7 +126,7 @@ def find_starts(ticks: Ints, bounds: Ints, length: int, starts: Ints) -> None:
         start = bounds[group]
         for row in range(start, bounds[group + 1]):
             if len(ticks):
-                while np.uint64(ticks[row] - ticks[start]) >= np.uint64(length):
+                while start < row and np.uint64(ticks[row] - ticks[start]) >= np.uint64(length):
                     start += 1
             else:
                 start = max(start, row - length + 1)
@@ -176,6 +176,17 @@ def _is_unsafe(value: Vector) -> Mask:
 
 
 @inner
+def _shift_to_pivot(
+    columns: Columns, target: int, pivot: int, stop: int, tile: Tile, segment: Segments
+) -> None:
+    """Take the shift from the pivot, which every window holds, or else from the next usable row."""
+    for row in range(pivot, stop):
+        segment.starts[0], segment.stops[0] = row, row + 1
+        if choose_shift(columns, target, open_pack(segment, segment.slots, 1, tile), False, tile):
+            break
+
+
+@inner
 def _load_rows(
     columns: Columns,
     target: int,
@@ -191,8 +202,6 @@ def _load_rows(
     segment, unsafe = work.segment, first_lanes(0)
     segment.starts[0], segment.stops[0] = start, stop
     pack = open_pack(segment, segment.slots, 1, tile)
-    if start == pivot:
-        choose_shift(columns, target, pack, False, tile)
     is_weighted = columns.layout[0, KIND] != ONES
     for offset in range(0, pack.longest, pack.tile_rows):
         for vector in range(load_tile(columns, target, pack, offset, True, False, tile)):
@@ -316,6 +325,7 @@ def roll(
             store(work.sums, at, 0.0)
             store(work.suffixes, at, 0.0)
         first = stop - pivot + LANES
+        _shift_to_pivot(columns, blocks.target, pivot, stop, tile, work.segment)
         is_safe = _load_rows(columns, blocks.target, windows, pivot, stop, pivot, tile, work, 0)
         end = pivot if core == NO_CORE else shared
         if start < end:

@@ -123,7 +123,8 @@ def _unpack(
         for row in range(1, column + 1):
             size += abs(fetch(state, factor_row(row, n_columns) + column, width))
         finite &= is_finite(size)
-        scale = unit_scale(size)
+        # A column of zeros still has a top entry if its shift came from a row outside the model.
+        scale = unit_scale(maximum(abs(top), size))
         centred = splat(0.0)
         for row in range(1, column + 1):
             entry = fetch(state, factor_row(row, n_columns) + column, width) * scale
@@ -158,32 +159,29 @@ def _weighted_column(triangles: Triangles, column: int, weights: Floats) -> Vect
 
 
 @inner
+def _invert_kept(begin: int, first: int, triangles: Triangles, work: Workspace) -> None:
+    """Invert the panel that starts at `begin`, whose pivots are new from column `first` on."""
+    target, width = triangles.n_columns - 1, triangles.width
+    for row in range(first, min(begin + triangles.panel, target)):
+        pivot = maximum(fetch(triangles.factor, row * triangles.stride + row, width), _PIVOT_FLOOR)
+        put(triangles.reciprocals, row, width, load(work.kept, row * LANES) / pivot)
+    put(triangles.reciprocals, target, width, 1.0)
+    invert_panel(triangles, begin)
+
+
+@inner
 def _invert(first: int, solvable: Mask, triangles: Triangles, work: Workspace) -> None:
-    """Invert the factor, deleting aliased columns on the way."""
-    n_columns, width = triangles.n_columns, triangles.width
+    """Invert the factor, deleting aliased columns on the way. Each column is judged once."""
+    n_columns = triangles.n_columns
     for begin in range(first - first % triangles.panel, n_columns, triangles.panel):
-        stop = min(begin + triangles.panel, n_columns - 1)
-        column, is_stale = max(begin, first), True
-        while is_stale or column < stop:
-            if is_stale:
-                for row in range(column, stop):
-                    pivot = maximum(
-                        fetch(triangles.factor, row * triangles.stride + row, width), _PIVOT_FLOOR
-                    )
-                    put(triangles.reciprocals, row, width, load(work.kept, row * LANES) / pivot)
-                put(triangles.reciprocals, n_columns - 1, width, 1.0)
-                invert_panel(triangles, begin)
-                is_stale = False
-                continue
+        _invert_kept(begin, max(begin, first), triangles, work)
+        for column in range(max(begin, first), min(begin + triangles.panel, n_columns - 1)):
             aliased = solvable & ~(_weighted_column(triangles, column, work.noise) < 1.0)
             if any_lane(aliased):
                 delete_column(triangles, column, aliased)
-                store(
-                    work.kept, column * LANES, where(aliased, 0.0, load(work.kept, column * LANES))
-                )
-                is_stale = True
-            else:
-                column += 1
+                at = column * LANES
+                store(work.kept, at, where(aliased, 0.0, load(work.kept, at)))
+                _invert_kept(begin, column, triangles, work)
 
 
 @inner

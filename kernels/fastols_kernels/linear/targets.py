@@ -1,4 +1,4 @@
-"""Many targets on one factorisation: each adds only its own column to the predictors' factor.
+"""Many targets on one factorisation: each adds only its place column to the predictors' factor.
 
 A lane holds a target. A *panel* is a few rows of `LANES` targets, shifted and weighted, and is
 multiplied by a tile of the predictors. A *strip* is the targets whose sums stay in cache while the
@@ -280,9 +280,9 @@ def extend_factors(
                 for lane in range(LANES):
                     work.rows[lane] = EMPTY
                     if target + lane < end:
-                        own = target + lane - segments.first_target
-                        pending[own, segment] = not done >> lane & 1
-                        is_inexact[own, segment] = (clean & ~done) >> lane & 1
+                        place = target + lane - segments.first_target
+                        pending[place, segment] = not done >> lane & 1
+                        is_inexact[place, segment] = (clean & ~done) >> lane & 1
                         work.rows[lane] = (
                             segments.slots[segment] * segments.n_targets + target + lane
                         )
