@@ -1,11 +1,21 @@
 """The errors that a faulty call raises. A fault in one group's numbers is a status instead."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot break a line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class FastOLSError(Exception):
-    """The base of every error that fastols raises."""
+    """The base of every error that fastols raises. Its message is one line of printable text."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(printable(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class ArgumentError(FastOLSError, ValueError):
@@ -48,17 +58,33 @@ def listing(names: Sequence[object], most: int = 12) -> str:
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def suggestion(name: str, known: Iterable[str], most: int = 12) -> str:
-    """Ask whether the nearest known name was meant, or list the known names."""
-    by_folded = {other.casefold().strip(): other for other in known}
-    nearest = difflib.get_close_matches(name.casefold().strip(), by_folded, n=1)
+def _is_slip(typed: str, meant: str) -> bool:
+    """Tell whether two neighbouring letters were swapped, or a long name lost or gained one."""
+    swaps = (typed[:i] + typed[i : i + 2][::-1] + typed[i + 2 :] for i in range(len(typed)))
+    short, long = sorted((typed, meant), key=len)
+    return meant in swaps or (
+        len(short) > 4 and short in (long[:i] + long[i + 1 :] for i in range(len(long)))
+    )
+
+
+def suggestion(
+    name: str, known: Iterable[str], most: int = 12, synonyms: Mapping[str, str] | None = None
+) -> str:
+    """Ask whether the nearest known name was meant, or list the known names.
+
+    Pass `synonyms` where a near name may mean something else, as `lag` and `log` do. Then only
+    a synonym or a slip of the fingers is corrected.
+    """
+    names, folded = list(dict.fromkeys(known)), name.casefold().strip()
+    by_folded = {other.casefold().strip(): other for other in names}
+    if synonyms is None:
+        nearest = difflib.get_close_matches(folded, by_folded, n=1)
+    else:
+        by_folded |= synonyms
+        nearest = [other for other in by_folded if _is_slip(folded[:80], other)]
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    return (
-        f"The choices are {listing(list(by_folded.values()), most)}."
-        if by_folded
-        else "There are none."
-    )
+    return f"The choices are {listing(names, most)}." if names else "There are none."
 
 
 def check_choice(argument: str, value: object, choices: Sequence[str]) -> None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.errors import printable as printable
+
 
 class Grid(NamedTuple):
     """A table of formatted cells."""
@@ -14,13 +16,6 @@ class Grid(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     is_text: list[bool]  # per column; the others are aligned as numbers
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot break a line or steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def cell(value: Any) -> str:
