@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastols.data.columns.names import BACKTICKED, STRING, unquoted
+from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, suggestion
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import parser_faults
 from fastols_kernels.layout import Floats
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NUMBER_OR_SIGN = re.compile(rf"({_NUMBER})(?![\w.])|[-+*/=,()]")
+_LEVEL = r"(?<=[^\s=,(])\[.*?\](?=\s*(?:[-+*/=,:)]|$))"  # such as the [T.West] of region[T.West]
 
 
 class Hypothesis(NamedTuple):
@@ -23,12 +27,39 @@ class Hypothesis(NamedTuple):
     values: Floats
 
 
-def _squeezed(name: str) -> str:
-    return re.sub(r"[\s`]", "", name).replace("**", "^").replace('"', "'")
+def _loose_key(name: str) -> tuple[str, ...]:
+    """Give what all the ways of writing a term share: its factors, in any order.
+
+    Spaces and the style of quotes and powers do not count inside a function's brackets. They do in
+    a column's name, a string and a level.
+    """
+    name = re.sub(rf"({_LEVEL})|{BACKTICKED}", lambda found: found[1] or unquoted(found[0]), name)
+    factors, depth = [""], 0
+    for token in re.findall(rf"{_LEVEL}|(?<!\w){STRING}|\*\*|\w+(?: +\w+)*|.", name, re.DOTALL):
+        depth += (token == "(") - (token == ")")
+        if token == ":" and not depth:
+            factors.append("")
+        elif not depth:
+            factors[-1] += token
+        elif len(token) > 1 and token[0] in "'\"":
+            factors[-1] += f"'{token[1:-1]}'"
+        else:
+            factors[-1] += "^" if token == "**" else token.strip()
+    return tuple(sorted(map(str.strip, factors)))
+
+
+def _has_operator(text: str) -> bool:
+    """Tell whether text has a sign outside its backticks, levels and brackets."""
+    depth = 0
+    for char in re.sub(rf"{_LEVEL}|{BACKTICKED}|(?<!\w){STRING}", "", text):
+        depth += (char == "(") - (char == ")")
+        if not depth and char in "-+*/=,":
+            return True
+    return False
 
 
 class TermNames:
-    """Finds a model's names in text, however they are spaced or quoted."""
+    """Finds a model's names in text. A name that is spelt exactly always wins."""
 
     def __init__(self, design: Design) -> None:
         self.places: dict[str, range] = {}
@@ -37,52 +68,68 @@ class TermNames:
             if len(effect.atoms) == 1 and (node := next(iter(effect.atoms))).operation == "C":
                 self.places.setdefault(node.columns()[0], effect.places)
         self.places |= {term: range(place, place + 1) for place, term in enumerate(design.terms)}
-        self._loose = {_squeezed(name): places for name, places in self.places.items()}
+        self._most_letters = 2 * max(map(len, self.places)) + 80  # room for spaces and backticks
+
+    @cached
+    def _by_loose_key(self) -> dict[tuple[str, ...], range | None]:
+        """The places of each key, or None where it would fit two terms."""
+        found: dict[tuple[str, ...], range | None] = {}
+        for name, places in self.places.items():
+            if found.setdefault(key := _loose_key(name), places) != places:
+                found[key] = None
+        return found
+
+    def _find_exactly(self, text: str) -> range | None:
+        names = text, text.strip(), unquoted(text.strip())
+        return next((self.places[name] for name in names if name in self.places), None)
+
+    def _find_loosely(self, text: str) -> range | None:
+        return None if _has_operator(text) else self._by_loose_key.get(_loose_key(text))
 
     def find(self, text: str) -> range | None:
         """Give the places of the term, or of all the columns of the factor, that text names."""
-        orders = itertools.islice(itertools.permutations(_squeezed(text).split(":")), 120)
-        found = (self._loose.get(":".join(order)) for order in orders)
-        return self.places.get(
-            text.strip(), next((places for places in found if places is not None), None)
-        )
+        places = self._find_exactly(text)
+        return self._find_loosely(text) if places is None else places
+
+    def _leading_name(self, text: str, start: int) -> tuple[str, range] | None:
+        """Find the longest name at `start` that a sign or the end follows. A number is no name."""
+        near = text[start : start + self._most_letters]
+        ends = [sign.start() for sign in re.finditer(r"[-+*/=,)]", near)]
+        ends += [len(near)] * (start + len(near) == len(text))
+        names = [near[:end].rstrip() for end in reversed(ends) if end]
+        for find in (self._find_exactly, self._find_loosely):
+            for name in names:
+                if not re.fullmatch(_NUMBER, name) and (places := find(name)) is not None:
+                    return name, places
+        return None
 
     def replaced(self, text: str) -> tuple[str, list[int]]:
         """Write each name in a constraint as `v` and its number in the list that is returned."""
-        rest, plain, used = _squeezed(text), "", []
-        while rest:
-            ends = (match.start() for match in reversed(list(re.finditer(r"[-+*/=,)]|$", rest))))
-            end = next(
-                (
-                    end
-                    for end in ends
-                    if rest[:end] in self._loose and not re.fullmatch(_NUMBER, rest[:end])
-                ),
-                0,
-            )
-            if end:
-                places = self._loose[rest[:end]]
+        start, tokens, used = 0, [], dict[int, int]()
+        while start < len(text):
+            if text[start].isspace():
+                start += 1
+            elif found := self._leading_name(text, start):
+                name, places = found
                 if len(places) != 1:
                     raise ArgumentError(
-                        f"In {text!r}: {rest[:end]} is {len(places)} columns. Name one, or list it "
+                        f"In {text!r}: {name} is {len(places)} columns. Name one, or list it "
                         "alone to test them all."
                     )
-                used += [] if places[0] in used else [places[0]]
-                plain += f" v{used.index(places[0])} "
-            elif match := re.match(rf"{_NUMBER}(?![\w.])|[-+*/=,()]", rest):
-                end = match.end()
-                plain += (
-                    np.format_float_positional(float(match[0]), trim="-")
-                    if match[0][-1].isdigit()
-                    else match[0]
-                )
+                tokens.append(f"v{used.setdefault(places[0], len(used))}")
+                start += len(name)
+            elif match := _NUMBER_OR_SIGN.match(text, start):
+                number = match[1] and np.format_float_positional(float(match[1]), trim="-")
+                tokens.append(number or match[0])
+                start = match.end()
             else:
-                unknown = re.split(r"[-+*/=,]", rest)[0]
+                ends = re.finditer(rf"{_LEVEL}|{BACKTICKED}|([-+*/=,]|$)", text[start:])
+                end = next(found.start() for found in ends if found[1] is not None)
+                unknown = text[start : start + end].strip()
                 raise ArgumentError(
                     f"The model has no term {unknown!r}. {suggestion(unknown, self.places)}"
                 )
-            rest = rest[end:]
-        return plain, used
+        return " ".join(tokens), list(used)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,28 +1,24 @@
-"""Reads a formula into terms, with formulaic's parser."""
+"""Reads a formula into targets and terms, with formulaic's parser."""
 
+import ast
 import functools
 import itertools
-import keyword
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastols.data.columns.bundles import BUNDLE
+from fastols.data.columns.names import CONSTANTS, STRING, StandIns, backticked
 from fastols.errors import FormulaError
-from fastols.spec.formula.syntax import Node, read_expression
+from fastols.spec.formula.syntax import read_expression
+from fastols.spec.formula.terms import Atom as Atom
+from fastols.spec.formula.terms import Expander, Term, summands, symbol_of, term_name
+from fastols.spec.formula.terms import column_atom as column_atom
 
-_QUOTED_OR_CARET = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|\^""")
-_STAND_IN = re.compile(r"fastols_name_(\d+)_")
-_PLAIN_SUM = re.compile(r" *{0} *~ *{0}( *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+"))
-_MOST_EXPANSION = 200_000
-
-
-class Atom(NamedTuple):
-    """One factor of a term."""
-
-    node: Node
-    name: str
-    labels: tuple[str, ...] | None = None  # if the data's column is a matrix
+_SUM_OF_NAMES = r" *{0}(?: *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+")
+_PLAIN_FORMULA = re.compile(f"{_SUM_OF_NAMES}~{_SUM_OF_NAMES}")
+_DEPENDS_ON_COLUMNS = re.compile(r"(?<!\w)\.(?!\w)|" + "|".join(CONSTANTS))
 
 
 class Parsed(NamedTuple):
@@ -49,108 +45,102 @@ def unbundled(parsed: Parsed) -> Parsed:
     return parsed._replace(targets=tuple(map(column_atom, parsed.targets[0].labels or ())))
 
 
-def column_atom(name: str, labels: tuple[str, ...] | None = None) -> Atom:
-    """Give the atom that is one of the data's columns."""
-    return Atom(Node("column", name), name, labels)
+def _escaped(string: str) -> str:
+    """Spell a string without the brackets and backticks that formulaic would try to pair."""
+    if not re.search(r"[][(){}`]", string):
+        return string
+    return "'" + "".join(f"\\U{ord(char):08x}" for char in ast.literal_eval(string)) + "'"
 
 
-class _Text:
+class _Text(StandIns):
     """A formula as formulaic must see it.
 
-    Backticked names become plain ones, and `^` becomes `**`: inside a function, Python would
-    read it as exclusive-or, and bind it more loosely than a sum.
+    Awkward names have stand-ins, and `^` becomes `**`: inside a function, Python would read it as
+    exclusive-or, and bind it more loosely than a sum.
     """
 
-    def __init__(self, formula: str) -> None:
-        self._names: list[str] = []
-        self._prefers_caret = "**" not in formula
-        self.plain = _QUOTED_OR_CARET.sub(self._replace, formula)
+    def __init__(self, formula: str, columns: Collection[str]) -> None:
+        super().__init__(formula, columns)
+        self._power = "**" if "**" in re.sub(STRING, "", self.plain) else "^"
 
-    def _replace(self, match: re.Match[str]) -> str:
-        if match[1] is None:
-            return "**" if match[0] == "^" else match[0]
-        is_plain = (
-            match[1].isascii() and match[1].isidentifier() and not keyword.iskeyword(match[1])
+    def tree(self) -> Any:
+        """Give formulaic's tree, whose right side begins with the intercept."""
+        from formulaic.parser import DefaultFormulaParser
+
+        plain = re.sub(
+            rf"({STRING})|\^",
+            lambda found: _escaped(found[1]) if found[1] else "**",
+            self.plain,
         )
-        if not is_plain and match[1] not in self._names:
-            self._names.append(match[1])
-        return self.stand_in(match[1])
-
-    def stand_in(self, name: str) -> str:
-        """Give the name by which the plain text knows a column."""
-        return f"fastols_name_{self._names.index(name)}_" if name in self._names else name
-
-    def column_name(self, text: str) -> str:
-        """Undo `stand_in`."""
-        return _STAND_IN.sub(lambda match: self._names[int(match[1])], text)
+        return DefaultFormulaParser().get_ast(plain, context={})
 
     def shown(self, text: str) -> str:
         """Give an expression as the user wrote it."""
-        text = text.replace("**", "^") if self._prefers_caret else text
-        return _STAND_IN.sub(lambda match: f"`{self._names[int(match[1])]}`", text)
+        text = re.sub(rf"({STRING})|\*\*", lambda found: found[1] or self._power, text)
+        return self.restored(text)
+
+    def atom(self, token: Any) -> Atom:
+        """Read a leaf of the tree."""
+        if token.kind.value == "name":
+            return column_atom(self.column_name(token.token))
+        shown = self.shown(token.token)
+        if token.kind.value == "python":
+            node = read_expression(token.token, shown, self.column_name)
+            if node.columns():
+                return Atom(node, shown)
+        name = shown.strip("'\"")
+        raise FormulaError(
+            f"{shown} uses no column. To scale a column, write I(2 * x). If that is a column's "
+            f"name, write {backticked(name)}."
+        )
 
 
-def _expansion(root: Any, n_columns: int) -> float:
-    """Bound the products that the parser would form, which grow as a power."""
-    sizes: dict[int, float] = {}
-    nodes = [root]
-    for node in nodes:
-        nodes += getattr(node, "args", ())
-    for node in reversed(nodes):
-        symbol = getattr(getattr(node, "operator", None), "symbol", "")
-        parts = [sizes[id(part)] for part in getattr(node, "args", ())]
-        size = n_columns if symbol == "." else sum(parts) or 1.0
-        if symbol in ("*", ":"):
-            size = parts[0] * parts[1] + (size if symbol == "*" else 0)
-        elif symbol == "**" and str(node.args[1]).isdecimal():
-            size = max(parts[0], 2) ** min(int(str(node.args[1])), 20)
-        sizes[id(node)] = min(size, 1e12)
-    return sizes[id(root)]
-
-
-def _sides(formula: str, text: _Text, columns: Sequence[str]) -> tuple[Any, Any]:
-    from formulaic import Formula
-    from formulaic.parser import DefaultFormulaParser
-
-    context = {"__formulaic_variables_available__": [text.stand_in(name) for name in columns]}
-    if re.search(r"[*:]", text.plain):
-        tree = DefaultFormulaParser().get_ast(text.plain, context=context)
-        if _expansion(tree, len(columns)) > _MOST_EXPANSION:
+def _targets(tree: Any, text: _Text) -> Iterator[Atom]:
+    for sign, part in summands(tree):
+        symbol = symbol_of(part) if sign == "+" else sign
+        if symbol in ("+", "-") and sign == "+":
+            yield from _targets(part, text)
+        elif symbol or part.kind.value == "value":
             raise FormulaError(
-                f"The formula {formula!r} expands to too many terms. Use lower powers or fewer "
-                "products."
+                "Before the ~, a formula lists its targets, joined by +, so "
+                f"{text.shown(symbol or part.token)!r} has no meaning there. For arithmetic, write "
+                "I(a - b) ~ x. Put a name that is not one word, or is a number, in backticks."
             )
-    parsed = Formula(text.plain, _context=context)
-    sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if any(side is None or isinstance(side, tuple) for side in sides):
-        raise FormulaError(f"The formula {formula!r} must have the form 'y ~ a + b'.")
-    return sides
+        elif (atom := text.atom(part)).node.operation in ("C", "poly", "powers", "offset"):
+            raise FormulaError(f"{atom.name} cannot be a target, which is one column of numbers.")
+        else:
+            yield atom
 
 
-def _atom(factor: Any, text: _Text) -> Atom:
-    if factor.eval_method.value == "lookup":
-        return column_atom(text.column_name(factor.expr))
-    shown = text.shown(factor.expr)
-    node = read_expression(factor.expr, shown, text.column_name)
-    if not node.columns():
-        raise FormulaError(f"{shown} uses no column. To scale a column, write I(2 * x).")
-    return Atom(node, shown)
+def _model(targets: Sequence[Atom], all_terms: Collection[Term]) -> Parsed:
+    """Put the terms in order of degree, under names that tell them apart."""
+    for node, count in Counter(atom.node for atom in targets).items():
+        if count > 1:
+            name = next(atom.name for atom in targets if atom.node == node)
+            raise FormulaError(f"The formula names the target {name!r} twice.")
+    counts = Counter(term_name(term) if term else "Intercept" for term in all_terms)
+    terms = [
+        (term[0]._replace(name=backticked(term[0].name)),)
+        if len(term) == 1 and term[0].node.operation == "column" and counts[term[0].name] > 1
+        else term
+        for term in sorted(filter(None, all_terms), key=len)
+    ]
+    return Parsed(tuple(targets), tuple(terms), len(terms) < len(all_terms))
 
 
-def _parse(formula: str, text: _Text, columns: Sequence[str]) -> Parsed:
-    left, right = _sides(formula, text, columns)
-    targets = tuple(_atom(term.factors[0], text) for term in left)
-    for term, target in zip(left, targets, strict=True):
-        if len(term.factors) > 1 or target.node.operation in ("C", "poly", "powers", "offset"):
-            raise FormulaError(
-                f"{text.shown(str(term))} cannot be a target, which is one column of numbers."
-            )
+def _parse(
+    formula: str, text: _Text, columns: Sequence[str], reserved: Iterable[str], has_targets: bool
+) -> Parsed:
+    tree = text.tree()
+    *left, right = tree.args if symbol_of(tree) == "~" else [tree]
+    if bool(left) != has_targets:
+        form = "'y ~ a + b'" if has_targets else "'~ a + b', with no target"
+        raise FormulaError(f"The formula {formula[:400]!r} must have the form {form}.")
+    targets = [target for side in left for target in _targets(side, text)]
     used = {name for target in targets for name in target.node.columns()}
-    if used & set(columns):
-        return _parse(formula, text, [name for name in columns if name not in used])
-    terms = [term for term in right if [factor.expr for factor in term.factors] != ["1"]]
-    atoms = tuple(tuple(_atom(factor, text) for factor in term.factors) for term in terms)
-    return Parsed(targets, atoms, len(terms) < len(right))
+    free = [name for name in columns if name not in used]
+    terms = Expander(text.atom, free, used.union(reserved)).expand(right, is_whole=True)
+    return _model(targets, terms.values())
 
 
 def parser_faults() -> tuple[type[Exception], ...]:
@@ -162,24 +152,45 @@ def parser_faults() -> tuple[type[Exception], ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse_once(formula: str, columns: tuple[str, ...]) -> Parsed:
-    if _PLAIN_SUM.fullmatch(formula):  # which spares importing formulaic, and pandas with it
-        target, *names = map(column_atom, re.findall(r"\w+", formula))
-        return Parsed((target,), tuple((atom,) for atom in dict.fromkeys(names)), True)
-    text = _Text(formula)
+def _parse_once(
+    formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], has_targets: bool
+) -> Parsed:
+    # A plain formula spares importing formulaic, and pandas with it.
+    if has_targets and _PLAIN_FORMULA.fullmatch(formula):
+        left, right = (map(column_atom, re.findall(r"\w+", side)) for side in formula.split("~"))
+        return _model(list(left), [(), *((atom,) for atom in dict.fromkeys(right))])
+    text = _Text(formula, {*columns, *reserved})
     try:
-        return _parse(formula, text, columns)
-    except FormulaError:
-        raise
+        return _parse(formula, text, columns, reserved, has_targets)
+    except FormulaError as error:
+        raise FormulaError(text.restored(str(error))) from None
     except parser_faults() as error:
         cause, _, place = text.shown(re.sub(r"\x1b\[[0-9;]*m", "", str(error))).partition("\n\n")
         place = place.replace("⧛", ">>").replace("⧚", "<<")
         where = f" See {place}" if place and len(place) < 400 else ""
         cause = cause.replace("(<unknown>, line 1)", "inside a function's brackets.")
-        raise FormulaError(f"Cannot read the formula {formula[:400]!r}: {cause}{where}") from None
+        raise FormulaError(
+            f"Cannot read the formula {formula[:400]!r}: {cause} Arithmetic goes inside I(), and a "
+            f"name that is not one word goes in backticks.{where}"
+        ) from None
 
 
-def parse(formula: str, columns: Sequence[str]) -> Parsed:
-    """Parse `targets ~ terms`. A dot stands for those of `columns` that no target uses."""
-    has_dot = "." in formula and re.search(r"(?<![\w`])\.(?![\w`])", formula)
-    return _parse_once(formula, tuple(columns) if has_dot else ())
+def _parse_for(
+    formula: str, columns: Iterable[str], reserved: Iterable[str], has_targets: bool
+) -> Parsed:
+    if not _DEPENDS_ON_COLUMNS.search(formula):
+        columns = reserved = ()
+    return _parse_once(formula, tuple(columns), tuple(reserved), has_targets)
+
+
+def parse(formula: str, columns: Iterable[str], reserved: Iterable[str] = ()) -> Parsed:
+    """Parse `targets ~ terms`. A dot stands for those of `columns` that no target uses.
+
+    `reserved` are the data's other columns, such as keys. Removing one from a dot is harmless.
+    """
+    return _parse_for(formula, columns, reserved, has_targets=True)
+
+
+def parse_right_side(text: str, columns: Iterable[str], reserved: Iterable[str] = ()) -> Parsed:
+    """Parse `~ terms`, with or without the tilde, as `parse` would. The model has no targets."""
+    return _parse_for(text, columns, reserved, has_targets=False)
