@@ -7,7 +7,7 @@ from hypothesis import settings
 from fastols.data.grouping import windows
 from fastols.data.sources import base as sources
 from fastols.fitting import states
-from fastols.inference import robust
+from fastols.inference.covariance import clustered
 from fastols.spec.formula import learning
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -32,6 +32,6 @@ def _tiny_windows(monkeypatch):
     monkeypatch.setattr(windows, "_SORT_CELLS", 2**15)
     monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(learning, "_TASK_ROWS", 2**6)
-    monkeypatch.setattr(robust, "_UNMERGED_CELLS", 2**4)
+    monkeypatch.setattr(clustered, "_UNMERGED_CELLS", 2**4)
     monkeypatch.setattr(states, "_SHARD_CELLS", 2**11)
     monkeypatch.setattr(states, "_UNMERGED_BYTES", 2**12)

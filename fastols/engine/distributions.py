@@ -23,8 +23,8 @@ def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
 
     def compute(span: slice) -> None:
         # Copies give the kernel one signature, whether or not the inputs are writable.
-        own = [values[span].astype(np.float64, order="C") for values in (roots, df_num, df_den)]
-        upper_tails(own[0], own[1], own[2], *_scratch(per_model), tails[span])
+        copies = [values[span].astype(np.float64, order="C") for values in (roots, df_num, df_den)]
+        upper_tails(copies[0], copies[1], copies[2], *_scratch(per_model), tails[span])
 
     workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(per_model, 1)), threads)
     return tails

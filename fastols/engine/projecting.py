@@ -9,15 +9,19 @@ import numpy as np
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import rowwise, sandwich
-from fastols_kernels.inference.projection import N_TALLIES, new_basis
-from fastols_kernels.layout import Columns, Floats, Ints, Segments, aligned, round_up
-from fastols_kernels.linalg import crossproducts
+from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_basis
+from fastols_kernels.inference.sandwich import AS_CELLS, AS_MEATS, AS_ROWS, Scoring
+from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints, Segments, aligned, round_up
+from fastols_kernels.linalg import crossproducts, reading
 from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
 from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.linear.regroup import Codes
+from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
 
 _TILE_CAPACITY = 32
+_NO_CELLS, _NO_RING = (np.empty(0, np.int32), np.empty(0, np.int64)), np.empty(0)
 
 
 class Fitted(NamedTuple):
@@ -34,6 +38,23 @@ class Fitted(NamedTuple):
     def n_columns(self) -> int:
         """The columns of one model."""
         return len(self.columns.layout) - self.segments.n_targets + 1
+
+
+def new_tallies(fitted: Fitted) -> Floats:
+    """Allocate a tally for each segment."""
+    return np.zeros((len(fitted.bases), N_TALLIES))
+
+
+def column_values(columns: Columns) -> Floats:
+    """Give a row of values for the weights, each predictor and each target, with NaN for null."""
+    values, first = (
+        np.ones((len(columns.layout), columns.n_rows)),
+        int(columns.layout[0, KIND] == ONES),
+    )
+    stored = columns._replace(layout=columns.layout[first:])  # absent weights lie nowhere
+    shifts, sizes = np.zeros((2, len(stored.layout)))
+    reading.copy_columns(stored, shifts, np.empty(reading.BLOCK_ROWS), values[first:], 0, sizes)
+    return values
 
 
 @functools.lru_cache(maxsize=16)
@@ -66,7 +87,7 @@ def row_results(
     """Write a row of `out` for each result; only the last may take several. Give the tallies."""
     n_segments, n_columns = len(fitted.bases), fitted.n_columns
     rows_of_out = _rows_of_out(*results)
-    tallies = np.empty((n_segments, N_TALLIES))
+    tallies = new_tallies(fitted)
     rowwise.row_results(
         fitted.columns,
         fitted.segments,
@@ -98,44 +119,91 @@ def _error_scratch(n_columns: int, width: int) -> tuple[Ints, sandwich.Workspace
     return np.empty(LANES, np.int64), _workspace(n_columns, width)
 
 
-def _score(fitted: Fitted, power: int, out: Floats) -> Floats:
-    n_segments, n_columns = len(fitted.bases), fitted.n_columns
-    tallies = np.zeros((n_segments, N_TALLIES))
-    lengths = fitted.segments.stops - fitted.segments.starts
-    for width, wanted in split_by_width(lengths, fitted.segments.slots >= 0, n_columns):
+def _score(
+    fitted: Fitted, packs: list[tuple[int, Flags]], scoring: Scoring, tallies: Floats, out: Floats
+) -> None:
+    for width, wanted in packs:
         sandwich.score_rows(
             fitted.columns,
             fitted.segments,
             wanted,
             fitted.bases,
             fitted.constants,
-            power,
+            scoring,
             fitted.frequency,
-            new_plan(n_segments, width),
-            *_scoring_scratch(n_columns, width),
+            new_plan(len(wanted), width),
+            *_scoring_scratch(fitted.n_columns, width),
             tallies,
             out,
         )
-    return tallies
+
+
+def _packs(fitted: Fitted, is_wanted: Flags) -> list[tuple[int, Flags]]:
+    lengths = fitted.segments.stops - fitted.segments.starts
+    return split_by_width(lengths, is_wanted, fitted.n_columns)
 
 
 def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
     """Give the heteroscedasticity-consistent meat of each segment with a model, and the tallies."""
-    meats = empty(len(fitted.bases), (fitted.n_columns - 1) ** 2)
-    return meats, _score(fitted, power, meats)
+    meats, tallies = empty(len(fitted.bases), (fitted.n_columns - 1) ** 2), new_tallies(fitted)
+    scoring = Scoring(AS_MEATS, power, *_NO_CELLS, 0, _NO_RING)
+    _score(fitted, _packs(fitted, fitted.segments.slots >= 0), scoring, tallies, meats)
+    return meats, tallies
 
 
-def row_scores(fitted: Fitted) -> tuple[Floats, Floats]:
-    """Give the scores and the count of each row that has a model, and the tallies."""
-    scores = on_lines(fitted.columns.n_rows, round_up(fitted.n_columns))
-    return scores, _score(fitted, sandwich.AS_ROWS, scores)
+def short_series_meats(
+    fitted: Fitted, is_plain: Flags, lags: int, tallies: Floats, meats: Floats
+) -> Flags:
+    """Write the Newey-West meats of the marked segments that can run side by side, and mark those.
 
-
-def robust_unit_errors(bases: Floats, meats: Floats, n_columns: int, n_terms: int) -> Floats:
-    """Give the standard errors that these meats imply, for a residual standard error of 1."""
-    errors = empty(len(bases), n_terms)
-    width = widest_pack(n_columns)
-    sandwich.robust_unit_errors(
-        bases, meats, n_columns, width, *_error_scratch(n_columns, width), errors
+    In a plain segment, every row is one period.
+    """
+    is_short = dict(_packs(fitted, is_plain)).get(LANES)
+    if is_short is None or lags > _TILE_CAPACITY:
+        return np.zeros_like(is_plain)
+    ring = aligned(fitted.n_columns * (lags + 2) * LANES)[0]
+    _score(
+        fitted, [(LANES, is_short)], Scoring(AS_MEATS, 0, *_NO_CELLS, lags, ring), tallies, meats
     )
+    return is_short
+
+
+def row_scores(fitted: Fitted, is_wanted: Flags, tallies: Floats) -> Floats:
+    """Give the scores and the count of each row in the wanted segments, and write their tallies."""
+    scores = on_lines(fitted.columns.n_rows, round_up(fitted.n_columns))
+    scoring = Scoring(AS_ROWS, 0, *_NO_CELLS, 0, _NO_RING)
+    _score(fitted, _packs(fitted, is_wanted), scoring, tallies, scores)
+    return scores
+
+
+def cell_scores(fitted: Fitted, cells: Codes, bounds: Ints) -> tuple[Floats, Floats]:
+    """Give the sums of the scores and the counts in each cell, and the tallies.
+
+    `cells` has each row's cell, and `bounds` are those of each segment's cells.
+    """
+    sums, tallies = on_lines(bounds[-1], round_up(fitted.n_columns)), new_tallies(fitted)
+    has_model = fitted.segments.slots >= 0
+    if np.count_nonzero(has_model) < len(
+        has_model
+    ):  # the kernel clears only the cells that it uses
+        sums.fill(0)
+    scoring = Scoring(AS_CELLS, 0, cells, bounds, 0, _NO_RING)
+    _score(fitted, _packs(fitted, has_model), scoring, tallies, sums)
+    return sums, tallies
+
+
+def meat_roundings(states: Floats, summary: Floats, size: int) -> Floats:
+    """Give the rounding of each model's meat, which has `size` rows."""
+    roundings: Floats = empty(len(summary), N_ROUNDING_FIELDS)
+    sandwich.meat_roundings(states, summary, size, roundings)
+    return roundings
+
+
+def robust_unit_errors(
+    bases: Floats, meats: Floats, roundings: Floats, n_columns: int, n_terms: int
+) -> Floats:
+    """Give the standard errors that these meats imply, for a residual standard error of 1."""
+    errors, width = empty(len(bases), n_terms), widest_pack(n_columns)
+    scratch = _error_scratch(n_columns, width)
+    sandwich.robust_unit_errors(bases, meats, roundings, n_columns, width, *scratch, errors)
     return errors

@@ -1,94 +1,153 @@
-"""Accumulators for the statistics that depend on clusters of rows, or on their order."""
+"""Runs the kernels for statistics that depend on clusters of rows, or on their order."""
 
 import numpy as np
 
 from fastols.engine.buffers import bounds_of, check_fits, empty, on_lines, zeros
-from fastols_kernels.inference import assumptions, scores
-from fastols_kernels.inference.scores import Cells, Windows
+from fastols.engine.caching import cached
+from fastols.engine.scratch import reused
+from fastols_kernels.inference import assumptions, clusters, moving_sums
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.linear.regroup import Codes
 
-
-def _unpadded(meats: Floats, size: int) -> Floats:
-    squares = meats.reshape(len(meats), size, round_up(size + 1))[:, :, :size]
-    return squares.copy().reshape(len(meats), size**2)
+_NO_MEATS, _NO_COUNTS = np.empty((0, 0)), np.empty(0)
 
 
-def sum_clusters(
-    rows: Floats,
+def number_cells(
+    bounds: Ints, codes: Codes, n_codes: int, needs_examples: Flags
+) -> tuple[Codes, Ints, Codes]:
+    """Number the cells, which are the clusters of each segment.
+
+    Give each row's cell, the bounds of each segment's cells, and in the marked segments a row of
+    each cell.
+    """
+    cells, examples = empty(2, len(codes), dtype=np.int32)
+    cell_bounds, latest = np.empty(len(bounds), np.int64), np.empty(n_codes, np.int64)
+    latest.fill(-1)
+    clusters.number_cells(bounds, codes, needs_examples, latest, cells, cell_bounds, examples)
+    return cells, cell_bounds, examples
+
+
+@reused
+def _meat_scratch(n_entries: int) -> tuple[Floats, ...]:
+    return tuple(aligned(n_entries))
+
+
+def _for_kernel(values: Floats) -> Floats:
+    """Sums that came through Dask may be read-only, or in another order."""
+    return values if values.flags.carray else values.copy()
+
+
+def add_cells(sums: Floats, places: Ints, totals: Floats) -> None:
+    """Add each cell's sums to its place in `totals`."""
+    clusters.add_cells(_for_kernel(sums), places, totals)
+
+
+def meats_of_cells(
+    sums: Floats, size: int, bounds: Ints, is_wanted: Flags
+) -> tuple[Floats, Floats]:
+    """Give the meat and the count of clusters of each wanted run of cells."""
+    meats, counts = empty(len(is_wanted), size**2), np.empty(len(is_wanted))
+    (work,) = _meat_scratch(size * sums.shape[1])
+    clusters.meats_of_cells(_for_kernel(sums), size, bounds, is_wanted, work, meats, counts)
+    return meats, counts
+
+
+def _new_slots(ring_bounds: Ints, lags: int, size: int) -> moving_sums.Slots:
+    n_slots, n_kept, row_size = len(ring_bounds) - 1, int(ring_bounds[-1]), round_up(size + 1)
+    check_fits(8 * n_kept * row_size, f"The scores at {lags:,} lags", "Use fewer lags.")
+    # The system clears these pages only when they are used, and most slots may never be.
+    block = aligned((n_kept + n_slots * (size + 1)) * row_size)[0]
+    rows = block[: len(block) // row_size * row_size].reshape(-1, row_size)
+    return moving_sums.Slots(
+        ring_bounds,
+        rows[:n_kept],
+        rows[n_kept : n_kept + n_slots],
+        np.zeros((n_slots, moving_sums.N_CURSOR_FIELDS), np.int64),
+        np.zeros(n_slots),
+        rows[n_kept + n_slots : n_kept + n_slots * (size + 1)].reshape(n_slots, -1),
+        lags + 1,
+    )
+
+
+def series_meats(
+    scores: Floats,
     size: int,
     bounds: Ints,
+    periods: Ints,
     is_wanted: Flags,
-    is_whole: Flags,
-    codes: Codes,
-    n_codes: int,
-) -> tuple[Floats, Floats, Cells]:
-    """Give whole segments' meats and cluster counts, and the other wanted segments' cells."""
-    segments, examples = empty(2, len(rows), dtype=np.int64)
-    cells = Cells(empty(*rows.shape), segments, examples)
-    meats, counts = empty(len(is_whole), size**2), np.empty(len(is_whole))
-    latest, meat = np.zeros(n_codes, np.int64), on_lines(size * rows.shape[1])
-    n_cells = scores.sum_clusters(
-        rows, size, bounds, is_wanted, is_whole, codes, latest, cells, meat, counts, meats
-    )
-    return meats, counts, Cells(cells.sums[:n_cells].copy(), segments[:n_cells], examples[:n_cells])
+    lags: int,
+    longest: float,
+    meats: Floats,
+    counts: Floats,
+) -> None:
+    """Write the Newey-West meat and the count of periods of each wanted segment.
 
-
-def meats_of_cells(sums: Floats, size: int, owners: Ints, n_owners: int) -> Floats:
-    """Give each owner's meat from the sums of its clusters."""
-    meats = np.zeros((n_owners, size * sums.shape[1]))
-    scores.add_cells(sums, size, owners, meats)
-    return _unpadded(meats, size)
+    Each is a whole series, of at most `longest` periods.
+    """
+    slots = _new_slots(np.array([0, int(min(longest, lags + 1))]), lags, size)
+    # They take turns in slot 0.
+    moving_sums.add_moving_sums(scores, size, bounds, periods, is_wanted - 1, slots, meats, counts)
 
 
 class MovingSums:
-    """Newey and West's meats, with Bartlett's weights, from rows that come in order."""
+    """The Newey-West meats of models whose rows come in order, over several segments."""
 
-    def __init__(self, n_rows: Floats, lags: int, size: int) -> None:
-        self._span, self._size = float(lags + 1), size
-        bounds = bounds_of(np.where(n_rows < np.inf, np.minimum(n_rows, self._span), 0))
-        n_models, n_kept, row_size = len(n_rows), int(bounds[-1]), round_up(size + 1)
-        check_fits(8 * n_kept * row_size, f"The scores at {lags:,} lags")
-        self._windows = Windows(
-            bounds,
-            zeros(n_kept, row_size),
-            zeros(n_models, row_size),
-            np.zeros(n_models, np.int64),
-            zeros(n_models, size * row_size),
+    def __init__(self, most_periods: Floats, lags: int, size: int) -> None:
+        self._most_periods, self._lags, self._size = most_periods, lags, size
+
+    @cached
+    def _slots(self) -> moving_sums.Slots:
+        lengths = np.minimum(self._most_periods, self._lags + 1)
+        return _new_slots(bounds_of(np.nan_to_num(lengths)), self._lags, self._size)
+
+    def add(self, scores: Floats, bounds: Ints, models: Ints, periods: Ints) -> None:
+        """Add the scores of the next rows of some models."""
+        moving_sums.add_moving_sums(
+            scores, self._size, bounds, periods, models, self._slots, _NO_MEATS, _NO_COUNTS
         )
 
-    def add(self, rows: Floats, bounds: Ints, models: Ints) -> None:
-        """Add the scores of the next rows of some models."""
-        scores.add_moving_sums(rows, self._size, bounds, models, self._windows)
-
-    def meats(self) -> Floats:
-        """Finish, and give the meats."""
-        scores.drain_moving_sums(self._size, self._span, self._windows)
-        meats = _unpadded(self._windows.meats, self._size)
-        meats /= self._span
-        return meats
+    def finish(self) -> tuple[Ints, Floats, Floats]:
+        """Give the models that had rows, their meats, and their counts of periods."""
+        models = np.flatnonzero(self._slots.n_periods)
+        meats, counts = empty(len(models), self._size**2), np.empty(len(models))
+        no_rows = np.zeros(len(models) + 1, np.int64)
+        moving_sums.add_moving_sums(
+            _NO_MEATS, self._size, no_rows, no_rows[:0], models, self._slots, meats, counts
+        )
+        return models, meats, counts
 
 
 class AssumptionSums:
     """The sums behind the tests of assumptions, from rows that come in order."""
 
     def __init__(self, n_models: int, lags: int, size: int) -> None:
-        self._lags, self._size, self._n_extras = lags, size, assumptions.LAGS + lags
-        self._row_size = round_up(self._n_extras + size)
-        check_fits(8 * n_models * self._n_extras * self._row_size, f"The checks at {lags:,} lags")
-        self.records = np.zeros((n_models, assumptions.LATEST + lags))
-        self._products = zeros(n_models, self._n_extras * self._row_size)
-
-    def add(self, values: Floats, bounds: Ints, models: Ints) -> None:
-        """Add the next rows of some models."""
-        vector = aligned(self._row_size)[0]
-        assumptions.add_assumption_sums(
-            values, bounds, models, self._lags, vector, self.records, self._products
+        self._lags, self._size = lags, size
+        self._row_size = row_size = round_up(assumptions.N_EXTRAS + size)
+        check_fits(
+            8 * n_models * lags * row_size, f"The checks at {lags:,} lags", "Use fewer lags."
+        )
+        self.records = np.zeros((n_models, assumptions.N_FIELDS))
+        self._sums = assumptions.Sums(
+            self.records,
+            zeros(n_models, assumptions.N_EXTRAS * row_size),
+            zeros(n_models, lags * row_size),
+            np.zeros((n_models, lags)),
+            zeros(n_models, row_size),
+            np.zeros(n_models, np.int64),
         )
 
-    def products(self, models: slice) -> tuple[Floats, Floats]:
-        """Give the extra columns' cross-products, and what the model's columns leave of them."""
-        rows = self._products[models].reshape(-1, self._n_extras, self._row_size)
-        raw = rows[:, :, : self._n_extras]
-        along = rows[:, :, self._n_extras : self._n_extras + self._size]
+    def add(self, values: Floats, bounds: Ints, models: Ints, periods: Ints) -> None:
+        """Add the next rows of some models."""
+        vector = aligned(self._row_size)[0]
+        assumptions.add_assumption_sums(values, bounds, models, periods, vector, self._sums)
+
+    def finish(self, models: slice) -> tuple[Floats, Floats]:
+        """Complete some models' records.
+
+        Give their extra columns' cross-products, and what the model's columns leave of those.
+        """
+        gram, n_extras = on_lines(self._lags, self._lags + 1), assumptions.N_EXTRAS
+        assumptions.regress_on_lags(self._size, models.start, models.stop, self._sums, gram)
+        rows = self._sums.products[models].reshape(-1, n_extras, self._row_size)
+        raw, along = rows[:, :, :n_extras], rows[:, :, n_extras : n_extras + self._size]
         return raw, raw - along @ along.transpose(0, 2, 1)

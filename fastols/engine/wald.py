@@ -20,6 +20,7 @@ def wald(directions: Floats, distances: Floats, meats: Floats | None, n_given: i
     """Test that the distances along some directions in the coordinates are zero.
 
     The first `n_given` directions are assumed, not tested. A zero direction is passed over.
+    Under a robust covariance, `meats` is from `Models.meats`.
     """
     n_models, n_rows, size = directions.shape
     results = np.empty((n_models, 3))
@@ -28,7 +29,7 @@ def wald(directions: Floats, distances: Floats, meats: Floats | None, n_given: i
         np.array(distances, order="C"),
         n_given,
         np.empty((0, 0)) if meats is None else meats,
-        np.empty((n_rows + 1, max(n_rows, size))),
+        np.empty((n_rows, size)),
         results,
     )
     df = results[:, DF]

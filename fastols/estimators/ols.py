@@ -5,7 +5,8 @@ from typing import Any, Unpack
 from fastols.data.sources.reading import ReadOptions
 from fastols.estimators.small_ols import small_fit
 from fastols.fitting.estimation import estimate
-from fastols.inference.robust import check_covariance, robust_covariance
+from fastols.fitting.snapshot import take_snapshot
+from fastols.inference.covariance import choose_covariance, robust_covariance
 from fastols.results.fit import Fit
 from fastols.spec.arguments import make_job
 
@@ -57,10 +58,10 @@ def ols(
     cluster
         With ``cov="cluster"``, the column that names each row's cluster.
     lags
-        With ``cov="HAC"``, how many rows apart errors may be correlated.
+        With ``cov="HAC"``, how many periods apart errors may be correlated.
     order_by
-        The column that orders each group's rows, for ``"HAC"`` and the checks. By default they
-        are in input order.
+        The column that orders each group's rows, for ``"HAC"`` and the checks. Rows that share
+        a value are one period. By default each row is a period, in input order.
     missing, decimal
         To read text columns as numbers: the marks of a missing value, and the decimal mark.
     separator, skip_rows, encoding, date_format
@@ -90,12 +91,13 @@ def ols(
     >>> fit.terms, fit.params.round(6).tolist()
     (['Intercept', 'x'], [0.5, 0.8])
     """
-    covariance = check_covariance(cov, cluster, lags)
+    covariance = choose_covariance(cov, cluster=cluster, lags=lags)
+    roles = covariance.roles if covariance else {}
     is_bare = data is formula is by is weights is order_by is client is None
     is_usual = is_bare and threads is progress is None and weight_kind == "variance"
     fitted = None
     if is_usual and not read_options:
-        fitted = small_fit(x, y, intercept, cluster, with_window=cov != "classical")
+        fitted = small_fit(x, y, intercept, roles, with_window=covariance is not None)
     if fitted is None:
         job = make_job(
             data,
@@ -109,13 +111,15 @@ def ols(
             client=client,
             threads=threads,
             progress=progress,
-            roles={"cluster": cluster, "order_by": order_by},
-            second_pass=covariance.purpose,
+            roles={**roles, "order_by": order_by},
+            second_pass=covariance.purpose if covariance else None,
             **read_options,
         )
         fitted = estimate(job)
     analysis, at_hand = fitted
-    if covariance.purpose:
+    if covariance:
         # Nothing that depends on it has been computed yet.
         analysis.models.robust = robust_covariance(analysis, covariance, at_hand)
+    if at_hand and analysis.job.source.is_in_memory:
+        analysis.models.snapshot = take_snapshot(at_hand.rows.columns.values())
     return Fit(analysis)

@@ -13,6 +13,7 @@ from fastols.engine.small import is_small, solve_small
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
+from fastols.fitting.snapshot import Snapshot
 from fastols.spec.arguments import make_job, thread_count
 from fastols_kernels.layout import ADDRESS, STRIDE, Columns
 
@@ -20,6 +21,8 @@ _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 class _Plan:
+    """What all such calls with one number of predictors share."""
+
     def __init__(self, n_predictors: int, intercept: bool | None) -> None:
         x, y = np.zeros((1, n_predictors)), np.zeros(1)
         job = make_job(None, None, x=x, y=y, intercept=intercept)
@@ -38,7 +41,7 @@ def _is_whole(values: Any, n_rows: int) -> bool:
 
 
 def small_fit(
-    x: Any, y: Any, intercept: Any, cluster: Any, with_window: bool
+    x: Any, y: Any, intercept: Any, roles: dict[str, Any], with_window: bool
 ) -> tuple[Analysis, Window | None] | None:
     """Give what `estimate` would for one small model from float64 arrays, or else None."""
     if not (
@@ -49,7 +52,7 @@ def small_fit(
         and x.size
         and is_small(len(y), x.shape[1] + 2)
         and (intercept is None or type(intercept) is bool)
-        and (cluster is None or _is_whole(cluster, len(y)))
+        and (not roles or all(_is_whole(values, len(y)) for values in roles.values()))
     ):
         return None
     plan = _plan(x.shape[1], intercept)
@@ -61,13 +64,24 @@ def small_fit(
     if (solved := solve_small(columns, plan.settings)) is None:
         return None
     threads = thread_count(None)
-    arrays, roles = {"x": x, "y": y}, {}
-    if cluster is not None:
-        arrays["cluster"], roles["cluster"] = cluster, "cluster"
+    arrays, names = {"x": x, "y": y}, {}
+    for role, values in roles.items():
+        arrays[role], names[role] = values, role
     source = MemorySource.of(arrays, len(y))
-    job = Job(source, *plan.model, [], None, False, threads, None, None, roles)
+    job = Job(
+        source,
+        *plan.model,
+        [],
+        None,
+        False,
+        threads,
+        None,
+        None,
+        names,
+    )
     models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
     analysis = Analysis(job, models, plan.labels)
     if not with_window:
+        models.snapshot = Snapshot((x, y))
         return analysis, None
     return analysis, whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays))

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.engine import distributions, workers
+from fastols.engine import distributions, projecting, workers
 from fastols.engine.basis import Basis
 from fastols.engine.buffers import empty
 from fastols.engine.caching import cached
 from fastols.engine.roots import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
+from fastols.fitting.snapshot import Snapshot
 from fastols_kernels import layout
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear import solve as fields
@@ -50,7 +51,10 @@ def positive(values: Floats) -> Floats:
 
 
 def log_likelihood(n: Floats, residual_norm: Floats, log_weights: Floats) -> Floats:
-    """Give the Gaussian log-likelihood at its maximum. A perfect fit has none."""
+    """Give the Gaussian log-likelihood at its maximum: (Σ log w - n log(2π e rss / n)) / 2.
+
+    A perfect fit has none.
+    """
     return log_weights / 2 - n * (
         np.log(positive(residual_norm)) + (math.log(2 * math.pi) + 1 - np.log(n)) / 2
     )
@@ -62,7 +66,7 @@ class Robust(NamedTuple):
     meats: Floats
     errors: Floats
     df: Floats  # for tests and intervals
-    name: str
+    name: str  # which also tells the kind of covariance
 
 
 @dataclass
@@ -76,10 +80,13 @@ class Models:
     factor_columns: Flags  # for each column before the target, whether it comes from a factor
     robust: Robust | None = None
     is_selected: bool = False  # a search chose the terms
+    snapshot: Snapshot | None = None  # of the arrays that were fitted
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the cached statistics behind."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        """Leave the cached statistics and the views of the input behind."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {
+            "snapshot": None
+        }
 
     def select(self, rows: slice | Ints) -> "Models":
         """Give some of the models."""
@@ -97,7 +104,7 @@ class Models:
         )
 
     def packed_bases(self, rows: Any) -> Floats:
-        """Give some models' bases. Only a small model keeps its own."""
+        """Give some models' bases. Only a small model stores its basis."""
         if len(self.solution.basis):
             return self.solution.basis[rows]
         return solve(self.states[rows], self.settings, 1, with_basis=True).basis
@@ -123,8 +130,21 @@ class Models:
         )
 
     def meats(self, rows: Any) -> Floats | None:
-        """Give some models' meats, if the covariance is robust."""
-        return None if self.robust is None else self.robust.meats[rows]
+        """Give some models' meats, each followed by its rounding, if the covariance is robust."""
+        if self.robust is None:
+            return None
+        return np.concatenate([self.robust.meats[rows], self.meat_rounding[rows]], axis=1)
+
+    @cached
+    def meat_rounding(self) -> Floats:
+        """How large a robust variance rounding alone could give, where the true one is zero."""
+        size = len(self.settings.precision) - 1
+        return projecting.meat_roundings(self.states, self.solution.summary, size)
+
+    @property
+    def has_lost_digits(self) -> Flags:
+        """Whether a huge row hid the others' residuals. The state marks this by a sign."""
+        return self.states[:, -1] < 0
 
     @statistic
     def status(self) -> Floats:
@@ -200,22 +220,25 @@ class Models:
 
     @statistic
     def rse(self) -> Floats:
-        """The residual standard error."""
+        """The residual standard error, √(rss / df_resid)."""
         return self.solution.summary[:, fields.RESIDUAL_NORM] / np.sqrt(self.df_resid)
 
     @statistic
     def r2(self) -> Floats:
-        """The share of `tss` that the model explains."""
+        """The share of `tss` that the model explains, 1 - rss / tss."""
         return self.solution.summary[:, fields.R2].copy()
 
     @statistic
     def adj_r2(self) -> Floats:
-        """R², adjusted for the degrees of freedom."""
+        """Adjusted R², 1 - (1 - R²) (df_model + df_resid) / df_resid."""
         return self.r2 - (1 - self.r2) * self.df_model / positive(self.df_resid)
 
     @statistic
     def f(self) -> Floats:
-        """The F statistic for every term but the intercept."""
+        """The F statistic for every term but the intercept: (tss - rss) / df_model / rse².
+
+        Under a robust covariance it is Wald's statistic over `df_model`.
+        """
 
         def robust_f(basis: Basis, rows: Any) -> Floats:
             distances = basis.effects / (basis.target_scale * positive(self.rse[rows]))[:, None]
@@ -241,12 +264,12 @@ class Models:
 
     @statistic
     def aic(self) -> Floats:
-        """Akaike's criterion."""
+        """Akaike's criterion, 2 rank - 2 log_lik."""
         return 2 * self.rank - 2 * self.log_lik
 
     @statistic
     def bic(self) -> Floats:
-        """Schwarz's criterion."""
+        """Schwarz's criterion, log(n) rank - 2 log_lik."""
         return np.log(self.n) * self.rank - 2 * self.log_lik
 
     @cached
@@ -300,17 +323,19 @@ class Models:
             return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
 
     def covariance(self) -> Floats:
-        """Give the covariance matrix of each model's estimates."""
+        """Give the covariance matrix of each model's estimates: rse² A M A'.
+
+        A A' is the inverse of X'WX, and the meat M is the identity unless it is robust.
+        """
 
         def compute(basis: Basis, rows: Any) -> Floats:
             root = (basis.inverse * (basis.scale * self.rse[rows, None])[:, :, None])[
                 :, basis.first_term :
             ]
-            meats, size = self.meats(rows), root.shape[2]
-            matrices = (
-                root if meats is None else root @ meats.reshape(-1, size, size)
-            ) @ root.transpose(0, 2, 1)
-            is_missing = np.isnan(self.params[rows])
+            left, size = root, root.shape[2]
+            if self.robust:
+                left = root @ self.robust.meats[rows].reshape(-1, size, size)
+            matrices, is_missing = left @ root.transpose(0, 2, 1), np.isnan(self.bse[rows])
             return np.where(is_missing[:, :, None] | is_missing[:, None, :], np.nan, matrices)
 
         return self.for_bases(compute)

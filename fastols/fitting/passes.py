@@ -1,5 +1,6 @@
 """Second passes: going over rows again, each with its fitted model."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,17 +10,20 @@ import pyarrow as pa
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.windows import Part, Window
 from fastols.engine import workers
-from fastols.engine.buffers import as_slice, empty
+from fastols.engine.buffers import as_slice, empty, sizes_of
 from fastols.engine.progress import Progress
 from fastols.engine.projecting import Fitted
 from fastols.errors import DataError
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
+from fastols.fitting.periods import PeriodLabels, is_in_order
 from fastols_kernels.inference import rowwise
-from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
-from fastols_kernels.layout import N_ROWS, Floats, Ints, Segments
+from fastols_kernels.inference.projection import IMBALANCE, N_TALLIES, ROWS_SEEN, SQUARES_SEEN
+from fastols_kernels.layout import N_DROPPED, N_ROWS, SHIFT, Flags, Floats, Ints, Segments
+from fastols_kernels.linear import solve as fields
 
-Consumer = Callable[[Floats, Ints, Ints], None]
+# It takes a task's values, its segments' bounds and models, and its rows' periods.
+Consumer = Callable[[Floats, Ints, Ints, Ints], None]
 
 
 class Visit(NamedTuple):
@@ -48,7 +52,7 @@ def groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -
         for name, key, other in zip(names, window.keys, known, strict=True)
     ]
     places, distinct = keying.rank([key for key, _ in pairs])
-    is_foreign = np.any([own for _, own in pairs], axis=0)
+    is_foreign = np.any([marks for _, marks in pairs], axis=0)
     return np.where(is_foreign, -1, keying.locate(distinct, known)[places])
 
 
@@ -59,14 +63,14 @@ def visits_to(
     groups = groups_of(window, names, keys) if keys else None
     visits = []
     for part in window.parts if len(models) else ():
-        own = models
+        of_segments = models
         if groups is not None:
-            own_groups = groups[window.groups[part.segments]]
-            own = np.where(own_groups[:, None] < 0, -1, models[own_groups])
-        highest = own[0] if len(own) == 1 else own.max(axis=0)
+            part_groups = groups[window.groups[part.segments]]
+            of_segments = np.where(part_groups[:, None] < 0, -1, models[part_groups])
+        highest = of_segments[0] if len(of_segments) == 1 else of_segments.max(axis=0)
         targets = [target for target, model in enumerate(highest.tolist()) if model >= 0]
         shared = part.shared(len(targets))
-        visits += [Visit(shared, target, own[:, target].copy()) for target in targets]
+        visits += [Visit(shared, target, of_segments[:, target].copy()) for target in targets]
     return visits
 
 
@@ -78,21 +82,51 @@ def model_constants(models: Models) -> Floats:
     return constants
 
 
-def check_unchanged(models: Models, seen: Floats, purpose: str) -> None:
-    """Refuse a pass whose tallies, a row for each kind, are not those of the fit's rows."""
-    is_changed = (seen[ROWS_SEEN] != models.states[:, N_ROWS]) & ~np.isnan(models.rank)
-    is_changed |= models.has_sure_residuals & ~(
-        abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
+def _changed(purpose: str) -> DataError:
+    return DataError(
+        f"{purpose} takes a second pass over the rows, but the data has changed since the fit. "
+        "Fit again."
     )
-    if np.count_nonzero(is_changed):
-        raise DataError(
-            f"{purpose} takes a second pass over the rows, but the data has changed since the "
-            "fit. Fit again."
+
+
+def _most_imbalance(models: Models) -> Floats:
+    """Give how far rounding may leave the normal equations from zero, with room to spare."""
+    summary, n_columns = models.solution.summary, len(models.settings.precision)
+    offset = abs(models.states[:, SHIFT + 2 * n_columns - 1])  # of the target, from its shift
+    size = offset + summary[:, fields.EXPLAINED_NORM] + summary[:, fields.RESIDUAL_NORM]
+    return (1e-8 + 1e-11 * summary[:, fields.CONDITION]) * n_columns**0.5 * size
+
+
+def check_unchanged(models: Models, seen: Floats, purpose: str) -> None:
+    """Refuse a pass whose tallies, a row for each kind, are not those of the fit's rows.
+
+    Those rows have the fit's count and its RSS, and their residuals are orthogonal to the columns.
+    """
+    with np.errstate(all="ignore"):
+        is_changed = models.has_sure_residuals & ~(
+            abs(seen[SQUARES_SEEN] - models.df_resid) <= 1e-5 * models.df_resid
         )
+        is_changed |= ~(abs(seen[IMBALANCE]) <= _most_imbalance(models))
+    is_changed &= ~models.has_lost_digits
+    is_changed |= seen[ROWS_SEEN] != models.states[:, N_ROWS]
+    if np.count_nonzero(is_changed & ~np.isnan(models.rank)):
+        raise _changed(purpose)
+
+
+class _Produced(NamedTuple):
+    """A `Consumer`'s arguments."""
+
+    values: Floats
+    bounds: Ints
+    models: Ints
+    periods: Ints
 
 
 class Pass:
-    """A pass over a job's rows. If they are the rows of the fit, it checks that they still are."""
+    """A pass over a job's rows. If they are the rows of the fit, it checks that they still are.
+
+    A window `at_hand` holds all the rows. With `order_by`, each group's rows come in its order.
+    """
 
     def __init__(
         self,
@@ -101,10 +135,15 @@ class Pass:
         keys: Sequence[pa.Array],
         purpose: str,
         at_hand: Window | None = None,
+        order_by: str | None = None,
     ) -> None:
         if not job.predicting:
             job.source.check_rereadable(purpose)
-        self.job, self.models = job, models
+            if models.snapshot and not models.snapshot.is_current():
+                raise _changed(purpose)
+        if order_by and not (at_hand and is_in_order(at_hand, order_by)):
+            job, at_hand = job.in_order(order_by), None
+        self.job, self.models, self.order_by = job, models, order_by
         self._keys, self._purpose, self._at_hand = keys, purpose, at_hand
         numbers = np.arange(len(models.rank))
         numbers[np.isnan(models.rank)] = -1
@@ -145,6 +184,13 @@ class Pass:
             numbers.owners,
         )
 
+    def split(self, part: Part, models: Ints) -> tuple[Flags, Flags]:
+        """Mark the segments that have all the rows of a model's group, and those that have some."""
+        states, has_model = self.models.states, models >= 0
+        n_rows = states[:, N_ROWS][models] + states[:, N_DROPPED][models]
+        is_whole = has_model & (sizes_of(part.bounds) == n_rows)
+        return is_whole, has_model ^ is_whole
+
     def note(self, visit: Visit, tallies: Floats) -> None:
         """Record what a task saw."""
         self._noted.append((visit.models, tallies))
@@ -157,46 +203,40 @@ class Pass:
         return workers.run(task, visits, self.job.threads, cost)
 
     def in_row_order(
-        self, produce: Callable[[Fitted], tuple[Floats, Floats]], consume: Consumer
-    ) -> None:
-        """Turn each task's rows into values and tallies, and pass the values on in row order.
+        self, produce: Callable[[Visit, Ints], tuple[Floats, Ints]], consume: Consumer
+    ) -> bool:
+        """Turn each task's rows into values, and pass them on in row order. Tell if there were any.
 
-        The consumer also gets the segments' bounds and models. Threads share the models, not
-        the rows, and each sees -1 for the models of the others.
+        `produce` gets a task and its rows' periods. It gives the values, and for each segment the
+        model to pass on, or -1. Threads that consume share out the models, not the rows.
         """
 
-        def values_of(visit: Visit) -> Floats:
-            values, tallies = produce(self.fitted(visit))
-            self.note(visit, tallies)
-            return values
+        def run_task(periods_of: Callable[[Part], Ints], visit: Visit) -> _Produced:
+            periods = periods_of(visit.part)
+            values, models = produce(visit, periods)
+            return _Produced(values, visit.part.bounds, models, periods)
 
-        for _, visits in self.windows():
+        labels, has_consumed = PeriodLabels(self.order_by), False
+        for window, visits in self.windows([self.order_by] if self.order_by else []):
+            task = functools.partial(run_task, labels.of_window(window))
             for first in range(0, len(visits), self.job.threads):
-                wave = visits[first : first + self.job.threads]
-                self._consume_wave(wave, self.run(values_of, wave), consume)
+                wave = self.run(task, visits[first : first + self.job.threads])
+                if wave := [produced for produced in wave if produced.values.size]:
+                    self._consume_wave(wave, consume)
+                    has_consumed = True
+        return has_consumed
 
-    def _consume_wave(
-        self,
-        wave: Sequence[Visit],
-        values: Sequence[Floats],
-        consume: Consumer,
-    ) -> None:
+    def _consume_wave(self, wave: Sequence[_Produced], consume: Consumer) -> None:
         if len(wave) == 1:
-            return consume(values[0], wave[0].part.bounds, wave[0].models)
-        numbers = np.concatenate([visit.models[visit.models >= 0] for visit in wave])
+            return consume(*wave[0])
+        numbers = np.concatenate([models[models >= 0] for _, _, models, _ in wave])
         lowest, n_models = numbers.min(), int(np.ptp(numbers)) + 1
 
         def consume_share(share: slice) -> None:
-            for visit, own_values in zip(wave, values, strict=True):
-                is_own = (visit.models >= lowest + share.start) & (
-                    visit.models < lowest + share.stop
-                )
-                consume(own_values, visit.part.bounds, np.where(is_own, visit.models, -1))
+            for values, bounds, models, periods in wave:
+                is_in_share = (models >= lowest + share.start) & (models < lowest + share.stop)
+                consume(values, bounds, np.where(is_in_share, models, -1), periods)
 
         shares = workers.spans(n_models, -(-n_models // len(wave)))
-        workers.run(
-            consume_share,
-            shares,
-            self.job.threads,
-            sum(own.size for own in values) * self.job.design.n_columns,
-        )
+        cost = sum(produced.values.size for produced in wave) * self.job.design.n_columns
+        workers.run(consume_share, shares, self.job.threads, cost)

@@ -13,7 +13,11 @@ from fastols_kernels.layout import Floats
 
 
 def inflation_factors(analysis: Analysis) -> Floats:
-    """Give each model's variance inflation by term: Fox and Monette's, for several columns."""
+    """Give each model's variance inflation by term: 1 / (1 - R²) of its column on the others.
+
+    For several columns it is Fox and Monette's (1992) det(R₁₁) det(R₂₂) / det(R), where R holds the
+    predictors' correlations, and the blocks are those of the term and of the rest.
+    """
     models, design = analysis.models, analysis.job.design
 
     def log_volume(vectors: Floats, is_aliased: Any) -> Floats:
@@ -31,16 +35,16 @@ def inflation_factors(analysis: Analysis) -> Floats:
         singles = (lengths(columns) * lengths(basis.inverse)) ** 2
         factors = np.full((len(columns), len(design.effects)), np.nan)
         for index, effect in enumerate(design.effects):
-            own = slice(
+            places = slice(
                 basis.first_term + effect.places.start, basis.first_term + effect.places.stop
             )
-            is_aliased = basis.is_aliased[:, own]
+            is_aliased = basis.is_aliased[:, places]
             if len(effect.places) == 1:
-                factors[:, index] = singles[:, own.start]
+                factors[:, index] = singles[:, places.start]
             elif effect.places:
                 factors[:, index] = np.exp(
-                    log_volume(columns[:, own], is_aliased)
-                    + log_volume(basis.inverse[:, own], is_aliased)
+                    log_volume(columns[:, places], is_aliased)
+                    + log_volume(basis.inverse[:, places], is_aliased)
                 )
             factors[is_aliased.all(axis=1) | np.isnan(models.rank[rows]), index] = np.nan
         return factors

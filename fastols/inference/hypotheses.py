@@ -1,7 +1,8 @@
 """F tests of terms and of linear constraints, and the analysis of variance.
 
 Each is a Wald test under the fit's covariance. Under the classical one, that is the same as
-comparing the two nested models.
+comparing the two nested models. For q constraints L b = c, F = d' (L V L')⁻¹ d / q, with
+d = L b - c and V the covariance of the estimates b.
 """
 
 from collections.abc import Sequence

@@ -4,112 +4,151 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.engine.distributions import t_p_values
+from fastols.engine.distributions import f_p_values, t_p_values
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.models import Models
 from fastols.inference.checks import row_checks
 from fastols.inference.collinearity import inflation_factors
-from fastols_kernels.layout import Floats
+from fastols.inference.covariance import Covariance, covariance_behind
+from fastols_kernels.layout import Flags, Floats
 
 _LEVEL = 0.01
+_CRITICAL_Z = 2.5758  # two-sided, at that level
 _HIGH_VIF = 10
 _HIGH_COOKS = 1
+# The tests are approximate, so in small groups chance fails more models than their level says.
+_CHANCE_SHARE = 3 * _LEVEL
+_BEYOND_CHANCE = 0.001
 
 
 class _Problem(NamedTuple):
     name: str
     measure: str
-    values: Floats
-    shows: np.ndarray
+    values: Floats  # NaN for a model that could not be checked
+    fails: Flags
     remedy: str
 
 
-def _row_problems(analysis: Analysis) -> list[_Problem]:
-    models, checks = analysis.models, row_checks(analysis, None, 1)
-    order = analysis.job.roles.get("order_by", "the input")
-    farthest = t_p_values(
-        checks["max_student_residual"][:, None], models.df_resid - 1, models.threads
-    )[:, 0]
-    robust = " The errors above are robust already." if models.robust else ""
-    tests = [
-        (
+def _of_test(name: str, test: str, p_values: Floats, remedy: str) -> _Problem:
+    return _Problem(name, f"{test} p", p_values, p_values < _LEVEL, remedy)
+
+
+def _serial_correlation(models: Models, checks: dict[str, Floats], order_by: str) -> _Problem:
+    covariance = covariance_behind(models.robust) if models.robust else Covariance
+    problem = _of_test(
+        f"Correlated errors, in the order of {order_by}",
+        "Breusch-Godfrey",
+        checks["breusch_godfrey_p_value"],
+        covariance.serial_advice,
+    )
+    if len(models.n) == 1:
+        return problem
+    # In short groups, n R² fails far too often. Scaling it by df_resid / n mends that.
+    scaled = np.sqrt(checks["breusch_godfrey"] * models.df_resid / models.n)
+    return problem._replace(fails=scaled > _CRITICAL_Z)
+
+
+def _row_problems(analysis: Analysis, checks: dict[str, Floats]) -> list[_Problem]:
+    models, order_by = analysis.models, analysis.job.roles.get("order_by")
+    students = checks["max_student_residual"][:, None]
+    outlying = np.minimum(
+        t_p_values(students, models.df_resid - 1, models.threads)[:, 0] * models.n, 1
+    )
+    cooks = checks["max_cooks_distance"]
+    # In a short group, chance alone often gives some row a large Cook's distance.
+    steers = (cooks > _HIGH_COOKS) & ((outlying < _LEVEL) | (len(cooks) == 1))
+    return [
+        _of_test(
             "Non-linearity",
-            "RESET p",
+            "RESET",
             checks["reset_p_value"],
             "Add a transform, such as log(x) or poly(x, 2), or an interaction.",
         ),
-        (
-            f"Correlated errors, in the order of {order}",
-            "Breusch-Godfrey p",
-            checks["breusch_godfrey_p_value"],
-            f"Use cov='HAC' for a time series, or cov='cluster'.{robust}",
-        ),
-        (
+        # The order of the input may mean nothing, or follow the target.
+        *([_serial_correlation(models, checks, order_by)] if order_by else []),
+        _of_test(
             "Non-constant variance",
-            "Breusch-Pagan p",
+            "Breusch-Pagan",
             checks["breusch_pagan_p_value"],
-            f"Use cov='HC3' or weights, or take the log of the target.{robust}",
+            "The standard errors are robust already, but prediction intervals are not. Weights, "
+            "or the log of the target, may fit better."
+            if models.robust
+            else "Use cov='HC3' or weights, or take the log of the target.",
         ),
-        (
+        _of_test(
             "Non-normal errors",
-            "Jarque-Bera p",
+            "Jarque-Bera",
             checks["jarque_bera_p_value"],
             "Distrust prediction intervals, and tests on few rows. A transformed target may help.",
         ),
-        (
+        _of_test(
             "Outliers",
-            "Bonferroni p",
-            np.minimum(farthest * models.n, 1),
+            "Bonferroni",
+            outlying,
             "Find the rows with diagnostics(), and look for errors or a missing predictor.",
         ),
-    ]
-    problems = [
-        _Problem(name, measure, p, p < _LEVEL, remedy) for name, measure, p, remedy in tests
-    ]
-    cooks = checks["max_cooks_distance"]
-    remedy = "Find the row with diagnostics(), and compare a fit without it."
-    return [
-        *problems,
         _Problem(
             "A high-leverage row that steers the fit",
             "Cook's distance",
             cooks,
-            cooks > _HIGH_COOKS,
-            remedy,
+            steers,
+            "Find the row with diagnostics(), and compare a fit without it.",
         ),
     ]
 
 
 def _collinearity(analysis: Analysis) -> _Problem:
+    models = analysis.models
     widths = np.array([max(len(effect.places), 1) for effect in analysis.job.design.effects])
     worst = np.fmax.reduce(inflation_factors(analysis) ** (1 / widths), axis=1, initial=np.nan)
+    fails = worst > _HIGH_VIF
+    if len(worst) > 1:
+        # In a short group, unrelated predictors may explain one another. So test that they do.
+        df_others, df_rest = models.df_model - 1, models.df_resid + 1
+        with np.errstate(all="ignore"):
+            f = np.maximum(worst - 1, 0) * df_rest / df_others
+        fails &= f_p_values(f, df_others, df_rest, models.threads) * models.df_model < _LEVEL
     remedy = (
         "Find the terms with vif(). Drop or combine them, or centre those in powers and products."
     )
-    return _Problem("Collinearity", "VIF", worst, worst > _HIGH_VIF, remedy)
+    return _Problem("Collinearity", "VIF", worst, fails, remedy)
 
 
-def findings(analysis: Analysis) -> list[str]:
-    """Give lines for a summary."""
-    problems, lines, n_models = [_collinearity(analysis)], [], len(analysis.labels)
+def _evidence(problem: _Problem) -> str | None:
+    """Give the evidence for a problem, unless chance could explain it."""
+    n_failed, n_checked = (
+        np.count_nonzero(problem.fails),
+        np.count_nonzero(~np.isnan(problem.values)),
+    )
+    if not n_failed:
+        return None
+    if len(problem.values) == 1:
+        return f"{problem.measure} {problem.values[0]:.3g}"
+    from scipy.special import bdtrc
+
+    if n_checked > 1 and bdtrc(n_failed - 1, n_checked, _CHANCE_SHARE) > _BEYOND_CHANCE:
+        return None
+    return f"{n_failed:,} of {n_checked:,} models"
+
+
+def findings(analysis: Analysis, checked: dict[str, Floats] | None = None) -> list[str]:
+    """Give lines for a summary. `checked` is the result of `row_checks`, if that is at hand."""
+    problems, lines, is_batch = [_collinearity(analysis)], [], len(analysis.labels) > 1
     try:
-        problems = [*_row_problems(analysis), *problems]
+        problems = [*_row_problems(analysis, checked or row_checks(analysis, None, 1)), *problems]
     except DataError as error:
         lines.append(f"The residuals were not checked. {error}")
-    shown = [problem for problem in problems if problem.shows.any()]
-    n_checked = np.count_nonzero(analysis.models.rse > 0)
-    if not shown:
-        return lines or [
-            "The checks showed no problem." if n_checked else "There are no residuals to check."
-        ]
-    chance = f" About {_LEVEL:.0%} of models fail each test by chance." if n_models > 1 else ""
-    lines.append(f"Problems that the checks showed, at the {_LEVEL:.0%} level:{chance}")
-    for problem in shown:
-        count = np.count_nonzero(problem.shows)
-        evidence = (
-            f"{count:,} of {n_models:,} models"
-            if n_models > 1
-            else f"{problem.measure} {problem.values[0]:.3g}"
-        )
+    shown = [(problem, evidence) for problem in problems if (evidence := _evidence(problem))]
+    if shown:
+        scope = " and in more models than chance explains" * is_batch
+        lines.append(f"Problems that the checks showed, at the {_LEVEL:.0%} level{scope}:")
+    for problem, evidence in shown:
         lines += [f"- {problem.name} ({evidence}).", f"  {problem.remedy}"]
-    return lines
+    if lines:
+        return lines
+    if not np.count_nonzero(analysis.models.rse > 0):
+        return ["There are no residuals to check."]
+    if any(problem.fails.any() for problem in problems):
+        return ["The checks showed no problem in clearly more models than chance explains."]
+    return ["The checks showed no problem."]

@@ -8,6 +8,8 @@ from fastols.data.output.report import Grid, Report, cell, grid
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import STATUSES, Models
+from fastols.inference.covariance import covariance_behind
+from fastols.results.explanations import explain_nulls, explain_status
 from fastols.results.findings import findings
 from fastols.results.model_tables import coefficient_table, statistics_table
 from fastols_kernels.layout import Floats
@@ -19,13 +21,6 @@ _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
 _AFTER_SELECTION = (
     "A search chose these terms. P-values ignore the search, so they overstate the evidence."
 )
-_MEANINGS = {
-    "rank_deficient": "a term is constant or follows from earlier ones, so some have no estimate",
-    "saturated": "there are as many estimates as rows, so there are no errors or tests",
-    "too_few_rows": "there are fewer usable rows than terms",
-    "non_finite": "the rows hold an infinity",
-    "not_converged": "the search for the minimum stopped short, so there are no estimates",
-}
 
 
 def _count_statuses(statuses: Floats) -> dict[str, int]:
@@ -48,15 +43,14 @@ def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[st
     row = {
         name: cell(value) for name, value in statistics_table(models, labels).to_pylist()[0].items()
     }
+    df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
     r2 = "R-squared" if models.settings.intercept else "Uncentred R-squared"
     return [
         grid(coefficients.select(range(len(labels.fields) + 1, coefficients.num_columns))),
         [
             f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom",
             f"{r2} {row['r2']}, adjusted {row['adj_r2']}",
-            f"F {row['f']} on {row['df_model']} and {models.df_inference[0]:.0f} degrees of "
-            "freedom, "
-            f"p {row['f_p_value']}",
+            f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
             f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}",
         ],
     ]
@@ -121,8 +115,13 @@ def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] |
     return [*spreads(models, labels, terms), [title], grid(first_models(models, labels, terms))]
 
 
-def summarise(analysis: Analysis, with_checks: bool) -> Report:
-    """Describe one model in full, or a batch by its spread and its first models."""
+def summarise(
+    analysis: Analysis, with_checks: bool, checked: dict[str, Floats] | None = None
+) -> Report:
+    """Describe one model in full, or a batch by its spread and its first models.
+
+    `checked` is the result of `row_checks`, if that is at hand.
+    """
     models, labels, terms = analysis.models, analysis.labels, analysis.terms
     first_target = slice(None, None, len(labels.targets))
     used, dropped = models.n[first_target].sum(), models.n_dropped[first_target].sum()
@@ -133,13 +132,16 @@ def summarise(analysis: Analysis, with_checks: bool) -> Report:
         f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped",
     ]
     opening += [_AFTER_SELECTION] if models.is_selected else []
-    opening += [f"Standard errors: {models.robust.name}"] if models.robust else []
+    if models.robust:
+        details = covariance_behind(models.robust).details(models)
+        opening.append(f"Standard errors: {models.robust.name}{details}")
     opening += [
-        f"{status}: {_MEANINGS[status]}"
+        explain_status(status, analysis, may_read=with_checks)
         for status in _count_statuses(models.status)
         if status != "ok"
     ]
     if not len(labels):
         return Report.of([opening])
+    opening += explain_nulls(analysis)
     body = (_one_model if len(labels) == 1 else _batch)(models, labels, terms)
-    return Report.of([opening, *body, *([findings(analysis)] if with_checks else [])])
+    return Report.of([opening, *body, *([findings(analysis, checked)] if with_checks else [])])

@@ -21,7 +21,7 @@ from fastols.data import cluster
 from fastols.data.sources.formats import File
 from tests.samples import assert_same_fit, mixed
 
-FRAME = mixed(6000).assign(many=lambda own: (own.time % 150).map("store {}".format))
+FRAME = mixed(6000).assign(many=lambda rows: (rows.time % 150).map("store {}".format))
 FRAME.loc[::17, "y"] = None
 FRAME.loc[5000:, "a"] = "late"
 FORMULA = "y ~ poly(x, 2) + z + a"
@@ -37,8 +37,8 @@ def client():
             processes=True,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             **options,
-        ) as own,
-        Client(own, set_as_default=False) as connected,
+        ) as workers,
+        Client(workers, set_as_default=False) as connected,
     ):
         yield connected
 
@@ -69,11 +69,11 @@ def remotely(client, monkeypatch):
 
 def assert_close(table, expected):
     assert table.schema == expected.schema
-    for own, other in zip(table.columns, expected.columns, strict=True):
-        if pa.types.is_floating(own.type):
-            assert_allclose(own.to_numpy(), other.to_numpy(), rtol=1e-7, atol=1e-9)
+    for column, other in zip(table.columns, expected.columns, strict=True):
+        if pa.types.is_floating(column.type):
+            assert_allclose(column.to_numpy(), other.to_numpy(), rtol=1e-7, atol=1e-9)
         else:
-            assert own.equals(other)
+            assert column.equals(other)
 
 
 @pytest.mark.parametrize("by", [None, "many", ["size", "g"]], ids=str)
@@ -92,6 +92,19 @@ def test_fits(remotely, lake, by, options):
     expected = fastols.ols(lake, FORMULA, by=by, **options)
     assert fit.keys.equals(expected.keys)
     assert_same_fit(fit, expected, 1e-8)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    "options",
+    [{"cov": "cluster", "cluster": "many"}, {"cov": "HAC", "lags": 2, "order_by": "many"}],
+    ids=lambda options: options["cov"],
+)
+def test_clusters_and_periods_of_several_targets(remotely, lake, by, options):
+    job = {"formula": "y + log(k - 1) + z ~ x", "by": by, "weights": "w", **options}
+    fit = remotely(lambda client: fastols.ols(lake, client=client, **job))
+    assert_close(fit.coefficients(), fastols.ols(FRAME, **job).coefficients())
+    assert "infinity in log(k - 1)" in remotely(lambda _: fit.summary())
 
 
 def test_rows_and_checks(remotely, lake, tmp_path):
@@ -196,7 +209,7 @@ def test_a_worker_is_killed_in_mid_run(client, lake, tmp_path, n_tasks):
 def test_commands_on_a_scheduler(client, lake, tmp_path, monkeypatch, command):
     places = {"LAKE": lake, "MODEL": tmp_path / "model.parquet", "NEW": tmp_path / "new.parquet"}
     fastols.ols(lake, FORMULA, by="g").save(places["MODEL"])
-    arguments, tasks, submit = [str(places.get(own, own)) for own in command], [], Client.submit
+    arguments, tasks, submit = [str(places.get(word, word)) for word in command], [], Client.submit
     monkeypatch.setattr(Client, "submit", lambda *a, **k: tasks.append(1) or submit(*a, **k))
 
     def table(*more):

@@ -21,39 +21,39 @@ def test_checks_agree_with_statsmodels(order_by, lags, is_chunked, request):
     for row, (group, rows) in zip(
         fit.checks(order_by, lags).to_pylist(), FRAME.groupby("g"), strict=True
     ):
-        own = oracle(rows.sort_values(order_by) if order_by else rows, "y ~ x + z + a")
+        alone = oracle(rows.sort_values(order_by) if order_by else rows, "y ~ x + z + a")
         reset = diagnostic.linear_reset(
-            sm.OLS(own.model.endog, own.model.exog).fit(), 3, use_f=True
+            sm.OLS(alone.model.endog, alone.model.exog).fit(), 3, use_f=True
         )
-        influence = own.get_influence()
+        influence = alone.get_influence()
         values = [
-            *(reset.fvalue, reset.pvalue, stattools.durbin_watson(own.resid)),
-            *tuple(diagnostic.acorr_breusch_godfrey(own, lags, result_object=False))[:2],
-            *tuple(diagnostic.het_breuschpagan(own.resid, own.model.exog))[:2],
-            *stattools.jarque_bera(own.resid)[:2],
+            *(reset.fvalue, reset.pvalue, stattools.durbin_watson(alone.resid)),
+            *tuple(diagnostic.acorr_breusch_godfrey(alone, lags, result_object=False))[:2],
+            *tuple(diagnostic.het_breuschpagan(alone.resid, alone.model.exog))[:2],
+            *stattools.jarque_bera(alone.resid)[:2],
             (abs(influence.resid_studentized_external) > 3).sum(),
             (influence.hat_matrix_diag > 2 * 5 / len(rows)).sum(),
             *(abs(influence.resid_studentized_external).max(), influence.cooks_distance[0].max()),
-            *(max(fit[group].vif()["vif"].to_pylist()), own.condition_number),
+            *(max(fit[group].vif()["vif"].to_pylist()), alone.condition_number),
         ]
         assert_allclose(list(row.values())[2:], values, rtol=1e-6)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x + z"])
 def test_weighted_checks_are_those_of_the_whitened_model(formula):
-    row, own = (
+    row, alone = (
         only_row(fastols.ols(FRAME, formula, weights="w").checks()),
         oracle(FRAME, formula, "w"),
     )
-    powers = np.column_stack([own.model.exog, own.fittedvalues**2, own.fittedvalues**3])
-    reset = sm.WLS(own.model.endog, powers, FRAME["w"]).fit().compare_f_test(own)[0]
-    pagan = tuple(diagnostic.het_breuschpagan(own.wresid, sm.add_constant(own.model.wexog)))[1]
+    powers = np.column_stack([alone.model.exog, alone.fittedvalues**2, alone.fittedvalues**3])
+    reset = sm.WLS(alone.model.endog, powers, FRAME["w"]).fit().compare_f_test(alone)[0]
+    pagan = tuple(diagnostic.het_breuschpagan(alone.wresid, sm.add_constant(alone.model.wexog)))[1]
     expected = [
         reset,
         pagan,
-        stattools.durbin_watson(own.wresid),
-        stattools.jarque_bera(own.wresid)[0],
-        own.condition_number,
+        stattools.durbin_watson(alone.wresid),
+        stattools.jarque_bera(alone.wresid)[0],
+        alone.condition_number,
     ]
     names = ["reset_f", "breusch_pagan_p_value", "durbin_watson", "jarque_bera", "condition_number"]
     assert_allclose([row[name] for name in names], expected, rtol=1e-6)
@@ -88,7 +88,8 @@ def flawed(flaw):
         "Outliers": noise + 8 * first,
         "high-leverage": noise + 20 * first,
     }.get(flaw, noise)
-    return fastols.ols({"x": x, "z": z, "y": 2 * x + noise}, "y ~ x + z")
+    rows = {"x": x, "z": z, "y": 2 * x + noise, "t": np.arange(400)}
+    return fastols.ols(rows, "y ~ x + z", order_by="t")
 
 
 @pytest.mark.parametrize(

@@ -58,21 +58,21 @@ def test_everything_follows_the_chosen_covariance(
         data = tmp_path
     fit = fastols.ols(data, formula, by="g", weights=weights, **COVARIANCES[name])
     for group, rows in frame.groupby("g"):
-        own, expected = fit[group], robust_oracle(rows, formula, weights, **COVARIANCES[name])
-        assert_allclose(own.bse, expected.bse, rtol=1e-9)
-        assert_allclose(own.pvalues, expected.pvalues, rtol=1e-7)
-        assert_allclose(own.covariance(), expected.cov_params(), rtol=1e-8)
+        chosen, expected = fit[group], robust_oracle(rows, formula, weights, **COVARIANCES[name])
+        assert_allclose(chosen.bse, expected.bse, rtol=1e-9)
+        assert_allclose(chosen.pvalues, expected.pvalues, rtol=1e-7)
+        assert_allclose(chosen.covariance(), expected.cov_params(), rtol=1e-8)
         assert_allclose(
-            matrix(own.coefficients(0.9), ["conf_low", "conf_high"]),
+            matrix(chosen.coefficients(0.9), ["conf_low", "conf_high"]),
             expected.conf_int(0.1),
             rtol=1e-8,
         )
-        row = only_row(own.statistics())
+        row = only_row(chosen.statistics())
         assert_allclose(
             [row["f"], row["f_p_value"]], [expected.fvalue, expected.f_pvalue], rtol=1e-7
         )
         row, test = (
-            only_row(own.test("x = 2 * z - 9, z = 5")),
+            only_row(chosen.test("x = 2 * z - 9, z = 5")),
             expected.f_test("x = 2 * z - 9, z = 5"),
         )
         assert_allclose(
@@ -86,7 +86,7 @@ def test_everything_follows_the_chosen_covariance(
             )
         )
         assert_allclose(
-            own.predict(rows.loc[expected.fittedvalues.index], "confidence")["std_error"],
+            chosen.predict(rows.loc[expected.fittedvalues.index], "confidence")["std_error"],
             errors,
             rtol=1e-8,
         )
@@ -373,7 +373,8 @@ def test_generalised_vif_and_correlations(weights):
 
     blocks = [[0], [1, 2], [3, 4], [5, 6]]
     expected = [
-        volume(own) * volume(sorted(set(range(7)) - set(own))) / volume(range(7)) for own in blocks
+        volume(chosen) * volume(sorted(set(range(7)) - set(chosen))) / volume(range(7))
+        for chosen in blocks
     ]
     assert fit.vif()["term"].to_pylist() == ["x", "a", "poly(z, 2)", "x:a"]
     assert_allclose(fit.vif()["vif"], expected, rtol=1e-9)
@@ -400,7 +401,7 @@ def test_stacks_with_a_gap_in_their_order_keep_their_rows():
     x, y, times = rng.normal(size=(3, 30, 2)), rng.normal(size=(3, 30)), rng.random((3, 30))
     times[0, 4] = np.nan
     fit = fastols.ols(x=x, y=y, cov="HAC", lags=2, order_by=times)
-    for stack, own in enumerate(times):
-        rows = np.argsort(own)[: np.count_nonzero(~np.isnan(own))]
+    for stack, chosen in enumerate(times):
+        rows = np.argsort(chosen)[: np.count_nonzero(~np.isnan(chosen))]
         expected = sm.OLS(y[stack, rows], sm.add_constant(x[stack, rows]))
         assert_allclose(fit.bse[stack], expected.fit(cov_type="HAC", cov_kwds={"maxlags": 2}).bse)

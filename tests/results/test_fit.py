@@ -152,5 +152,5 @@ def test_the_shortcut_for_small_arrays_changes_nothing(view, fault, intercept, c
     expected = fastols.ols(**options, progress=True)  # a bar needs the general way
     assert_same_fit(fit, expected)
     assert np.allclose(
-        *(own.diagnostics()["leverage"].to_numpy() for own in (fit, expected)), equal_nan=True
+        *(each.diagnostics()["leverage"].to_numpy() for each in (fit, expected)), equal_nan=True
     )

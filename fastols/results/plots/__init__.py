@@ -49,6 +49,6 @@ def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figur
             _OF_MODELS[kind](axes[kind], analysis, terms)
         else:
             rows = residuals.gather(analysis, kind == "order")
-            for name, own in axes.items():
-                _OF_RESIDUALS[name](own, rows)
+            for name, panel in axes.items():
+                _OF_RESIDUALS[name](panel, rows)
     return figure

@@ -7,6 +7,8 @@ place, in register blocks of `_COLUMNS` columns by `_VECTORS` vectors, from the 
 An aliased column's entry is zero or, for new rows, how far the row is from obeying its relation.
 """
 
+import math
+
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats, Ints, aligned, round_up
 from fastols_kernels.linalg.packs import fetch, gather_rows, put
@@ -31,8 +33,13 @@ _VECTORS = 4 if REGISTERS == 32 else 2
 LEAST_SLACK = 1e-9
 
 # Fields of a segment's tally, by which the caller can tell that the rows have not changed.
-ROWS_SEEN, SQUARES_SEEN = 0, 1
-N_TALLIES = 2
+ROWS_SEEN, SQUARES_SEEN, IMBALANCE = range(3)
+N_TALLIES = 3
+
+# Fields of a meat's rounding. A coordinate's variance is uncertain by a share of itself, from
+# the summing, plus a floor, from the residuals. See `sandwich.meat_roundings`.
+ROUNDING_SHARE, ROUNDING_FLOOR = 0, 1
+N_ROUNDING_FIELDS = 2
 
 
 def new_basis(n_columns: int, width: int) -> Floats:
@@ -101,6 +108,39 @@ def squared_length(tile: Tile, at: int) -> Vector:
         value = load(tile.values, column * tile.pitch + at)
         length = multiply_add(value, value, length)
     return length
+
+
+@inline
+def imbalance(tile: Tile, at: int) -> Vector:
+    """Give one vector of projected rows' residuals, times their weights and a mix of coordinates.
+
+    By the normal equations, these add up to zero over the rows that were fitted.
+    """
+    last = tile.n_columns - 1
+    # Unequal shares keep the coordinates of a balanced design from cancelling.
+    mix, step = splat(0.0), (math.sqrt(2.0) - 1.0) / last
+    for column in range(last):
+        mix = multiply_add(1.0 + column * step, load(tile.values, column * tile.pitch + at), mix)
+    return mix * load(tile.staging, at) * load(tile.values, last * tile.pitch + at)
+
+
+@inner
+def robust_variance(tile: Tile, at: int, meat: Floats) -> Vector:
+    """Give t M t' for one vector of projected rows t, or NaN where rounding could explain it.
+
+    The meat M is followed by its rounding.
+    """
+    size = tile.n_columns - 1
+    share, floor = meat[size * size + ROUNDING_SHARE], meat[size * size + ROUNDING_FLOOR]
+    variance, rounding = splat(0.0), splat(0.0)
+    for row in range(size):
+        product, entry = splat(0.0), load(tile.values, row * tile.pitch + at)
+        for column in range(size):
+            value = load(tile.values, column * tile.pitch + at)
+            product = multiply_add(meat[row * size + column], value, product)
+        variance = multiply_add(entry, product, variance)
+        rounding = multiply_add(entry * entry, share * meat[row * size + row] + floor, rounding)
+    return where(variance >= rounding, variance, math.nan)
 
 
 @inline

@@ -8,13 +8,13 @@ earlier, and nothing is squared that need not be.
 import math
 
 from fastols_kernels.compiler.jit import inner, kernel
+from fastols_kernels.inference.projection import ROUNDING_FLOOR, ROUNDING_SHARE
 from fastols_kernels.layout import Floats
 
 # Fields of a model's result.
 SUM_OF_SQUARES, DF, STATISTIC = range(3)
 
 _DEPENDENT = 1e-14
-_SINGULAR = 1e-11
 
 
 @inner
@@ -48,34 +48,50 @@ def _orthonormalise(directions: Floats, distances: Floats, row: int, slot: int) 
 
 @inner
 def _robust_statistic(
-    directions: Floats, distances: Floats, first: int, stop: int, meat: Floats, work: Floats
+    directions: Floats,
+    distances: Floats,
+    first: int,
+    stop: int,
+    meat: Floats,
+    rounding: Floats,
+    images: Floats,
 ) -> float:
-    """Give u' (Q M Q')⁻¹ u by Cholesky, or NaN if the meat cannot support so many directions."""
+    """Give Wald's statistic for the directions from `first` on, given those before.
+
+    The directions are made uncorrelated under the meat M, in order, as in Fox and Weisberg's type
+    II tests. The statistic is then the sum of distance² / variance. It is NaN if some variance
+    is no more than the meat's rounding. `images` is scratch for each direction times M.
+    """
     size, statistic = directions.shape[1], 0.0
-    for row in range(first, stop):
-        trace = 0.0
-        for column in range(size):
-            trace += meat[column * size + column]
-            work[stop, column] = 0.0
-        for column in range(size):
-            if directions[row, column]:
-                for other in range(size):
-                    work[stop, other] += directions[row, column] * meat[column * size + other]
-        for earlier in range(first, row + 1):
-            entry = 0.0
+    for row in range(stop):
+        direction, image = directions[row], images[row]
+        for earlier in range(row):
+            overlap = 0.0
             for column in range(size):
-                entry += work[stop, column] * directions[earlier, column]
-            for between in range(first, earlier):
-                entry -= work[row, between] * work[earlier, between]
-            if earlier < row:
-                work[row, earlier] = entry / work[earlier, earlier]
-                distances[row] -= work[row, earlier] * distances[earlier]
-            elif entry > _SINGULAR * trace:
-                work[row, row] = math.sqrt(entry)
-            else:
-                return math.nan
-        distances[row] /= work[row, row]
-        statistic += distances[row] ** 2
+                overlap += direction[column] * images[earlier, column]
+            for column in range(size):
+                direction[column] -= overlap * directions[earlier, column]
+            distances[row] -= overlap * distances[earlier]
+        for column in range(size):
+            image[column] = 0.0
+        variance, least = 0.0, 0.0
+        for column in range(size):
+            for other in range(size if direction[column] else 0):
+                image[other] += direction[column] * meat[column * size + other]
+        for column in range(size):
+            variance += direction[column] * image[column]
+            least += direction[column] ** 2 * (
+                rounding[ROUNDING_SHARE] * meat[column * size + column] + rounding[ROUNDING_FLOOR]
+            )
+        if not variance > least:
+            return math.nan
+        scale = 1 / math.sqrt(variance)
+        for column in range(size):
+            direction[column] *= scale
+            image[column] *= scale
+        distances[row] *= scale
+        if row >= first:
+            statistic += distances[row] ** 2
     return statistic
 
 
@@ -88,7 +104,10 @@ def wald_tests(
     work: Floats,
     results: Floats,
 ) -> None:
-    """Test the directions after the first `n_given`, overwriting them. `meats` may be empty."""
+    """Test the directions after the first `n_given`, overwriting them.
+
+    Each meat is followed by its rounding. Under the classical covariance there are no meats.
+    """
     for model in range(len(results)):
         directions, distances = all_directions[model], all_distances[model]
         first, stop = 0, 0
@@ -101,5 +120,7 @@ def wald_tests(
             squares += distances[row] ** 2
         results[model, SUM_OF_SQUARES], results[model, DF] = squares, stop - first
         if len(meats):
-            squares = _robust_statistic(directions, distances, first, stop, meats[model], work)
+            meat = meats[model]
+            rounding = meat[directions.shape[1] ** 2 :]
+            squares = _robust_statistic(directions, distances, first, stop, meat, rounding, work)
         results[model, STATISTIC] = squares

@@ -1,0 +1,177 @@
+"""Errors that allow for any correlation within a cluster."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.grouping import keys as keying
+from fastols.data.grouping.windows import Part, Window
+from fastols.engine import projecting, scoring, workers
+from fastols.engine.buffers import as_slice, ranges, sizes_of, zeros
+from fastols.fitting.job import Job
+from fastols.fitting.models import Models, positive
+from fastols.fitting.passes import Pass, Visit
+from fastols.inference.covariance.base import Covariance, Partial
+from fastols.inference.covariance.meats import Meats, Terms
+from fastols_kernels.layout import Flags, Floats, Ints, round_up
+from fastols_kernels.linear.regroup import Codes
+
+_UNMERGED_CELLS = 2**20
+_CELLS_PER_THREAD = 2**16  # that may wait to be added up
+
+
+class _PartCells(NamedTuple):
+    """A part's cells, which its targets share. A cell is one cluster of one group."""
+
+    of_rows: Codes
+    bounds: Ints  # of each segment's cells
+    is_whole: Flags  # for each segment, whether it has all of its group's rows
+    partial: Ints | slice  # the cells of groups that go on elsewhere
+    keys: list[pa.Array]  # the group and the cluster of each of those, if there are any
+
+
+def _find_cells(
+    second: Pass, clusters_of: Callable[[Part], pa.Array], visits: Sequence[Visit]
+) -> _PartCells:
+    part, models = visits[0].part, functools.reduce(np.maximum, [each.models for each in visits])
+    clusters, (is_whole, is_partial) = [clusters_of(part)], second.split(part, models)
+    cells, bounds, examples = scoring.number_cells(
+        part.bounds, *keying.exact_codes(clusters), is_partial
+    )
+    if not np.count_nonzero(is_partial):
+        return _PartCells(cells, bounds, is_whole, slice(0), [])
+    sizes = sizes_of(bounds)[is_partial]
+    partial = as_slice(ranges(bounds[:-1][is_partial], sizes))
+    groups = np.repeat(models[is_partial] // len(second.job.design.targets), sizes)
+    keys = [pa.array(groups), *keying.take(clusters, examples[partial])]
+    return _PartCells(cells, bounds, is_whole, partial, keys)
+
+
+def _new_partial(keys: list[pa.Array], n_targets: int, row_size: int) -> Partial:
+    """Give zero sums shaped (cells, targets, scores). In memory, a target's cells lie together."""
+    return Partial(keys, zeros(n_targets, len(keys[0]), row_size).transpose(1, 0, 2))
+
+
+def _rank_pieces(pieces: Sequence[list[pa.Array]]) -> tuple[list[Any], list[pa.Array]]:
+    """Give the places of each piece's keys among all the distinct keys, and those keys."""
+    places, keys = keying.rank(keying.concatenate(pieces))
+    return np.split(places, np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int)), keys
+
+
+def _sum_window(
+    second: Pass, window: Window, visits: list[Visit], column: str, meats: Meats
+) -> Partial | None:
+    """Finish the models that lie in one segment, and give the sums of the others' cells."""
+    by_part: dict[int, list[Visit]] = {}
+    for visit in visits:
+        by_part.setdefault(visit.part.first_segment, []).append(visit)
+    find = functools.partial(_find_cells, second, window.by_part(column))
+    found = workers.run(find, list(by_part.values()), second.job.threads)
+    cells_of = dict(zip(by_part, found, strict=True))
+
+    def visit_part(visit: Visit) -> Floats:
+        fitted, cells = second.fitted(visit), cells_of[visit.part.first_segment]
+        sums, tallies = projecting.cell_scores(fitted, cells.of_rows, cells.bounds)
+        second.note(visit, tallies)
+        if np.count_nonzero(is_whole := cells.is_whole & (visit.models >= 0)):
+            size = fitted.n_columns - 1
+            whole_meats, counts = scoring.meats_of_cells(sums, size, cells.bounds, is_whole)
+            meats.set_whole(visit, is_whole, fitted.bases, whole_meats, counts)
+            return sums[cells.partial].copy()  # a view would keep all the sums
+        return sums[cells.partial]
+
+    keys_of = {part: cells.keys for part, cells in cells_of.items() if cells.keys}
+    if not keys_of:
+        second.run(visit_part, visits)
+        return None
+    places, keys = _rank_pieces(list(keys_of.values()))
+    places_of, design = dict(zip(keys_of, places, strict=True)), second.job.design
+    partial = _new_partial(keys, len(design.targets), round_up(design.n_columns))
+    sizes = [len(places_of.get(visit.part.first_segment, ())) for visit in visits]
+    capped = np.minimum(sizes, _CELLS_PER_THREAD)
+    for wave in workers.balanced_spans(capped, _CELLS_PER_THREAD * second.job.threads):
+        for visit, sums in zip(visits[wave], second.run(visit_part, visits[wave]), strict=True):
+            if len(sums):
+                totals = partial.sums[:, visit.target]
+                scoring.add_cells(sums, places_of[visit.part.first_segment], totals)
+    return partial
+
+
+class Clustered(Covariance):
+    """M = Σ S S', over G clusters whose rows' scores add up to S (Liang and Zeger 1986).
+
+    The correction is G / (G - 1) * (n - 1) / df_resid, and tests have G - 1 degrees of freedom.
+    """
+
+    kinds = arguments = ("cluster",)
+    name_prefixes = ("clustered by ",)
+    serial_advice = (
+        "The standard errors allow for this only within a cluster. If it crosses clusters, use "
+        "cov='HAC'."
+    )
+
+    def __init__(self, kind: str, cluster: Any) -> None:
+        super().__init__(kind)
+        self._cluster = cluster
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        return {"cluster": self._cluster}
+
+    def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
+        pieces: list[Partial] = []
+        for window, visits in second.windows():
+            if partial := _sum_window(second, window, visits, second.job.roles["cluster"], meats):
+                pieces.append(partial)
+                # Merging when the cells have doubled bounds both the memory and the total work.
+                first, *later = (sums.shape[0] * sums.shape[1] for _, sums in pieces)
+                if sum(later) > max(first, _UNMERGED_CELLS):
+                    pieces = [self.merge(pieces)]
+        return self.merge(pieces) if pieces else None
+
+    def merge(self, pieces: Sequence[Partial]) -> Partial:
+        if len(pieces) == 1:
+            return Partial(*pieces[0])
+        all_places, keys = _rank_pieces([keys for keys, _ in pieces])
+        merged = _new_partial(keys, *pieces[0][1].shape[1:])
+        for places, (_, sums) in zip(all_places, pieces, strict=True):
+            for target in range(sums.shape[1]):
+                scoring.add_cells(sums[:, target], places, merged.sums[:, target])
+        return merged
+
+    def finish(self, partial: Partial, size: int) -> Terms:
+        groups, n_targets = np.asarray(partial.keys[0]), partial.sums.shape[1]
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        runs = np.append(starts, len(groups)), np.ones(len(starts), bool)
+        meats, counts = zip(
+            *(scoring.meats_of_cells(partial.sums[:, at], size, *runs) for at in range(n_targets)),
+            strict=True,
+        )
+        models = groups[starts] * n_targets + np.arange(n_targets)[:, None]
+        return Terms(models.ravel(), np.concatenate(meats), np.concatenate(counts))
+
+    def correction(self, models: Models, counts: Floats) -> Floats:
+        return counts / positive(counts - 1) * (models.n - 1) / positive(models.df_resid)
+
+    def degrees_of_freedom(self, models: Models, counts: Floats) -> Floats:
+        return positive(counts - 1)
+
+    def name(self, job: Job, models: Models, counts: Floats) -> str:
+        return f"clustered by {job.roles['cluster']}"
+
+    @classmethod
+    def details(cls, models: Models) -> str:
+        counts = np.nan_to_num(models.df_inference[~np.isnan(models.rank)]) + 1
+        if not len(counts):
+            return ""
+        fewest, most = int(counts.min()), int(counts.max())
+        amount = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        return f", {amount} cluster{'s' * (most > 1)}{' in each model' * (len(counts) > 1)}"
+
+    @classmethod
+    def reasons_for_nulls(cls, models: Models) -> dict[str, Flags]:
+        reason = "the rows are all in one cluster. Cluster by a column that varies within a model"
+        return {reason: np.isnan(models.df_inference)}
