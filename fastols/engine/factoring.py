@@ -7,14 +7,17 @@ import numpy as np
 from fastols.engine import workers
 from fastols.engine.basis import pack_factors, shifted_factors
 from fastols.engine.scratch import reused
+from fastols.engine.swamping import look_perfect, mark_swamped
 from fastols_kernels.layout import (
     ADJACENT,
+    KIND,
     N_COUNTS,
     N_ROWS,
     SHIFT,
     Columns,
     Flags,
     Floats,
+    Ints,
     Segments,
     aligned,
     state_size,
@@ -25,6 +28,7 @@ from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
 from fastols_kernels.linear import targets
 from fastols_kernels.linear.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
+from fastols_kernels.simd.memory import ONES
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
 _SHARING_COST = 2**15
@@ -66,7 +70,7 @@ _qr_scratch = reused(new_qr_scratch)
 
 def with_targets(columns: Columns, n_columns: int, chosen: Any) -> Columns:
     """Describe the predictors with only some of the targets."""
-    layout = columns.layout[[*range(n_columns - 1), *(n_columns - 1 + own for own in chosen)]]
+    layout = columns.layout[[*range(n_columns - 1), *(n_columns - 1 + target for target in chosen)]]
     # The columns that lay beside these may have gone.
     layout[:, ADJACENT] = np.minimum(
         layout[:, ADJACENT], np.maximum(n_columns - 1 - np.arange(len(layout)), 1)
@@ -105,10 +109,10 @@ def _as_one_model(
     columns: Columns, segments: Segments, n_columns: int, chosen: Any, is_wanted: Flags
 ) -> tuple[Floats, Routes]:
     """Factor the wanted segments' predictors, with some targets as more columns."""
-    own, count = with_targets(columns, n_columns, chosen), len(is_wanted)
-    states = np.empty((count, state_size(len(own.layout))))
+    widened, count = with_targets(columns, n_columns, chosen), len(is_wanted)
+    states = np.empty((count, state_size(len(widened.layout))))
     whole = Segments(segments.starts, segments.stops, np.arange(count), 0, 1, 1)
-    return states, _one_by_one(own, whole, is_wanted[None].copy(), states)
+    return states, _one_by_one(widened, whole, is_wanted[None].copy(), states)
 
 
 def _together(
@@ -122,28 +126,28 @@ def _together(
     """Factor pending targets several at a time, beside predictors that Cholesky could not take."""
     last, waiting = n_columns - 1, np.flatnonzero(pending.any(axis=1))
     for span in workers.spans(len(waiting), max(n_columns, _TOGETHER)):
-        own = waiting[span]
-        is_wanted: Any = pending[own].any(axis=0)
+        batch = waiting[span]
+        is_wanted: Any = pending[batch].any(axis=0)
         wide, _ = _as_one_model(
-            columns, segments, n_columns, own + segments.first_target, is_wanted
+            columns, segments, n_columns, batch + segments.first_target, is_wanted
         )
         # A null or an infinity in one target must not touch the others.
-        corner = SHIFT + last + len(own)
+        corner = SHIFT + last + len(batch)
         done = np.flatnonzero(
             is_wanted & (wide[:, N_ROWS] == bases[:, N_ROWS]) & ~np.isnan(wide[:, corner])
         )
-        factors = shifted_factors(wide[done], last + len(own))
-        squares = np.zeros((len(done), len(own), n_columns, n_columns))
+        factors = shifted_factors(wide[done], last + len(batch))
+        squares = np.zeros((len(done), len(batch), n_columns, n_columns))
         squares[:, :, :last, :last] = factors[:, None, :last, :last]
         squares[:, :, :last, last] = factors[:, :last, last:].transpose(0, 2, 1)
         squares[:, :, last, last] = np.hypot.reduce(factors[:, last:, last:], axis=1)
-        heads = np.repeat(wide[done, : SHIFT + n_columns], len(own), axis=0)
+        heads = np.repeat(wide[done, : SHIFT + n_columns], len(batch), axis=0)
         heads[:, -1] = wide[done, SHIFT + last : corner].ravel()
-        rows = segments.slots[done, None] * segments.n_targets + segments.first_target + own
+        rows = segments.slots[done, None] * segments.n_targets + segments.first_target + batch
         states[rows.ravel()] = pack_factors(
             heads[:, :N_COUNTS], heads[:, N_COUNTS:], squares.reshape(-1, n_columns, n_columns)
         )
-        pending[own[:, None], done] = False
+        pending[batch[:, None], done] = False
 
 
 def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Floats) -> None:
@@ -168,6 +172,30 @@ def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Float
         pending |= is_inexact
 
 
+def _unchecked_states(columns: Columns, starts: Ints, stops: Ints) -> Floats:
+    states = np.empty((len(starts), state_size(len(columns.layout))))
+    segments = Segments(starts, stops, np.arange(len(starts)), 0, 1, 1)
+    _one_by_one(columns, segments, np.ones((1, len(starts)), bool), states)
+    return states
+
+
+def _check_perfect_fits(columns: Columns, segments: Segments, states: Floats) -> None:
+    n_columns = len(columns.layout) - segments.n_targets + 1
+    chosen = np.arange(segments.first_target, segments.stop_target)
+    rows = chosen[:, None] + segments.slots * segments.n_targets
+    is_suspect = look_perfect(states, rows.ravel(), n_columns).reshape(rows.shape)
+    for place in np.flatnonzero(is_suspect.any(axis=1)):
+        suspects = is_suspect[place]
+        mark_swamped(
+            with_targets(columns, n_columns, [chosen[place]]),
+            segments.starts[suspects],
+            segments.stops[suspects],
+            states,
+            rows[place, suspects],
+            _unchecked_states,
+        )
+
+
 def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Routes:
     """Write the state of each segment, for each of its targets."""
     n_columns = len(columns.layout) - segments.n_targets + 1
@@ -178,4 +206,8 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
     if n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8):
         _sharing(columns, segments, pending, states)
     n_shared = pending.size - int(np.count_nonzero(pending))
-    return _one_by_one(columns, segments, pending, states)._replace(shared=n_shared)
+    routes = _one_by_one(columns, segments, pending, states)._replace(shared=n_shared)
+    # Cholesky takes no fit that is nearly perfect, but a heavy row can hide behind the shift.
+    if routes.qr or routes.careful_qr or n_shared or columns.layout[0, KIND] != ONES:
+        _check_perfect_fits(columns, segments, states)
+    return routes

@@ -67,10 +67,11 @@ def merge_slots(states: Floats, slots: Slots, n_columns: int, threads: int) -> F
     parts = np.concatenate([split, np.arange(slots.n_groups, n_slots)])[order]
     sizes, flat = counts[split] + 1, states.reshape(-1, size)
     places = ranges(0, sizes)
-    while len(seconds := np.flatnonzero(places & 1)):  # each round halves every group's parts
+    for _ in range(int(sizes.max() - 1).bit_length()):  # each round halves every group's parts
+        seconds = np.flatnonzero(places & 1)
         kept, other = (
-            (parts[own, None] * n_targets + np.arange(n_targets)).ravel()
-            for own in (seconds - 1, seconds)
+            (parts[side, None] * n_targets + np.arange(n_targets)).ravel()
+            for side in (seconds - 1, seconds)
         )
         merge_pairs(flat, Pairs(kept, other, kept, np.empty(0)), n_columns, threads, flat)
         parts, places = parts[places & 1 == 0], places[places & 1 == 0] >> 1

@@ -3,12 +3,13 @@
 import numpy as np
 
 from fastols.engine import workers
+from fastols.engine.buffers import as_slice
 from fastols.engine.solving import solution_rows, solve
 from fastols_kernels.layout import N_ROWS, Columns, Floats, Ints, Segments
 from fastols_kernels.linalg.packs import new_plan, split_by_width
 from fastols_kernels.linalg.tiles import new_tile
 from fastols_kernels.linear import refine
-from fastols_kernels.linear.solve import ERROR, Settings, Solution
+from fastols_kernels.linear.solve import ERROR, RESIDUAL_NORM, Settings, Solution
 from fastols_kernels.simd.primitives import LANES
 
 THOROUGH_ERROR, _ERROR = 1e-14, 1e-10
@@ -29,14 +30,18 @@ class Refinement:
     def __init__(
         self, models: Ints, states: Floats, solution: Solution, settings: Settings, threads: int
     ) -> None:
-        self._models = models if len(models) < len(states) else slice(None)
+        self._models = models
         self._whole, self._settings = solution, settings
         self._threads = threads
         self._n_columns = len(settings.precision)
-        self._states = states[self._models]
-        basis = solve(self._states, settings, threads, with_basis=True).basis
-        estimates, errors, summary = (field[self._models] for field in solution[:-1])
-        self._solution = Solution(estimates, errors, summary, basis)
+        self._states = states[models]
+        # Without its mark, a model whose digits were lost has estimates to start from.
+        self._states[:, -1] = abs(self._states[:, -1])
+        start = solve(self._states, settings, threads, with_basis=True)
+        errors, summary = (field[models] for field in (solution.errors, solution.summary))
+        is_lost = np.isnan(summary[:, RESIDUAL_NORM, None])
+        estimates = np.where(is_lost, start.estimates, solution.estimates[models])
+        self._solution = Solution(estimates, errors, summary, start.basis)
         self.totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
 
     def __getstate__(self) -> dict[str, object]:
@@ -83,5 +88,7 @@ class Refinement:
 
         workers.run(correct, workers.spans(len(self.totals), _TASK_MODELS), self._threads)
         self.totals[:] = 0
-        for whole, own in zip(self._whole[:-1], self._solution, strict=False):
-            whole[self._models] = own
+        is_found = ~np.isnan(self._solution.summary[:, RESIDUAL_NORM])
+        found = slice(None) if is_found.all() else is_found
+        for whole, refined in zip(self._whole[:-1], self._solution, strict=False):
+            whole[as_slice(self._models[found])] = refined[found]

@@ -10,7 +10,7 @@ from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.factoring import with_targets
 from fastols.engine.scratch import reused
 from fastols.engine.solving import new_solution, solve
-from fastols.engine.spanning import MOST_FADE, Fading, window_states
+from fastols.engine.spanning import MOST_DECAY, Decay, window_states
 from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state_size
 from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
@@ -38,44 +38,52 @@ def find_starts(ticks: Ints | None, bounds: Ints, length: int) -> Ints:
 
 
 class Slider:
-    """The windows that end at each of some rows, for every target."""
+    """The windows that end at each of some rows, for every target.
+
+    `ends` gives the row whose window each row shares, if that may be a later one.
+    """
 
     def __init__(
         self,
         columns: Columns,
         owners: object,
         starts: Ints,
+        ends: Ints | None,
         places: Ints | None,
-        fading: Fading | None,
+        decay: Decay | None,
         settings: Settings,
         threads: int,
     ) -> None:
-        clock, rate = (fading.clock, fading.rate) if fading else (np.arange(0), 0.0)
+        clock, rate = (decay.clock, decay.rate) if decay else (np.arange(0), 0.0)
         self._windows = Windows(starts, np.arange(0) if places is None else places, clock, rate)
-        self._columns = columns
-        self._fading = fading
+        self._columns, self._ends = columns, ends
+        self._decay = decay
         self._settings = settings
         self._threads = threads
-        self._n_columns = len(settings.precision)
-        self.n_targets = len(columns.layout) - self._n_columns + 1
+        self.n_columns = len(settings.precision)
+        self.n_targets = len(columns.layout) - self.n_columns + 1
         self._n_models = len(starts) * self.n_targets
         self._owners = owners  # keeps the columns' memory alive
 
     def _states(self, target: int, starts: Ints, stops: Ints) -> Floats:
         if not len(starts):
-            return np.empty((0, state_size(self._n_columns)))
-        columns = with_targets(self._columns, self._n_columns, [target])
-        return window_states(columns, starts, stops, self._fading, self._threads)
+            return np.empty((0, state_size(self.n_columns)))
+        columns = with_targets(self._columns, self.n_columns, [target])
+        return window_states(columns, starts, stops, self._decay, self._threads)
 
     def states_at(self, rows: Ints) -> Floats:
         """Give the states of the windows that end at some rising rows: (rows, targets, state)."""
+        shared: Any = slice(None)
+        if self._ends is not None:
+            rows, shared = np.unique(self._ends[rows], return_inverse=True)
         starts = self._windows.starts[rows]
-        return np.stack([self._states(own, starts, rows + 1) for own in range(self.n_targets)], 1)
+        states = [self._states(target, starts, rows + 1) for target in range(self.n_targets)]
+        return np.stack(states, 1)[shared]
 
     def _by_products(
         self, blocks: Blocks, states: Floats, solution: Solution, advance: Callable[[float], Any]
     ) -> Flags:
-        n_columns, edges = self._n_columns, blocks.edges
+        n_columns, edges = self.n_columns, blocks.edges
         pending = empty(len(self._windows.starts), dtype=bool)
 
         def roll(span: slice) -> None:
@@ -97,33 +105,47 @@ class Slider:
         workers.run(roll, spans, self._threads, len(pending) * cost)
         return pending
 
+    def _models(self, rows: Ints, target: int) -> Ints:
+        places = self._windows.places
+        return (places[rows] if len(places) else rows) * self.n_targets + target
+
     def _by_merges(self, target: int, pending: Ints, states: Floats, solution: Solution) -> None:
-        starts, places = self._windows.starts, self._windows.places
+        starts = self._windows.starts
         longest = int((pending - starts[pending]).max())
-        most = max(_MERGED_CELLS // state_size(self._n_columns), longest // 4)
+        most = max(_MERGED_CELLS // state_size(self.n_columns), longest // 4)
         for span in workers.spans(len(pending), most):
             rows = pending[span]
-            own = self._states(target, starts[rows], rows + 1)
-            models = (places[rows] if len(places) else rows) * self.n_targets + target
-            states[models] = own[:, : states.shape[1]]
+            merged = self._states(target, starts[rows], rows + 1)
+            models = self._models(rows, target)
+            states[models] = merged[:, : states.shape[1]]
             if len(solution.summary):
-                solved = solve(own, self._settings, self._threads)
+                solved = solve(merged, self._settings, self._threads)
                 for whole, part in zip(solution[:-1], solved, strict=False):
                     whole[models] = part
 
     def _roll(self, states: Floats, solution: Solution, advance: Callable[[float], Any]) -> None:
-        starts, most = self._windows.starts, sliding.block_rows(self._n_columns)
+        starts, most = self._windows.starts, sliding.block_rows(self.n_columns)
         edges = empty(len(starts) + 1, dtype=np.int64)
-        edges = edges[: sliding.plan_blocks(self._windows, most, MOST_FADE, edges) + 1]
+        edges = edges[: sliding.plan_blocks(self._windows, most, MOST_DECAY, edges) + 1]
         pivots, shared = edges[:-1], starts[edges[1:] - 1]
         is_long = pivots - shared > most
         cores = np.where(is_long, np.cumsum(is_long) - 1, NO_CORE)
+        ends = np.arange(0) if self._ends is None else self._ends
+        sharers = np.flatnonzero(ends != np.arange(len(ends)))
         for target in range(self.n_targets):
             core_states = self._states(target, shared[is_long], pivots[is_long])
             blocks = Blocks(edges, cores, core_states, target, self.n_targets)
             pending = self._by_products(blocks, states, solution, advance)
+            pending[sharers] = False
             if len(rows := pending.nonzero()[0]):
                 self._by_merges(target, rows, states, solution)
+            if len(sharers):
+                copies, originals = (
+                    self._models(sharers, target),
+                    self._models(ends[sharers], target),
+                )
+                for table in filter(len, (states, *solution)):
+                    table[copies] = table.take(originals, axis=0)
 
     def solve(self, advance: Callable[[float], Any]) -> tuple[Floats, Solution]:
         """Give every window's counts and solution."""
@@ -134,6 +156,6 @@ class Slider:
 
     def states(self) -> Floats:
         """Give every window's state."""
-        states = empty(self._n_models, state_size(self._n_columns))
+        states = empty(self._n_models, state_size(self.n_columns))
         self._roll(states, new_solution(0, self._settings), lambda _: None)
         return states

@@ -69,8 +69,8 @@ def solve(
         width, cost = LANES, 4 * n_columns**2
 
     def solve_span(span: slice) -> None:
-        own = solution if len(spans) == 1 else solution_rows(solution, span)
-        solve_states(states[span], settings, *_scratch(n_columns, width), own)
+        part = solution if len(spans) == 1 else solution_rows(solution, span)
+        solve_states(states[span], settings, *_scratch(n_columns, width), part)
 
     most = max(_TASK_COST // cost, 32 * LANES if width > 1 else 1)
     spans = workers.spans(n_models, most)

@@ -5,6 +5,7 @@ end of its first window needs only running merges backward and forward from ther
 more merge for each window.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,21 +14,22 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, numpy_fields, ranges
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import merge_pairs
+from fastols.engine.swamping import look_perfect, mark_swamped
 from fastols_kernels.layout import ADDRESS, Columns, Floats, Ints, Segments, state_size
 from fastols_kernels.linear import sliding
 from fastols_kernels.linear.merge import Pairs
 
-MOST_FADE = 16.0  # of a weight's logarithm, among rows that share a shift
+MOST_DECAY = 16.0  # of a weight's logarithm, among rows that share a shift
 _SEGMENT_CELLS = 2**19
 _TASK_CELLS = 2**19
 
 
-class Fading(NamedTuple):
-    """How weights fall with age."""
+class Decay(NamedTuple):
+    """How weights fall with age, under a half-life."""
 
     clock: Ints  # each row's time; it never falls within a window
     rate: float  # at which the logarithm of a weight falls, per tick
-    weights: Floats | None  # before fading
+    weights: Floats | None  # before they decay
 
     def logs(self, rows: Ints, later: Ints) -> Floats:
         """Give the logarithm of what is left of some rows' weights at later rows."""
@@ -35,14 +37,12 @@ class Fading(NamedTuple):
         return ages.astype(np.float64) * -self.rate
 
 
-def _segments(
-    starts: Ints, stops: Ints, n_columns: int, fading: Fading | None
-) -> tuple[Ints, Ints]:
+def _segments(starts: Ints, stops: Ints, n_columns: int, decay: Decay | None) -> tuple[Ints, Ints]:
     """Cut the rows that some window holds, at every window's ends and wherever they grow long."""
     first, stop = starts[0], stops[-1]
     cuts = [starts, stops, np.arange(first, stop, max(_SEGMENT_CELLS // n_columns, 8 * n_columns))]
-    if fading:
-        eras = np.floor(fading.clock[first:stop] * (fading.rate / MOST_FADE))
+    if decay:
+        eras = np.floor(decay.clock[first:stop] * (decay.rate / MOST_DECAY))
         cuts.append(np.flatnonzero(np.diff(eras)) + (first + 1))
     edges = np.sort(np.concatenate(cuts))
     edges = edges[np.diff(edges, prepend=-1) > 0]
@@ -51,29 +51,29 @@ def _segments(
 
 
 def _factor(
-    columns: Columns, starts: Ints, stops: Ints, fading: Fading | None, threads: int
+    columns: Columns, starts: Ints, stops: Ints, decay: Decay | None, threads: int
 ) -> Floats:
-    """Give each segment's state, faded to its last row, and then an empty one."""
+    """Give each segment's state, decayed to its last row, and then an empty one."""
     n_columns, lengths = len(columns.layout), stops - starts
     states = empty(len(starts) + 1, state_size(n_columns))
     states[-1] = 0
 
     def factor(span: slice) -> None:
-        own = columns._replace(n_rows=int(stops[span.stop - 1]))
-        if fading:
+        part = columns._replace(n_rows=int(stops[span.stop - 1]))
+        if decay:
             first, rows = starts[span.start], ranges(starts[span], lengths[span])
-            weights = np.zeros(own.n_rows - first)
+            weights = np.zeros(part.n_rows - first)
             weights[rows - first] = np.exp(
-                fading.logs(rows, np.repeat(stops[span] - 1, lengths[span]))
+                decay.logs(rows, np.repeat(stops[span] - 1, lengths[span]))
             )
-            if fading.weights is not None:
+            if decay.weights is not None:
                 with np.errstate(invalid="ignore"):
-                    weights *= fading.weights[first : own.n_rows]
-            own = own._replace(layout=own.layout.copy())
-            own.layout[0] = numpy_fields(weights)
-            own.layout[0, ADDRESS] -= 8 * first
+                    weights *= decay.weights[first : part.n_rows]
+            part = part._replace(layout=part.layout.copy())
+            part.layout[0] = numpy_fields(weights)
+            part.layout[0, ADDRESS] -= 8 * first
         slots = np.arange(span.start, span.stop)
-        factor_segments(own, Segments(starts[span], stops[span], slots, 0, 1, 1), states)
+        factor_segments(part, Segments(starts[span], stops[span], slots, 0, 1, 1), states)
 
     spans = workers.balanced_spans(lengths + n_columns, _SEGMENT_CELLS // n_columns)
     workers.run(factor, spans, threads)
@@ -81,11 +81,14 @@ def _factor(
 
 
 def _span_windows(
-    columns: Columns, starts: Ints, stops: Ints, fading: Fading | None, threads: int, out: Floats
+    columns: Columns, starts: Ints, stops: Ints, decay: Decay | None, threads: int, out: Floats
 ) -> None:
     n_columns = len(columns.layout)
-    own_starts, own_stops = _segments(starts, stops, n_columns, fading)
-    firsts, ends = np.searchsorted(own_starts, starts), np.searchsorted(own_stops, stops) + 1
+    segment_starts, segment_stops = _segments(starts, stops, n_columns, decay)
+    firsts, ends = (
+        np.searchsorted(segment_starts, starts),
+        np.searchsorted(segment_stops, stops) + 1,
+    )
     leaders = np.empty(len(starts), np.int64)
     leaders = leaders[: sliding.find_pivots(starts, stops, leaders)]
     sizes = np.diff(leaders, append=len(starts))
@@ -93,13 +96,13 @@ def _span_windows(
     n_behind, n_ahead = pivots - firsts[leaders], ends[leaders + sizes - 1] - pivots
     # The table holds each run's segments backward from its pivot, then each run's forward.
     segments = np.concatenate([-ranges(1 - pivots, n_behind), ranges(pivots, n_ahead), [-1]])
-    states = _factor(columns, own_starts, own_stops, fading, threads).take(segments, axis=0)
-    last_rows, lengths = own_stops[segments] - 1, np.concatenate([n_behind, n_ahead])
+    states = _factor(columns, segment_starts, segment_stops, decay, threads).take(segments, axis=0)
+    last_rows, lengths = segment_stops[segments] - 1, np.concatenate([n_behind, n_ahead])
     places, origins = ranges(0, lengths), np.cumsum(lengths) - lengths
 
     def merge(earlier: Ints, later: Ints, outs: Ints, table: Floats, ages: Ints) -> None:
-        fades = fading.logs(last_rows[earlier], ages) if fading else np.empty(0)
-        merge_pairs(states, Pairs(earlier, later, outs, fades), n_columns, threads, table)
+        decays = decay.logs(last_rows[earlier], ages) if decay else np.empty(0)
+        merge_pairs(states, Pairs(earlier, later, outs, decays), n_columns, threads, table)
 
     def extend(rows: Ints, distance: int) -> None:
         is_forward, before = rows >= n_behind.sum(), rows - distance
@@ -108,13 +111,12 @@ def _span_windows(
         last_rows[rows] = last_rows[later]
 
     # Brent and Kung's scan gives every running merge in a few rounds of independent merges.
-    rows, distance, rounds = np.arange(len(places)), 1, []
-    while len(rows):
+    rows, rounds = np.arange(len(places)), []
+    for distance in (2**power for power in range(int(lengths.max()).bit_length())):
         is_odd = (places[rows] + 1) & distance > 0
         rounds.append((rows[is_odd & (places[rows] >= distance)], distance))
         rows = rows[~is_odd]
         extend(rows, distance)
-        distance *= 2
     for later_round in reversed(rounds):
         extend(*later_round)
     runs = np.repeat(np.arange(len(leaders)), sizes)
@@ -124,10 +126,9 @@ def _span_windows(
     merge(suffixes, prefixes, np.arange(len(starts)), out, stops - 1)
 
 
-def window_states(
-    columns: Columns, starts: Ints, stops: Ints, fading: Fading | None, threads: int
+def _unchecked_states(
+    columns: Columns, starts: Ints, stops: Ints, decay: Decay | None, threads: int
 ) -> Floats:
-    """Give the state of each window of a single target's rows. Their ends must not fall."""
     size = state_size(len(columns.layout))
     out = empty(len(starts), size)
     # A task factors the rows of its first window again, so long windows make long tasks.
@@ -135,8 +136,19 @@ def window_states(
     spans = workers.spans(len(starts), most)
     inner = 1 if len(spans) > 1 else threads
     workers.run(
-        lambda span: _span_windows(columns, starts[span], stops[span], fading, inner, out[span]),
+        lambda span: _span_windows(columns, starts[span], stops[span], decay, inner, out[span]),
         spans,
         threads,
     )
     return out
+
+
+def window_states(
+    columns: Columns, starts: Ints, stops: Ints, decay: Decay | None, threads: int
+) -> Floats:
+    """Give the state of each window of a single target's rows. Their ends must not fall."""
+    states = _unchecked_states(columns, starts, stops, decay, threads)
+    rows = np.flatnonzero(look_perfect(states, np.arange(len(states)), len(columns.layout)))
+    refit = partial(_unchecked_states, decay=None, threads=threads)
+    mark_swamped(columns, starts[rows], stops[rows], states, rows, refit)
+    return states

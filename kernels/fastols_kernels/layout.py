@@ -8,7 +8,8 @@ Its *state* is one row of float64:
     factor   the upper triangle R, row by row, where R'R = Z'WZ and Z is the shifted columns
 
 A NaN in the factor means that the model met an infinity. A NaN in the shift marks a column of
-zeros that selection left out of the model.
+zeros that selection left out of the model. A negative last entry marks rows that are known to have
+residuals, however small these are beside the target.
 """
 
 from typing import NamedTuple

@@ -41,6 +41,19 @@ class Series(NamedTuple):
         column = decoded(one_array(self.rows.columns[name]))
         return column if self.order is None else column.take(self.order)
 
+    def tie_bounds(self, order_by: str) -> Ints:
+        """Give the bounds of the runs of rows that share a group and a time.
+
+        A row with no place in the order is a run by itself.
+        """
+        is_first = np.zeros(self.rows.n_rows + 1, bool)
+        is_first[self.bounds] = is_first[self.bounds[-2] :] = True
+        if self.rows.n_rows:
+            times = order_key(self.rows.columns[order_by])
+            in_order = times if self.order is None else times.take(self.order)
+            is_first[keying.find_runs([in_order])[0]] = True
+        return np.flatnonzero(is_first)
+
 
 def arrange(
     grouping: Grouping, order_by: str | None, rows: Rows, sets_apart: bool = True

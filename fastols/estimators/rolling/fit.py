@@ -3,36 +3,47 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, decoded, one_array
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.ordering import Series, arrange
+from fastols.data.grouping.ordering import Series
 from fastols.data.grouping.windows import Grouping
 from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource
+from fastols.data.sources.reading import ReadOptions
+from fastols.engine import workers
 from fastols.engine.buffers import ranges, sizes_of
 from fastols.engine.caching import cached
+from fastols.engine.solving import solution_rows
 from fastols.errors import ArgumentError, DataError, check_choice
 from fastols.estimators.rolling import last_rows
+from fastols.estimators.rolling.kept_rows import KeptRows
+from fastols.estimators.rolling.predicting import Timeline
 from fastols.estimators.rolling.series import Rule
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
+from fastols.fitting.new_data import prediction_job
+from fastols.inference import rowwise
 from fastols.results import summary
+from fastols.results.delivery import deliver_rows
 from fastols.results.fit import Fit
-from fastols.spec.arguments import column_names
+from fastols.results.model_tables import statistics_columns
+from fastols.spec.arguments import check_level, column_names
 from fastols.spec.formula.design import Design
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import N_COUNTS, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CACHED_MODELS = 2**14  # their statistics are computed without leaving the processor's cache
 _ROW_FIELD = pa.field("row", pa.int64())
 
 
@@ -47,8 +58,8 @@ class _WindowLabels(Labels):
 
     def headline(self, design: Design) -> str:
         """Give the model as a formula, with the groups' keys."""
-        own = slice(None if self.n_groups == 1 else self.n_group_keys)
-        return Labels(self.fields[own], self.keys[own], {}, self.targets).headline(design)
+        shown = slice(None if self.n_groups == 1 else self.n_group_keys)
+        return Labels(self.fields[shown], self.keys[shown], {}, self.targets).headline(design)
 
     def name_of(self, model: int) -> Any:
         """Give a model's input row, then its target if there are several."""
@@ -57,9 +68,9 @@ class _WindowLabels(Labels):
     def select(self, key: Any) -> tuple[slice, Labels]:
         """Find the models of an input row, which a target may follow."""
         models, labels = self._by_row().select(key)
-        own = slice(models.start // len(self.targets), models.start // len(self.targets) + 1)
+        row = slice(models.start // len(self.targets), models.start // len(self.targets) + 1)
         return models, Labels(
-            self.fields, [decoded(key[own]) for key in self.keys], self.declared, labels.targets
+            self.fields, [decoded(key[row]) for key in self.keys], self.declared, labels.targets
         )
 
 
@@ -82,17 +93,21 @@ class RollingFit(Fit):
     `fit[row]` finds it.
     """
 
-    def __init__(self, job: Job, rule: Rule, models: Models, rows: Rows, numbers: pa.Array) -> None:
-        labels = _labels(job, rule, rows, job.grouping.keys_of(rows), numbers)
+    def __init__(
+        self,
+        job: Job,
+        rule: Rule,
+        models: Models,
+        kept: KeptRows,
+        series: Series,
+        numbers: pa.Array,
+    ) -> None:
+        labels = _labels(job, rule, kept.rows, job.grouping.keys_of(kept.rows), numbers)
         super().__init__(Analysis(job, models, labels))
-        self._rule, self._rows = rule, rows
+        self._rule, self._kept, self._series = rule, kept, series
 
     def _shaped(self, values: Any) -> Any:
         return values
-
-    @cached
-    def _series(self) -> Series:
-        return arrange(self._job.grouping, self._rule.order_by, self._rows)
 
     def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
         source = AbsentSource("a window's rows are not kept apart", self._job.source)
@@ -137,9 +152,68 @@ class RollingFit(Fit):
         labels = Labels(self._labels.fields[: len(names)], keys, self._labels.declared, targets)
         return self._alone(models, labels, Grouping(names))
 
-    def predict(self, data: Any = None, *arguments: Any, **options: Any) -> pa.Table:
-        """Predict new rows from each group's latest window. The arguments are `Fit.predict`'s."""
-        return self.latest().predict(data, *arguments, **options)
+    def statistics(self) -> pa.Table:
+        """Give a row for each model: its status, its counts, and how well it fits."""
+        models = self._models
+
+        def columns_of(span: slice) -> dict[str, pa.Array]:
+            counts, solution = models.states[span, :N_COUNTS], solution_rows(models.solution, span)
+            return statistics_columns(replace(models, states=counts, solution=solution, threads=1))
+
+        spans = workers.spans(len(self), _CACHED_MODELS) or [slice(0, 0)]
+        parts = workers.run(columns_of, spans, models.threads)
+        return self._labels.table(
+            {name: pa.chunked_array([part[name] for part in parts]) for name in parts[0]}
+        )
+
+    def predict(
+        self,
+        data: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        x: Any = None,
+        by: Any = None,
+        weights: Any = None,
+        keep: str | Sequence[str] | None = None,
+        output: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        **read_options: Unpack[ReadOptions],
+    ) -> pa.Table:
+        """Predict each new row from the last window of its group that ended before it.
+
+        Rows that come without the `order_by` column use the latest window. The arguments are
+        those of `Fit.predict`.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> rows = {"t": [1, 2, 3], "y": [1, 3, 8]}
+        >>> fit = fastols.rolling(rows, "y ~ 1", window=2, order_by="t")
+        >>> fit.predict({"t": [2, 3, 4]})["prediction"].to_numpy().round(6).tolist()
+        [nan, 2.0, 5.5]
+        """
+        if interval is not None:
+            check_choice("interval", interval, ("confidence", "prediction"))
+        kept, order_by = column_names("keep", keep), self._rule.order_by
+        shown: dict[str, Any] = {"interval": interval, "level": check_level(level), "keep": kept}
+        job = prediction_job(
+            self._job, data, x, by, weights, interval == "prediction", kept, client, **read_options
+        )
+        if order_by is not None and order_by in job.source.names:
+            # Naming the order column brings it to the kind that it had in the fit.
+            timed = prediction_job(self._job, job.source, None, None, None, False, [order_by])
+            analysis, job = self._analysis, replace(job, source=timed.source)
+            make = partial(self._timeline.predictions, **shown)
+        else:
+            analysis, make = self.latest()._analysis, partial(rowwise.predictions, **shown)
+        inputs = [*job.source.paths, *self._job.source.paths]
+        return deliver_rows(analysis._replace(job=job), make, output, inputs)
+
+    @cached
+    def _timeline(self) -> Timeline:
+        assert self._rule.order_by is not None
+        return Timeline(self._series, self._job.grouping.names, self._rule.order_by)
 
     def diagnostics(
         self,
@@ -150,8 +224,8 @@ class RollingFit(Fit):
         """Describe each window's last row.
 
         By default that is its `fitted` value and `residual`, its `prediction` from the group's
-        previous window, and the `prediction_error`. `columns` can also name those of
-        `Fit.diagnostics`, but for DFBETAS, and the model's own input columns.
+        last window that ended at an earlier time, and the `prediction_error`. `columns` can also
+        name those of `Fit.diagnostics`, but for DFBETAS, and the model's input columns.
 
         Examples
         --------
@@ -161,7 +235,8 @@ class RollingFit(Fit):
         3.0
         """
         names = None if columns is None else column_names("columns", columns)
-        results = last_rows.diagnostics(self._analysis, self._series, names)
+        self._kept.check()
+        results = last_rows.diagnostics(self._analysis, self._series, self._rule.order_by, names)
         return deliver(results, output, self._job.source.files)
 
     def checks(self, *_: Any, **__: Any) -> NoReturn:

@@ -7,64 +7,49 @@ import numpy as np
 
 from fastols.engine.buffers import check_fits
 from fastols.engine.sliding import Slider
-from fastols.engine.solving import solve
-from fastols.errors import DataError
-from fastols_kernels.layout import Floats, Ints, state_size
-from fastols_kernels.linear.solve import RESIDUAL_NORM, Settings, Solution
+from fastols.estimators.rolling.kept_rows import KeptRows
+from fastols_kernels.layout import N_COUNTS, Floats, Ints, state_size
 
-_FEW = 2**12  # models that are computed on their own, the first few times
-_MOST_SINGLES = 16
+# A few requests for a few models each are computed apart. After that, all states are, and are kept.
+_FEW_MODELS, _FEW_REQUESTS = 2**12, 16
 
 
 class LazyStates:
     """Stands for a table of states. Its counts are at hand."""
 
-    def __init__(
-        self,
-        slider: Slider,
-        places: Ints | None,
-        counts: Floats,
-        settings: Settings,
-        solution: Solution,
-        threads: int,
-    ) -> None:
-        self._slider, self._places, self._counts = slider, places, counts
-        self._settings, self._solution, self._threads = settings, solution, threads
+    def __init__(self, slider: Slider, places: Ints | None, counts: Floats, kept: KeptRows) -> None:
+        self._slider, self._places, self._counts, self._kept = slider, places, counts, kept
+        self._entries = np.arange(state_size(slider.n_columns))
         self._whole: Floats | None = None
-        self._n_singles, self._lock = 0, threading.Lock()
-
-    def _checked(self, states: Floats, models: Any) -> Floats:
-        now = solve(states, self._settings, self._threads).summary[:, RESIDUAL_NORM]
-        before = self._solution.summary[models, RESIDUAL_NORM]
-        is_comparable = (now > 0) & (before > 0)
-        if (np.isnan(now) != np.isnan(before)).any() or (
-            is_comparable & (abs(now - before) > 1e-3 * before)
-        ).any():
-            raise DataError("This needs the rows again, but they have changed. Fit again.")
-        return states
+        self._n_requests, self._lock = 0, threading.Lock()
 
     def _some(self, models: Ints) -> Floats:
+        self._kept.check()
         rows, targets = np.divmod(models, self._slider.n_targets)
         places, inverse = np.unique(
             rows if self._places is None else self._places[rows], return_inverse=True
         )
-        return self._checked(self._slider.states_at(places)[inverse, targets], models)
+        return self._slider.states_at(places)[inverse, targets]
+
+    def _all(self) -> Floats:
+        if self._whole is None:
+            size = 8 * len(self._entries) * len(self)
+            check_fits(size, f"The states of {len(self):,} windows", "Use every=.")
+            self._kept.check()
+            self._whole = self._slider.states()
+        return self._whole
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):
-            return self._counts[index]
+            is_count = np.max(self._entries[index[1]]) < N_COUNTS
+            return self._counts[index] if is_count else self[index[0]][:, index[1]]
         with self._lock:
-            if self._whole is None:
-                models: Any = range(len(self))[index] if isinstance(index, slice) else index
-                if len(models) <= _FEW and self._n_singles < _MOST_SINGLES:
-                    self._n_singles += 1
+            models: Any = range(len(self))[index] if isinstance(index, slice) else index
+            if self._whole is None and len(models) <= _FEW_MODELS:
+                self._n_requests += 1
+                if self._n_requests <= _FEW_REQUESTS:
                     return self._some(np.asarray(models, np.int64))
-                size = state_size(len(self._settings.precision))
-                check_fits(
-                    8 * size * len(self), f"The states of {len(self):,} windows", "Use every=."
-                )
-                self._whole = self._checked(self._slider.states(), slice(None))
-        return self._whole[index]
+            return self._all()[index]
 
     def __len__(self) -> int:
         return len(self._counts)

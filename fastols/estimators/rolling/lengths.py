@@ -16,10 +16,10 @@ from fastols.errors import ArgumentError
 from fastols.spec.arguments import whole_number
 from fastols_kernels.layout import Ints
 
-_DAY = 86_400
+DAY = 86_400
 _SECONDS: dict[str, Fraction | int] = {
-    "w": 7 * _DAY,
-    "d": _DAY,
+    "w": 7 * DAY,
+    "d": DAY,
     "h": 3600,
     "min": 60,
     "m": 60,
@@ -31,10 +31,12 @@ _SECONDS: dict[str, Fraction | int] = {
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _PART = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*([a-zA-Z]+)\s*")
 _LONGEST = 2**63 - 1
+_MOST_WINDOW_ROWS, _MOST_WINDOW_YEARS = 10**9, 10_000
+_MOST_CHARACTERS = 200
 
 
 class Length(NamedTuple):
-    """One of these is set."""
+    """A count of rows, a time or some months, of which only one is set, and its spelling."""
 
     rows: float = 0
     seconds: Fraction = Fraction(0)
@@ -51,6 +53,8 @@ class Length(NamedTuple):
 
 
 def _from_text(argument: str, text: str) -> Length:
+    if len(text) > _MOST_CHARACTERS:
+        raise ArgumentError(f"{argument} is too long to be a duration such as '30d' or '1h30m'.")
     parts = _PART.findall(text)
     if len(parts) == 1 and parts[0][1].lower() in _MONTHS and parts[0][0].isdecimal():
         if argument != "every":
@@ -70,6 +74,11 @@ def _from_text(argument: str, text: str) -> Length:
     return Length(seconds=Fraction(sum(Fraction(n) * _SECONDS[unit.lower()] for n, unit in parts)))
 
 
+def _is_number(value: Any) -> bool:
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return bool(is_real and abs(value) < math.inf)
+
+
 def check_length(argument: str, value: Any) -> Length | None:
     """Read a count of rows, or a duration as text or as a time delta."""
     if value is None:
@@ -84,13 +93,26 @@ def check_length(argument: str, value: Any) -> Length | None:
         length = Length(
             seconds=Fraction(1000 * microseconds + getattr(value, "nanoseconds", 0), 10**9)
         )
-    elif argument == "half_life" and isinstance(value, numbers.Real) and math.isfinite(value):
-        length = Length(rows=float(value))
+    elif argument == "half_life" and _is_number(value):
+        length = Length(rows=float(max(min(value, _LONGEST), -_LONGEST)))
     else:
-        length = Length(rows=whole_number(f"{argument}, unless it is a duration,", value, 1))
+        count = whole_number(f"{argument}, unless it is a duration,", value, 1)
+        length = Length(rows=min(count, _LONGEST))
+    if argument == "window" and (
+        length.rows > _MOST_WINDOW_ROWS or length.seconds > _MOST_WINDOW_YEARS * 366 * DAY
+    ):
+        raise ArgumentError(
+            f"window is at most {_MOST_WINDOW_ROWS:,} rows or {_MOST_WINDOW_YEARS:,} years. For "
+            "all the rows so far, pass window=None."
+        )
     if length.rows <= 0 and length.seconds <= 0 and length.months <= 0:
         raise ArgumentError(f"{argument} must be above zero, not {value!r}.")
-    return length._replace(text=f"{length.rows:,g} rows" if length.rows else str(value))
+    return length._replace(text=f"{length.rows:,.15g} rows" if length.rows else str(value))
+
+
+def step_seconds(kind: pa.DataType) -> Fraction:
+    """Give the least time between two values of a type. Some dates are stored as milliseconds."""
+    return Fraction(DAY) if pa.types.is_date(kind) else tick_seconds(kind)
 
 
 def ticks_of(times: pa.Array) -> Ints:
@@ -99,16 +121,20 @@ def ticks_of(times: pa.Array) -> Ints:
     return np.array(stored.fill_null(0) if times.null_count else stored, np.int64)
 
 
+def local_ticks(times: pa.Array) -> Ints:
+    """Give the same, by the clocks of the column's time zone."""
+    return ticks_of(pc.local_timestamp(times) if getattr(times.type, "tz", None) else times)
+
+
 def periods_of(times: pa.Array, every: Length) -> Ints:
     """Number the period of each time, by its local calendar. Weeks begin on Monday."""
-    kind, ticks = times.type, ticks_of(times)
-    local = ticks_of(pc.local_timestamp(times)) if getattr(kind, "tz", None) else ticks
-    per_day = int(_DAY / tick_seconds(kind))
+    kind, ticks, local = times.type, ticks_of(times), local_ticks(times)
+    per_day = int(DAY / tick_seconds(kind))
     if every.months:
         return (local // per_day).astype("M8[D]").astype("M8[M]").astype(np.int64) // every.months
-    if every.ticks(kind) > 1 and every.ticks(kind).denominator > 1:
+    if every.seconds % step_seconds(kind):
         raise ArgumentError(f"every={every.text!r} is not a whole number of the steps of {kind}.")
     length = every.whole(kind)
-    if every.seconds < _DAY:  # an hour that a change of clocks repeats is a period of its own
+    if every.seconds < DAY:  # an hour that a change of clocks repeats is a period of its own
         return local // length * length - (local - ticks)
     return (local + 3 * per_day * (every.seconds % _SECONDS["w"] == 0)) // length

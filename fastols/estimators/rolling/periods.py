@@ -10,11 +10,11 @@ from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows, join_rows
 from fastols.data.grouping.ordering import Series, arrange
 from fastols.data.sources.views import taken_rows
-from fastols.engine.buffers import ranges
+from fastols.engine.buffers import bounds_of, ranges
 from fastols.engine.merging import merge_pairs
 from fastols.engine.progress import Progress
 from fastols.estimators.rolling.lengths import periods_of
-from fastols.estimators.rolling.series import Rule, Sliding, make_windows
+from fastols.estimators.rolling.series import Rule, Sliding, checked_stretches, make_windows
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.merge import Pairs
@@ -29,10 +29,11 @@ class _OutOfOrderError(Exception):
 
 
 class _Past(NamedTuple):
-    """For each carried row of an expanding window, the state of its group's earlier rows."""
+    """For each group of an expanding window, the state of the rows that have been let go."""
 
-    states: Floats  # shaped (rows, targets, state)
-    clock: Ints  # when each was current
+    firsts: Ints  # the group's first row among those that are carried
+    states: Floats  # shaped (groups, targets, state)
+    clock: Ints  # the time of the state's last row
 
 
 def _column(values: Ints) -> pa.ChunkedArray:
@@ -59,19 +60,19 @@ class _Periods:
         return sum(rows.n_rows for rows in self._carried)
 
     def _with_past(self, states: Floats, places: Ints, owners: Ints, sliding: Sliding) -> Floats:
-        """Add to some windows' states the past of their carried rows, where those are not -1."""
+        """Add to some windows' states those of their groups in `_past`, where not -1."""
         known = np.flatnonzero(owners >= 0)
         if self._past is None or not len(known):
             return states
         n_targets, size = states.shape[1:]
         outs = ranges(known * n_targets, np.full(len(known), n_targets))
         table = np.concatenate([self._past.states[owners[known]], states[known]]).reshape(-1, size)
-        fades = np.empty(0)
-        if sliding.fading:
-            ages = sliding.fading.clock[places[known]] - self._past.clock[owners[known]]
-            fades = np.repeat(ages * -sliding.fading.rate, n_targets)
+        decays = np.empty(0)
+        if sliding.decay:
+            ages = sliding.decay.clock[places[known]] - self._past.clock[owners[known]]
+            decays = np.repeat(ages * -sliding.decay.rate, n_targets)
         firsts, n_columns = np.arange(len(outs)), self._job.design.n_columns
-        pairs = Pairs(firsts, firsts + len(outs), outs, fades)
+        pairs = Pairs(firsts, firsts + len(outs), outs, decays)
         merge_pairs(table, pairs, n_columns, self._job.threads, states.reshape(-1, size))
         return states
 
@@ -83,8 +84,33 @@ class _Periods:
             return np.diff(counts // every.whole(pa.null())) != 0
         return np.diff(periods_of(series.times(order_by), every)[: len(counts)]) != 0
 
+    def _remember(
+        self,
+        firsts: Ints,
+        opens: Ints,
+        owners: Ints,
+        kept_firsts: Ints,
+        states: Floats,
+        sliding: Sliding,
+    ) -> None:
+        """Keep each group's state before its open rows. `states` has those that have grown."""
+        has_grown = opens > firsts
+        past = _Past(kept_firsts, np.zeros((len(firsts), *states.shape[1:])), np.zeros_like(firsts))
+        if sliding.decay:
+            past.clock[:] = sliding.decay.clock[opens - has_grown]
+        past.states[has_grown] = states
+        if self._past:
+            is_idle = ~has_grown & (owners >= 0)
+            past.states[is_idle] = self._past.states[owners[is_idle]]
+            past.clock[is_idle] = self._past.clock[owners[is_idle]]
+        self._past = past
+
     def add(self, stretches: list[Rows], is_final: bool) -> None:
-        """Solve the periods that these rows complete."""
+        """Solve the periods that these rows complete.
+
+        A group's last row, with any that share its window, stays *open*: until a later row comes,
+        its period or its window may go on.
+        """
         job, rule, n_carried = self._job, self._rule, self.n_carried
         series = arrange(job.grouping, rule.order_by, join_rows([*self._carried, *stretches]))
         lasts = series.last_places()
@@ -95,37 +121,33 @@ class _Periods:
         if (is_new[:-1] & ~is_new[1:] & ~is_last[:-1]).any():
             raise _OutOfOrderError
         n_earlier = as_floats(series.rows.columns[_COUNT])[order[firsts]].astype(np.int64)
-        counts = ranges(n_earlier, sizes)
-        is_wanted = is_last & is_final
-        is_wanted[:-1] |= self._ends_period(series, counts) & is_new[1:] & ~is_last[:-1]
-        n_placeless = series.rows.n_rows - len(order)
+        counts, n_placeless = ranges(n_earlier, sizes), series.rows.n_rows - len(order)
         sliding = make_windows(job, rule, series, self._settings, np.pad(counts, (0, n_placeless)))
-        is_needed, keeps_past = is_wanted.copy(), not (rule.window or is_final)
-        is_needed[lasts[sizes > 1] - 1] |= keeps_past
-        places = np.flatnonzero(is_needed)
-        owners = np.where(is_new[firsts], -1, order[firsts])
-        states = self._with_past(
-            sliding.slider.states_at(places),
-            places,
-            owners[np.searchsorted(lasts, places)],
-            sliding,
-        )
+        closes_now, is_wanted, opens = is_last & is_final, is_last.copy(), lasts
+        closes_now[:-1] |= is_new[1:] & ~is_last[:-1]
+        if sliding.ends is not None:
+            closes_now = closes_now[sliding.ends[: len(order)]]
+            opens = np.searchsorted(sliding.ends, lasts)
+        is_wanted[:-1] |= self._ends_period(series, counts)
+        is_wanted &= closes_now
+        keeps_past, before_open = not (rule.window or is_final), opens[opens > firsts] - 1
+        is_needed = is_wanted.copy()
+        is_needed[before_open] |= keeps_past
+        places, owners = np.flatnonzero(is_needed), np.full(len(firsts), -1)
+        if self._past:
+            owners = np.where(is_new[firsts], -1, np.searchsorted(self._past.firsts, order[firsts]))
+        states = sliding.slider.states_at(places)
+        states = self._with_past(states, places, owners[np.searchsorted(lasts, places)], sliding)
         self.states.append(states[is_wanted[places]])
         self.last_rows.append(taken_rows(series.rows, order[is_wanted]))
         if is_final:
             return
+        starts = opens if keeps_past else sliding.starts[lasts]
+        n_kept = lasts + 1 - starts
         if keeps_past:
-            past = _Past(np.zeros((len(lasts), *states.shape[1:])), np.zeros(len(lasts), np.int64))
-            if sliding.fading:
-                past.clock[:] = sliding.fading.clock[lasts - (sizes > 1)]
-            past.states[sizes > 1] = states[np.searchsorted(places, lasts[sizes > 1] - 1)]
-            if self._past:
-                is_idle = (sizes == 1) & (owners >= 0)
-                for own, earlier in zip(past, self._past, strict=True):
-                    own[is_idle] = earlier[owners[is_idle]]
-            self._past = past
-        starts = lasts if keeps_past else sliding.starts[lasts]
-        kept = ranges(starts, lasts + 1 - starts)
+            grown = states[np.searchsorted(places, before_open)]
+            self._remember(firsts, opens, owners, bounds_of(n_kept)[:-1], grown, sliding)
+        kept = ranges(starts, n_kept)
         carried = taken_rows(series.rows, order[kept])
         self._carried = [
             carried._replace(columns={**carried.columns, _COUNT: _column(counts[kept])})
@@ -136,7 +158,7 @@ def _batched(stretches: Iterable[Rows], periods: _Periods) -> Iterator[tuple[lis
     """Gather at least as many new rows as are carried, so the work stays linear. Mark the last."""
     held: list[Rows] = []
     for rows in stretches:
-        if held and sum(own.n_rows for own in held) >= periods.n_carried:
+        if held and sum(earlier.n_rows for earlier in held) >= periods.n_carried:
             yield held, False
             held = []
         held.append(rows)
@@ -144,7 +166,7 @@ def _batched(stretches: Iterable[Rows], periods: _Periods) -> Iterator[tuple[lis
 
 
 def _solve(job: Job, rule: Rule, settings: Settings, streaming: bool) -> _Periods:
-    periods, stretches = _Periods(job, rule, settings), map(_numbered, job.stretches())
+    periods, stretches = _Periods(job, rule, settings), map(_numbered, checked_stretches(job, rule))
     with Progress("Rolling", job.source.n_rows, job.progress) as progress:
         for held, is_final in _batched(stretches, periods) if streaming else [([*stretches], True)]:
             periods.add(held, is_final)

@@ -1,4 +1,4 @@
-"""`rolling`."""
+"""`rolling`: checks its arguments, and fits a window for each row or each period."""
 
 import datetime
 from dataclasses import replace
@@ -17,10 +17,11 @@ from fastols.engine.buffers import check_fits
 from fastols.engine.progress import Progress
 from fastols.errors import ArgumentError, ColumnError, FormulaError
 from fastols.estimators.rolling.fit import RollingFit
+from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.estimators.rolling.lazy_states import LazyStates
-from fastols.estimators.rolling.lengths import check_length
+from fastols.estimators.rolling.lengths import check_length, step_seconds
 from fastols.estimators.rolling.periods import ROW, period_states
-from fastols.estimators.rolling.series import Rule, make_windows
+from fastols.estimators.rolling.series import Rule, checked_stretches, make_windows, too_fine
 from fastols.fitting.job import Job
 from fastols.spec.arguments import JobOptions, make_request, whole_number
 from fastols.spec.formula.learning import learnt_transforms
@@ -32,9 +33,7 @@ Duration = str | datetime.timedelta | np.timedelta64
 def _check_rule(job: Job, rule: Rule) -> None:
     if rule.half_life and job.frequency:
         raise ArgumentError("half_life makes fractional weights, so they cannot count rows.")
-    for argument, length in zip(Rule._fields[1:], rule[1:], strict=True):
-        if not length or length.rows:
-            continue
+    for argument, length in rule.durations.items():
         if rule.order_by is None:
             raise ArgumentError(f"{argument} is a duration, so order_by= must name the times.")
         kind = plain_type(job.source.types(rule.order_by)[0])
@@ -44,6 +43,9 @@ def _check_rule(job: Job, rule: Rule) -> None:
                 f"{argument} is a duration, so column {rule.order_by!r} must hold dates or times, "
                 f"not {kind}. Convert it, or count rows."
             )
+        if 0 < length.seconds < step_seconds(kind):
+            holds = "whole days" if pa.types.is_date(kind) else f"steps of 1{kind.unit}"
+            raise too_fine(argument, length, rule.order_by, holds)
 
 
 def _check_memory(job: Job, n_rows: int) -> None:
@@ -56,15 +58,17 @@ def _check_memory(job: Job, n_rows: int) -> None:
 
 def _for_each_row(job: Job, rule: Rule, settings: Settings) -> RollingFit:
     _check_memory(job, job.source.n_rows or 0)
-    rows = join_rows(list(job.stretches()))
+    rows = join_rows(list(checked_stretches(job, rule)))
     _check_memory(job, rows.n_rows)
-    series = arrange(job.grouping, rule.order_by, rows)
+    labelling = {*job.grouping.names, *job.roles.values()}
+    kept = KeptRows(rows, labelling, job.threads)
+    series = arrange(job.grouping, rule.order_by, kept.rows)
     slider = make_windows(job, rule, series, settings).slider
     with Progress("Rolling", rows.n_rows, job.progress) as progress:
         counts, solution = slider.solve(progress.advance)
-    states: Any = LazyStates(slider, series.places, counts, settings, solution, job.threads)
+    states: Any = LazyStates(slider, series.places, counts, kept)
     models = job.models(states, settings, solution)
-    return RollingFit(job, rule, models, rows, tables.repeats(rows.n_rows, 1))
+    return RollingFit(job, rule, models, kept, series, tables.repeats(rows.n_rows, 1))
 
 
 def rolling(
@@ -86,7 +90,7 @@ def rolling(
         The data and the model, as for `ols`.
     window
         A count of rows; a duration such as ``"30d"``; or None, for all the rows so far, which
-        is the default with `half_life`.
+        is the default with `half_life`. Rows of one time share one window of a duration.
     order_by
         The column that orders each group's rows. By default they are in input order.
     min_rows
@@ -129,4 +133,6 @@ def rolling(
     if not rule.every:
         return _for_each_row(job, rule, settings)
     rows, states = period_states(job, rule, settings)
-    return RollingFit(job, rule, job.models(states, settings), rows, one_array(rows.columns[ROW]))
+    kept, series = KeptRows(rows, (), job.threads), arrange(job.grouping, rule.order_by, rows)
+    numbers = one_array(rows.columns[ROW])
+    return RollingFit(job, rule, job.models(states, settings), kept, series, numbers)

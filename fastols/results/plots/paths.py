@@ -37,14 +37,14 @@ def draw_over_time(
         for windows, target in lines:
             shown = windows[:: len(windows) // _MOST_POINTS + 1]
             times = np.asarray(decoded(labels.keys[axis].take(shown)))
-            own = shown * len(targets) + target
+            chosen = shown * len(targets) + target
             names = [cell(key[int(shown[0])].as_py()) for key in labels.keys[:n_keys]]
             label = printable(", ".join(names + [targets[target]] * (len(targets) > 1)))
             (line,) = axes.plot(
-                times, models.params[own, term], linewidth=1.2, label=f"\u200b{label}"
+                times, models.params[chosen, term], linewidth=1.2, label=f"\u200b{label}"
             )
             if limits:
-                low, high = (limit[own, term] for limit in limits)
+                low, high = (limit[chosen, term] for limit in limits)
                 axes.fill_between(times, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         if len(lines) > 1:
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")

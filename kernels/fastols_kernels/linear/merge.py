@@ -25,9 +25,20 @@ from fastols_kernels.linalg.householder import Reflectors, fold_tile
 from fastols_kernels.linalg.packs import EMPTY, factor_row, fetch, gather_rows, put, scatter_rows
 from fastols_kernels.linalg.tiles import Tile
 from fastols_kernels.linear.factor import rescale
+from fastols_kernels.linear.swamping import CLEAR_RESIDUAL, LEAST_MARK, TINY_RESIDUAL, target_size
 from fastols_kernels.simd.elementary import exp
 from fastols_kernels.simd.primitives import LANES
-from fastols_kernels.simd.vectors import Vector, load, multiply_add, splat, store, unit_scale, where
+from fastols_kernels.simd.vectors import (
+    Mask,
+    Vector,
+    load,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+    unit_scale,
+    where,
+)
 
 
 class Pairs(NamedTuple):
@@ -36,7 +47,7 @@ class Pairs(NamedTuple):
     firsts: Ints
     seconds: Ints
     outs: Ints
-    fades: Floats  # the logarithm of what the first's weights are multiplied by; may be empty
+    decays: Floats  # the logarithm of what the first's weights are multiplied by; may be empty
 
 
 class Workspace(NamedTuple):
@@ -44,7 +55,7 @@ class Workspace(NamedTuple):
 
     heavy: Floats
     light: Floats
-    fades: Floats
+    decays: Floats
     rows: Ints
     width: int
 
@@ -52,17 +63,17 @@ class Workspace(NamedTuple):
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
     size = round_up(state_size(n_columns)) * width
-    heavy, light, fades = aligned(size, size, LANES)
-    return Workspace(heavy, light, fades, np.empty(LANES, np.int64), width)
+    heavy, light, decays = aligned(size, size, LANES)
+    return Workspace(heavy, light, decays, np.empty(LANES, np.int64), width)
 
 
 @inner
-def _fade(state: Floats, n_columns: int, width: int, fade: Vector) -> None:
-    root = exp(fade * 0.5)
+def _decay(state: Floats, n_columns: int, width: int, decay: Vector) -> None:
+    root = exp(decay * 0.5)
     for entry in range(factor_row(0, n_columns), factor_row(n_columns - 1, n_columns) + n_columns):
         put(state, entry, width, fetch(state, entry, width) * root)
     put(state, WEIGHT_SUM, width, fetch(state, WEIGHT_SUM, width) * root * root)
-    logs = multiply_add(fetch(state, N_ROWS, width), fade, fetch(state, LOG_WEIGHT_SUM, width))
+    logs = multiply_add(fetch(state, N_ROWS, width), decay, fetch(state, LOG_WEIGHT_SUM, width))
     put(state, LOG_WEIGHT_SUM, width, logs)
 
 
@@ -103,6 +114,24 @@ def _merge(n_entries: int, tile: Tile, reflectors: Reflectors, work: Workspace) 
 
 
 @inner
+def _take_mark(state: Floats, n_columns: int, width: int) -> Mask:
+    """Mask the states that certainly have residuals, and clear their marks."""
+    corner = factor_row(n_columns - 1, n_columns) + n_columns - 1
+    residual = fetch(state, corner, width)
+    put(state, corner, width, abs(residual))
+    return (residual < 0.0) | (residual > CLEAR_RESIDUAL * target_size(state, n_columns, width))
+
+
+@inner
+def _mark(state: Floats, n_columns: int, width: int, has_residuals: Mask) -> None:
+    """Mark the states that have residuals but no longer show them."""
+    corner = factor_row(n_columns - 1, n_columns) + n_columns - 1
+    residual, size = fetch(state, corner, width), target_size(state, n_columns, width)
+    is_swamped = has_residuals & (residual < TINY_RESIDUAL * size)
+    put(state, corner, width, where(is_swamped, -maximum(residual, LEAST_MARK * size), residual))
+
+
+@inner
 def _take(rows: Ints, first: int, count: int, work: Workspace) -> None:
     for lane in range(work.width):
         work.rows[lane] = rows[first + lane] if lane < count else EMPTY
@@ -119,10 +148,13 @@ def merge_pairs(
         gather_rows(states, work.rows, work.width, work.heavy)
         _take(pairs.seconds, first, count, work)
         gather_rows(states, work.rows, work.width, work.light)
-        if len(pairs.fades):
+        if len(pairs.decays):
             for lane in range(LANES):
-                work.fades[lane] = pairs.fades[first + min(lane, count - 1)]
-            _fade(work.heavy, tile.n_columns, work.width, load(work.fades, 0))
+                work.decays[lane] = pairs.decays[first + min(lane, count - 1)]
+            _decay(work.heavy, tile.n_columns, work.width, load(work.decays, 0))
+        has_residuals = _take_mark(work.heavy, tile.n_columns, work.width)
+        has_residuals |= _take_mark(work.light, tile.n_columns, work.width)
         _merge(states.shape[1], tile, reflectors, work)
+        _mark(work.heavy, tile.n_columns, work.width, has_residuals)
         _take(pairs.outs, first, count, work)
         scatter_rows(work.heavy, work.width, work.rows, out)

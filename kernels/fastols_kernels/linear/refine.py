@@ -65,6 +65,8 @@ from fastols_kernels.simd.vectors import (
     where,
 )
 
+_RECOVERED = 1e8  # a lost RSS is found again once it is this many times its rounding error
+
 
 class Workspace(NamedTuple):
     """Scratch for one pack."""
@@ -314,17 +316,20 @@ def apply_corrections(
         squares = sums[last] + sums[half + last]
         contraction = 4 * ROUNDOFF * summary[CONDITION]
         rss = squares - gain
-        residual = (
-            math.sqrt(rss)
-            if rss > 16 * contraction * squares + 1e-50 and summary[N] > summary[RANK]
-            else 0.0
-        )
+        was_lost = math.isnan(summary[RESIDUAL_NORM])
+        before = 0.0 if was_lost else summary[RESIDUAL_NORM] * target_scale
+        # Residuals that a huge row dwarfs can lie far below what would otherwise count as zero.
+        floor = 1e-280 if was_lost else min(1e-50, 1e-6 * before**2) if before else 1e-50
+        least = (_RECOVERED if was_lost else 16.0) * contraction * squares + floor
+        residual = math.sqrt(rss) if rss > least and summary[N] > summary[RANK] else 0.0
         # More than rounding can explain means that the source gave other rows this time.
-        change = math.sqrt(gain) + abs(residual - summary[RESIDUAL_NORM] * target_scale)
+        change = math.sqrt(gain) + abs(residual - before)
         if not (sums[n_columns] == n_rows[model] and change <= (1e-9 + 16 * contraction) * size):
             summary[ERROR] = 0.0
             continue
         _correct(basis, n_columns, first_term, step, estimates)
+        if was_lost and not residual:
+            continue
         _renew_errors(
             basis,
             n_columns,
@@ -337,4 +342,4 @@ def apply_corrections(
         explained = summary[EXPLAINED_NORM] * target_scale
         summary[RESIDUAL_NORM] = residual / target_scale
         summary[R2] = explained**2 / (explained**2 + residual**2)
-        summary[ERROR] *= contraction
+        summary[ERROR] *= contraction * (squares / rss if was_lost else 1.0)

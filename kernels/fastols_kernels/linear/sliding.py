@@ -7,7 +7,7 @@ does not depend on the window, and a row that has left it is in neither sum. A l
 rows before the pivot that all of a block's windows share, arrives already factored.
 
 A row's products are a few vectors, listed in `parts`. Those of `LANES` windows are transposed into
-a wide pack, factored by Cholesky and solved. A window that this cannot answer stays `pending`.
+a wide pack, and solved directly or else by Cholesky. A window that neither answers stays `pending`.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ from fastols_kernels.layout import (
 from fastols_kernels.linalg.packs import EMPTY, factor_row, scatter_rows
 from fastols_kernels.linalg.tiles import Tile, choose_shift, load_tile, open_pack
 from fastols_kernels.linalg.triangles import Triangles
-from fastols_kernels.linear import factor, solve
+from fastols_kernels.linear import direct, factor, solve
 from fastols_kernels.linear.solve import Settings, Solution
 from fastols_kernels.simd.bits import bits_of
 from fastols_kernels.simd.elementary import exp, log
@@ -62,7 +62,7 @@ class Windows(NamedTuple):
 
     starts: Ints
     places: Ints  # each one's place in the results; empty if they are in order
-    clock: Ints  # each row's time, if weights fade; else empty
+    clock: Ints  # each row's time, if weights decay; else empty
     rate: float  # at which the logarithm of a weight falls, per tick
 
 
@@ -71,7 +71,7 @@ class Blocks(NamedTuple):
 
     edges: Ints
     cores: Ints  # for each, a row of `core_states`, or NO_CORE
-    core_states: Floats  # faded to the row before the pivot
+    core_states: Floats  # decayed to the row before the pivot
     target: int
     n_targets: int
 
@@ -88,6 +88,7 @@ class Workspace(NamedTuple):
     segment: Segments
     factoring: factor.Workspace
     solving: solve.Workspace
+    direct: direct.Workspace
     n_parts: int
     pitch: int
 
@@ -115,7 +116,8 @@ def new_workspace(n_columns: int) -> Workspace:
     return Workspace(
         rows, suffixes, sums, lanes, np.array(parts).ravel(), np.empty(LANES, np.int64),
         Segments(start, stop, slot, 0, 1, 1), factoring,
-        solve.new_workspace(n_columns, LANES)._replace(state=factoring.state), len(parts), pitch,
+        solve.new_workspace(n_columns, LANES)._replace(state=factoring.state),
+        direct.new_workspace(n_columns), len(parts), pitch,
     )  # fmt: skip
 
 
@@ -145,13 +147,13 @@ def find_pivots(starts: Ints, stops: Ints, firsts: Ints) -> int:
 
 
 @kernel
-def plan_blocks(windows: Windows, most: int, most_fade: float, edges: Ints) -> int:
+def plan_blocks(windows: Windows, most: int, most_decay: float, edges: Ints) -> int:
     """Write the edges of the blocks, and count the blocks."""
     starts, clock, count, pivot = windows.starts, windows.clock, 0, 0
     while pivot < len(starts):
         stop, latest_start = pivot + 1, min(pivot, starts[pivot] + most)
         while stop < min(pivot + most, len(starts)) and starts[stop] <= latest_start:
-            if len(clock) and np.uint64(clock[stop] - clock[pivot]) * windows.rate > most_fade:
+            if len(clock) and np.uint64(clock[stop] - clock[pivot]) * windows.rate > most_decay:
                 break
             stop += 1
         edges[count], count = pivot, count + 1
@@ -161,7 +163,7 @@ def plan_blocks(windows: Windows, most: int, most_fade: float, edges: Ints) -> i
 
 
 @inline
-def _fades(windows: Windows, first: int, last: int, pivot: int, lanes: Floats) -> Vector:
+def _decays(windows: Windows, first: int, last: int, pivot: int, lanes: Floats) -> Vector:
     """Give the logarithms of some rows' weights, beside the pivot's."""
     for lane in range(LANES):
         row = min(first + lane, last)
@@ -209,8 +211,8 @@ def _load_rows(
             logs = 2.0 * log(where(roots > 0.0, roots, 1.0)) if is_weighted else splat(0.0)
             multiple = splat(1.0)
             if windows.rate:
-                fades = _fades(windows, start + row, stop - 1, pivot, work.lanes)
-                multiple, logs = exp(fades * 0.5), logs + fades
+                decays = _decays(windows, start + row, stop - 1, pivot, work.lanes)
+                multiple, logs = exp(decays * 0.5), logs + decays
             for left in range(0, work.pitch, LANES):
                 block = registers()
                 if left < tile.n_columns:
@@ -227,9 +229,9 @@ def _load_rows(
 
 
 @inner
-def _load_core(core: Floats, fade: float, tile: Tile, work: Workspace, at: int) -> bool:
+def _load_core(core: Floats, decay: float, tile: Tile, work: Workspace, at: int) -> bool:
     """Copy a core's factor as if it were rows, at the block's shift, and start the counts."""
-    n_columns, root, unsafe = tile.n_columns, lane_of(exp(splat(fade * 0.5)), 0), first_lanes(0)
+    n_columns, root, unsafe = tile.n_columns, lane_of(exp(splat(decay * 0.5)), 0), first_lanes(0)
     for row in range(n_columns):
         first, place = factor_row(row, n_columns), (at + row) * work.pitch
         for left in range(0, work.pitch, LANES):
@@ -243,7 +245,7 @@ def _load_core(core: Floats, fade: float, tile: Tile, work: Workspace, at: int) 
             unsafe |= _is_unsafe(load(work.rows, place + left))
     counts = (work.n_parts - 1) * LANES
     work.suffixes[counts] = core[N_ROWS]
-    work.suffixes[counts + 1] = core[LOG_WEIGHT_SUM] + core[N_ROWS] * fade
+    work.suffixes[counts + 1] = core[LOG_WEIGHT_SUM] + core[N_ROWS] * decay
     return not any_lane(unsafe)
 
 
@@ -265,7 +267,7 @@ def _sum_suffixes(first: int, n_apart: int, n_shared: int, n_columns: int, work:
             )
 
 
-@inner
+@inline
 def _sum_windows(first: int, multiple: Vector, triangles: Triangles, work: Workspace) -> None:
     """Put the products of the next windows in a wide pack, and their counts in the row below."""
     rows, n_columns, pitch = work.rows, triangles.n_columns, work.pitch
@@ -287,19 +289,17 @@ def _sum_windows(first: int, multiple: Vector, triangles: Triangles, work: Works
                 store(triangles.factor, place, block[lane] * multiple)
 
 
-@inner
-def _make_states(
-    lengths: Vector, fades: Vector, frequency: bool, triangles: Triangles, work: Workspace
-) -> Mask:
-    """Factor the pack into its states, and mask those that are accurate."""
+@inline
+def _write_counts(
+    lengths: Vector, decays: Vector, frequency: bool, triangles: Triangles, work: Workspace
+) -> None:
     state, counts = work.factoring.state, triangles.n_columns * triangles.stride * LANES
     n_rows = load(triangles.factor, counts)
     store(state, N_ROWS * LANES, n_rows)
     store(state, N_DROPPED * LANES, lengths - n_rows)
     weights = load(triangles.factor, 0)  # from squared roots, so a count must be rounded
     store(state, WEIGHT_SUM * LANES, (weights + 2.0**52) - 2.0**52 if frequency else weights)
-    store(state, LOG_WEIGHT_SUM * LANES, load(triangles.factor, counts + LANES) - n_rows * fades)
-    return factor.factor_square(triangles, work.factoring)
+    store(state, LOG_WEIGHT_SUM * LANES, load(triangles.factor, counts + LANES) - n_rows * decays)
 
 
 @kernel
@@ -318,6 +318,9 @@ def roll(
     """Solve the windows of some blocks. `states` may be cut short after the counts."""
     starts, n_columns, rows = windows.starts, tile.n_columns, work.factoring.rows
     size, state = work.n_parts * LANES, work.factoring.state
+    is_direct = (
+        len(solution.summary) > 0 and settings.intercept and n_columns <= direct.MOST_COLUMNS
+    )
     for block in range(len(blocks.cores)):
         pivot, stop, core = blocks.edges[block], blocks.edges[block + 1], blocks.cores[block]
         start, shared = starts[pivot], starts[stop - 1]
@@ -333,11 +336,11 @@ def roll(
                 columns, blocks.target, windows, start, end, pivot, tile, work, first
             )
         if core != NO_CORE:
-            fade = splat(0.0)
+            decay = splat(0.0)
             if windows.rate:
-                fade = _fades(windows, pivot - 1, pivot - 1, pivot, work.lanes)
+                decay = _decays(windows, pivot - 1, pivot - 1, pivot, work.lanes)
             at = first + shared - start
-            is_safe &= _load_core(blocks.core_states[core], lane_of(fade, 0), tile, work, at)
+            is_safe &= _load_core(blocks.core_states[core], lane_of(decay, 0), tile, work, at)
         if not is_safe:
             for window in range(pivot, stop):
                 pending[window] = True
@@ -347,25 +350,34 @@ def roll(
         for column in range(1, n_columns):
             store(state, (SHIFT + column) * LANES, load(tile.shift, column * LANES))
         for top in range(pivot, stop, LANES):
-            fades, multiple = splat(0.0), splat(1.0)
+            decays, multiple = splat(0.0), splat(1.0)
             if windows.rate:
-                fades = _fades(windows, top, stop - 1, pivot, work.lanes)
-                multiple = exp(-fades)
+                decays = _decays(windows, top, stop - 1, pivot, work.lanes)
+                multiple = exp(-decays)
             for lane in range(LANES):
                 window = min(top + lane, stop - 1)
                 work.offsets[lane] = (shared - starts[window]) * size
                 work.lanes[lane] = window + 1 - starts[window]
             _sum_windows(top - pivot, multiple, triangles, work)
-            is_done = _make_states(load(work.lanes, 0), fades, settings.frequency, triangles, work)
-            if len(solution.summary):  # the counts alone answer a window that is too short
-                is_done |= load(state, N_ROWS * LANES) < settings.min_rows
-            done = bits_of(is_done)
+            _write_counts(load(work.lanes, 0), decays, settings.frequency, triangles, work)
             for lane in range(LANES):
                 rows[lane], window = EMPTY, top + lane
                 if window < stop:
-                    pending[window] = not done >> lane & 1
                     place = windows.places[window] if len(windows.places) else window
-                    rows[lane] = place * blocks.n_targets + blocks.target
+                    rows[lane], pending[window] = place * blocks.n_targets + blocks.target, False
+            if is_direct and direct.solve_products(
+                n_columns, settings, state, triangles, work.direct
+            ):
+                scatter_rows(state, LANES, rows, states)
+                scatter_rows(work.direct.estimates, LANES, rows, solution.estimates)
+                scatter_rows(work.direct.errors, LANES, rows, solution.errors)
+                scatter_rows(work.direct.summary, LANES, rows, solution.summary)
+                continue
+            is_done = factor.factor_square(triangles, work.factoring)
             scatter_rows(state, LANES, rows, states)
-            if len(solution.summary):
+            if len(solution.summary):  # the counts alone answer a window that is too short
+                is_done |= load(state, N_ROWS * LANES) < settings.min_rows
                 solve.solve_pack(0, settings, triangles, work.solving, rows, solution)
+            done = bits_of(is_done)
+            for lane in range(min(LANES, stop - top)):
+                pending[top + lane] = not done >> lane & 1

@@ -7,6 +7,9 @@ of its rows are the standard errors per unit of noise.
 Column `j` of the inverse says how much of each earlier column goes into explaining column
 `j`. If their rounding errors, so weighted, could add up to what remains of it, it is aliased
 and is deleted. Columns are judged in order, so the later of two collinear columns goes.
+
+A residual norm that rounding could explain is taken for zero, unless the state is marked as having
+residuals (see `swamping`). Then its digits are lost, and it is NaN with all that depends on it.
 """
 
 import math
@@ -56,6 +59,7 @@ FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with roo
 _NOISE_FLOOR, _PIVOT_FLOOR = 1e-25, 1e-40
 _ILL_CONDITIONED = 100.0
 _MARGIN = 16.0
+_TRUSTED = 1e6  # an estimate this many times its rounding error survives the loss of the residuals
 
 
 class Settings(NamedTuple):
@@ -103,6 +107,12 @@ def new_workspace(n_columns: int, width: int) -> Workspace:
     return Workspace(*aligned(packed, *[n_columns * LANES] * 8, packed))
 
 
+@inline
+def input_rounding(settings: Settings, column: int, norm: Vector) -> Vector:
+    """Bound the norm of the rounding errors that a column came with, from its uncentred norm."""
+    return settings.precision[column] * norm
+
+
 @inner
 def _unpack(
     first: int, settings: Settings, triangles: Triangles, work: Workspace
@@ -134,8 +144,8 @@ def _unpack(
         top = top * scale if settings.intercept else uncentred_top
         put(square, column, width, top)
         norm = sqrt(multiply_add(top, top, centred))
-        rounding = settings.precision[column] * sqrt(
-            multiply_add(uncentred_top, uncentred_top, centred)
+        rounding = input_rounding(
+            settings, column, sqrt(multiply_add(uncentred_top, uncentred_top, centred))
         )
         at = column * LANES
         store(work.shift, at, shift * scale * ones_size if settings.intercept else splat(0.0))
@@ -213,7 +223,8 @@ def _measure_rows(first: int, triangles: Triangles, work: Workspace) -> Vector:
 
 
 @inner
-def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None:
+def _write_basis(triangles: Triangles, work: Workspace, intercept: bool, lost: Vector) -> None:
+    """Write the basis. `lost` is NaN where the target's part of it is only rounding, else 0."""
     n_columns, width, stride = triangles.n_columns, triangles.width, triangles.stride
     output, last = work.output, n_columns - 1
     for row in range(n_columns):
@@ -227,7 +238,7 @@ def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None
         at = (BASIS_SQUARE + row) * n_columns
         for column in range(row):
             entry = (
-                fetch(triangles.factor, column * stride + last, width)
+                fetch(triangles.factor, column * stride + last, width) + lost
                 if row == last
                 else splat(0.0)
             )
@@ -239,7 +250,8 @@ def _write_basis(triangles: Triangles, work: Workspace, intercept: bool) -> None
                 tolerance = multiply_add(abs(entry), load(work.noise, column * LANES), tolerance)
             put(output, at + column, width, entry)
         for column in range(row, n_columns):
-            put(output, at + column, width, fetch(triangles.inverse, row * stride + column, width))
+            entry = fetch(triangles.inverse, row * stride + column, width)
+            put(output, at + column, width, entry + lost if column == last else entry)
         put(
             output,
             BASIS_TOLERANCE * n_columns + row,
@@ -280,7 +292,7 @@ def solve_pack(
         entry = fetch(triangles.factor, row * stride + target, width)
         if row:
             explained = multiply_add(entry, entry, explained)
-    residual = fetch(triangles.factor, target * stride + target, width)
+    residual = abs(fetch(triangles.factor, target * stride + target, width))
     # What the fit adds up and cancels: its rounding errors are proportional to this.
     bulk = _weighted_column(triangles, target, work.norms)
     varies = sqrt(multiply_add(residual, residual, explained)) > FACTOR_NOISE * load(
@@ -289,7 +301,12 @@ def solve_pack(
     has_residuals = varies & (n_rows > rank)
     is_exact = ~has_residuals | (residual <= FACTOR_NOISE * bulk)
     explained = where(varies, explained, 0.0)
-    residual = where(is_exact, 0.0, residual)
+    is_marked = fetch(work.state, factor_row(target, target + 1) + target, width) < 0.0
+    is_lost = is_marked & is_exact & (n_rows > rank)
+    lost = where(is_lost, math.nan, 0.0)
+    residual = where(is_exact, lost, residual)
+    # The huge row may also be why a column seems aliased, and then no estimate means what it says.
+    doubt = where(rank < n_offered, math.inf, _TRUSTED * ROUNDOFF * bulk)
 
     rse = residual / sqrt(n_rows - rank)
     unscale = 1.0 / load(work.scale, target * LANES)
@@ -299,6 +316,7 @@ def solve_pack(
         estimate = 0.0 - (entry if term else load(work.first_row, target * LANES))
         shown = solvable & (load(work.kept, term * LANES) > 0.0)
         worst = maximum(where(shown, load(work.lengths, term * LANES) / abs(estimate), 0.0), worst)
+        shown &= ~is_lost | (abs(estimate) > doubt * load(work.lengths, term * LANES))
         estimate *= load(work.scale, term * LANES) * unscale
         put(work.output, term - first_term, width, where(shown, estimate, math.nan))
     scatter_rows(work.output, width, rows, solution.estimates)
@@ -315,6 +333,7 @@ def solve_pack(
         residual_error = where(has_residuals & suspect, bulk / residual, 0.0)
     estimate_error = where(suspect, worst * multiply_add(condition, residual, bulk), 0.0)
     error = minimum(ROUNDOFF * maximum(estimate_error, residual_error), 1.0)
+    error = where(is_lost, where(rank < n_offered, 0.0, 1.0), error)
 
     status = where(rank < n_offered, RANK_DEFICIENT, OK)
     status = where(n_rows > rank, status, SATURATED)
@@ -331,7 +350,7 @@ def solve_pack(
     put(work.output, CONDITION, width, condition + blank)
     scatter_rows(work.output, width, rows, solution.summary)
     if len(solution.basis):
-        _write_basis(triangles, work, settings.intercept)
+        _write_basis(triangles, work, settings.intercept, lost)
         scatter_rows(work.output, width, rows, solution.basis)
     return not any_lane(~solvable | (rank < target))
 

@@ -147,8 +147,8 @@ def test_a_call_leaves_nothing_behind_for_the_next():
     rng = np.random.default_rng(0)
 
     def results(n_rows, spoiler=None, kind=float, **options):
-        own = np.random.default_rng(n_rows)
-        x, y = own.normal(size=(n_rows, 3)).astype(kind), own.normal(size=n_rows)
+        rows = np.random.default_rng(n_rows)
+        x, y = rows.normal(size=(n_rows, 3)).astype(kind), rows.normal(size=n_rows)
         if spoiler is not None:
             x[rng.integers(n_rows), rng.integers(3)] = spoiler
         tables = []
@@ -171,7 +171,7 @@ def test_a_remembered_design_follows_the_types():
     data = {"y": np.arange(50.0) ** 2, **dict(zip("abc", shares.T, strict=True))}
     wide = {name: values.astype(float) for name, values in data.items()}
     ranks = [
-        fastols.ols(own, "y ~ a + b + c").statistics()["rank"][0] for own in (wide, data, wide)
+        fastols.ols(rows, "y ~ a + b + c").statistics()["rank"][0] for rows in (wide, data, wide)
     ]
     assert [rank.as_py() for rank in ranks] == [4, 3, 4]
 

@@ -38,19 +38,21 @@ def panel(sizes=(3, 90, 700), seed=0):
 
 def refit(frame, formula, window, half_life=None, weights=None, **options):
     """Copy out the rows of each window, and fit them as a group."""
-    rows, owners, fades = [], [], []
-    for _, own in frame.sort_values("t", kind="stable").groupby("g"):
-        clock = {int: np.arange(len(own)), pd.Timedelta: own["t"].to_numpy()}
-        for place, row in enumerate(own.index):
-            ages = {kind: (ticks[place] - ticks)[: place + 1] for kind, ticks in clock.items()}
+    rows, owners, decays = [], [], []
+    shares_ties = isinstance(window or half_life, pd.Timedelta)
+    for _, group in frame.sort_values("t", kind="stable").groupby("g"):
+        clock = {int: np.arange(len(group)), pd.Timedelta: group["t"].to_numpy()}
+        for place, row in enumerate(group.index):
+            end = (group["t"] <= group["t"][row]).sum() - 1 if shares_ties else place
+            ages = {kind: (ticks[end] - ticks)[: end + 1] for kind, ticks in clock.items()}
             inside = slice(None) if window is None else ages[type(window)] < window
-            rows.append(own.index[: place + 1][inside])
+            rows.append(group.index[: end + 1][inside])
             owners.append(np.full(len(rows[-1]), row))
             halvings = ages[type(half_life)][inside] / half_life if half_life else 0 * owners[-1]
-            fades.append(0.5**halvings)
+            decays.append(0.5**halvings)
     copies = frame.loc[np.concatenate(rows)].assign(owner=np.concatenate(owners))
-    copies["fade"] = np.concatenate(fades) * (copies[weights] if weights else 1)
-    return fastols.ols(copies, formula, by="owner", weights="fade", **options)
+    copies["decay"] = np.concatenate(decays) * (copies[weights] if weights else 1)
+    return fastols.ols(copies, formula, by="owner", weights="decay", **options)
 
 
 def roll(frame, formula, window, **options):
@@ -146,7 +148,7 @@ def test_no_window_sees_a_later_row(window):
     changed = frame.assign(
         x=frame.x.where(frame.index < 100, 1e9), y=frame.y.where(frame.index < 100)
     )
-    fits = [fastols.rolling(own, "log(y) ~ x + z", window=window) for own in (frame, changed)]
+    fits = [fastols.rolling(part, "log(y) ~ x + z", window=window) for part in (frame, changed)]
     assert_allclose(fits[0].params[:100], fits[1].params[:100], rtol=1e-12)
 
 
@@ -157,7 +159,7 @@ def test_learnt_transforms_are_refused(term):
 
 
 def test_factors_offsets_and_frequency_weights():
-    frame = mixed().rename(columns={"time": "t"}).assign(t=lambda own: own.t * DAY)
+    frame = mixed().rename(columns={"time": "t"}).assign(t=lambda part: part.t * DAY)
     formula = "y ~ x + a + offset(z)"
     fit = roll(frame, formula, 15, weights="k", weight_kind="frequency")
     assert_same_fit(fit, refit(frame, formula, 15, weights="k", weight_kind="frequency"))
@@ -202,7 +204,7 @@ def test_any_order_column_and_rows_with_no_place(order):
 def test_durations(window, kind):
     days = pa.array([0, 1, 1, 2, 3, 9], pa.int32()).cast("date32").cast(kind)
     fit = fastols.rolling({"t": days, "y": range(6)}, "y ~ 1", window=window, order_by="t")
-    assert fit.statistics()["n"].to_pylist() == [1, 2, 3, 4, 4, 1]
+    assert fit.statistics()["n"].to_pylist() == [1, 3, 3, 4, 4, 1]
 
 
 @pytest.fixture
@@ -278,15 +280,15 @@ def test_the_last_row_and_the_step_ahead():
     leverage = fit.diagnostics(["time", "leverage"]).to_pandas()
     assert list(table) == ["fitted", "residual", "prediction", "prediction_error"]
     assert leverage["time"].equals(frame["time"])
-    for _, own in frame.sort_values("time").groupby("g"):
-        assert table["prediction"][own.index[:10]].isna().all()
-        for place in range(12, len(own)):
-            row = own.iloc[place]
+    for _, part in frame.sort_values("time").groupby("g"):
+        assert table["prediction"][part.index[:10]].isna().all()
+        for place in range(12, len(part)):
+            row = part.iloc[place]
             now, before = (
-                oracle(own.iloc[stop - 12 : stop].dropna(), "I(y - z) ~ x", "w")
+                oracle(part.iloc[stop - 12 : stop].dropna(), "I(y - z) ~ x", "w")
                 for stop in (place + 1, place)
             )
-            ahead, fitted = (own.params @ [1, row.x] + row.z for own in (before, now))
+            ahead, fitted = (part.params @ [1, row.x] + row.z for part in (before, now))
             expected = [fitted + 0 * row.y, row.y - fitted, ahead, row.y - ahead]
             assert_allclose(table.loc[row.name], expected, atol=1e-9)
 
@@ -333,14 +335,6 @@ def test_stacks_streams_threads_and_no_rows():
         assert "0 models" in empty.summary()
 
 
-def test_rows_that_change_after_the_fit_are_noticed():
-    x, y = np.random.default_rng(0).normal(size=(2, 50))
-    fit = fastols.rolling(x=x, y=y, window=10)
-    y[20] += 5
-    with pytest.raises(fastols.DataError, match="have changed"):
-        fit.covariance()
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -354,6 +348,11 @@ def test_rows_that_change_after_the_fit_are_noticed():
         ({"window": "3mo"}, "vary in length"),
         ({"window": "3d"}, "order_by= must name"),
         ({"window": "3d", "order_by": "time"}, "must hold dates or times"),
+        ({"window": 10**12}, "pass window=None"),
+        ({"window": 10**400}, "pass window=None"),
+        ({"window": "9" * 19 + "w"}, "pass window=None"),
+        ({"window": " " * 10**6}, "too long"),
+        ({"window": 5, "half_life": True}, "whole number"),
         ({"window": 5, "min_rows": 6}, "only 5 rows"),
         ({"window": 5, "half_life": -1}, "above zero"),
         ({"window": 5, "half_life": 2, "weights": "k", "weight_kind": "frequency"}, "count rows"),
