@@ -3,13 +3,16 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fastols.errors import ArgumentError, DataError, missing_extra
+
+if TYPE_CHECKING:
+    from fastols.data.sources.locations import Location
 
 _SHOWN_ROWS = 40
 _CONNECT_SECONDS = 10
@@ -19,22 +22,23 @@ class Session:
     """Takes the options that name places out of `options`, and leaves a function's arguments."""
 
     def __init__(self, files: Sequence[str], options: dict[str, Any], *others: str) -> None:
+        """`others` are further inputs. `--save` may replace one only if it is a model to update."""
         from fastols.data.output.files import Pipe, check_output
-        from fastols.data.sources.paths import find_files
 
         self._piped = options.pop("piped")
         self.data = self.find(files)
-        inputs = [*self.data, *find_files(others)] if others else self.data
         output, kind, save = (options.pop(name, None) for name in ("output", "to", "save"))
         if kind and output not in (None, "-"):
             raise click.UsageError("--to is for standard output. A file's format is its extension.")
-        self.is_asked = bool(output or kind)
-        self.save = save and check_output(save, inputs, ())
+        self.is_asked, self._is_to_file = bool(output or kind), output not in (None, "-")
+        is_update = click.get_current_context().command.name == "update"
+        kept = _files_in([*self.data, *(() if is_update else others)])
+        self.save = save and check_output(save, kept, ())
         self.output: Any = None
-        if output not in (None, "-"):
-            self.output = check_output(output, inputs)
-            if self.save and self.save.resolve() == self.output.resolve():
-                raise ArgumentError(f"--save and --output both name {output}.")
+        if self._is_to_file:
+            self.output = check_output(output, _files_in([*self.data, *others]))
+            if self.save and self.save.is_same_file(self.output):
+                raise ArgumentError(f"--save and --output both name {self.output}.")
         elif self.is_asked or not sys.stdout.isatty():
             suffix = ".arrows" if kind == "arrow" else f".{kind or 'csv'}"
             self.output = Pipe(sys.stdout.buffer, suffix)
@@ -42,21 +46,23 @@ class Session:
             options["client"] = _connect(address)
         self.options = {name: value for name, value in options.items() if value not in (None, ())}
 
-    def find(self, files: Sequence[str]) -> list[Path]:
-        """List the files that some arguments name. Standard input is first copied to one."""
-        from fastols.data.sources.paths import find_files
+    def find(self, files: Sequence[str]) -> list["Location"]:
+        """Locate the paths and URIs in some arguments. Standard input is first copied to a file."""
+        from fastols.data.sources.locations import failing_as
+        from fastols.data.sources.paths import locate_all
 
         if "-" not in files:
-            return find_files(files)
-        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-        with Path(folder, f"standard-input.{self._piped}").open("wb") as copy:
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        return find_files([copy.name if file == "-" else file for file in files])
+            return locate_all(files)
+        with failing_as("Cannot copy standard input to a temporary file"):
+            folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+            with Path(folder, f"standard-input.{self._piped}").open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        return locate_all([copy.name if file == "-" else file for file in files])
 
     def stream(self, make: Callable[..., Any]) -> None:
         """Deliver the table of a method that takes `output=`."""
         table = make(output=self.output)
-        if isinstance(self.output, Path):
+        if self._is_to_file:
             click.echo(f"Wrote {self.output}.", err=True)
         elif table is not None:
             _show(table)
@@ -75,7 +81,16 @@ class Session:
 
     def say(self, text: object) -> None:
         """Print a summary, out of the way of a table that goes to standard output."""
-        click.echo(text, err=self.is_asked and not isinstance(self.output, Path))
+        click.echo(text, err=self.is_asked and not self._is_to_file)
+
+
+def _files_in(inputs: Sequence[Any]) -> Iterator["Location"]:
+    """List the files behind some inputs. This is lazy, as only an output that exists needs it."""
+    from fastols.data.sources.paths import find_files, is_delta_folder, locate_all
+
+    for place in locate_all(inputs):
+        if not is_delta_folder([place]):  # the fit itself guards a Delta table's files
+            yield from (found.location for found in find_files([place]))
 
 
 def _show(table: Any) -> None:

@@ -1,9 +1,8 @@
 """Delivers a table that has a row for each input row, from this process or from a cluster."""
 
-import shutil
+import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from fastols.data.output.files import Pipe, check_output, deliver, write_tables
 from fastols.data.sources.base import Source
+from fastols.data.sources.locations import Location, failing_as
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.passes import check_unchanged
 from fastols.inference.rowwise import RowTables
@@ -19,7 +19,7 @@ from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 Maker = Callable[[Analysis], RowTables]
 
 
-def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Path | None) -> Any:
+def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Location | None) -> Any:
     """Give a shard's table, or the file that it went to, and the tallies of its models."""
     tallies = []
 
@@ -35,41 +35,45 @@ def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Path | N
     return path, tallies
 
 
-def _join_parts(parts: Sequence[Path], path: Path) -> None:
+def _join_parts(parts: Sequence[Location], path: Location) -> None:
     def tables() -> Iterator[pa.Table]:
         for part in parts:
-            with pa.OSFile(str(part)) as file, pa.ipc.open_stream(file) as reader:
+            with part.open() as file, pa.ipc.open_stream(file) as reader:
                 yield reader.schema.empty_table()
                 yield from (pa.Table.from_batches([batch]) for batch in reader)
 
     write_tables(tables(), path)
 
 
-def deliver_rows(analysis: Analysis, make: Maker, output: Any, inputs: Sequence[Path]) -> pa.Table:
+def deliver_rows(
+    analysis: Analysis, make: Maker, output: Any, inputs: Sequence[Any], filesystem: Any = None
+) -> pa.Table:
     """Give the table that `make` yields, or stream it to an output and give None."""
     job, cluster = analysis.job, analysis.job.cluster
     if not cluster:
-        return deliver(make(analysis), output, inputs)
+        return deliver(make(analysis), output, inputs, filesystem)
     path = (
         None
         if output is None or isinstance(output, Pipe)
-        else check_output(output, inputs).absolute()
+        else check_output(output, inputs, filesystem=filesystem)
     )
-    folder = path and path.with_name(f".{uuid.uuid4().hex}.parts")
+    folder = path and path.parent / f".{uuid.uuid4().hex}.parts"
     try:
         if folder:
-            folder.mkdir()
+            with failing_as(f"Cannot write {path}"):
+                folder.filesystem.create_dir(folder.path, recursive=False)
         parts, tallies = zip(
             *cluster.gather(job.source, _make_part, analysis, make, folder), strict=True
         )
         if not job.predicting:
             seen = np.zeros((N_TALLIES, len(analysis.labels)))
-            for ((models, own),) in tallies:
-                seen[:, models] += own
+            for ((models, counts),) in tallies:
+                seen[:, models] += counts
             check_unchanged(analysis.models, seen, "diagnostics()")
         if path is None:
             return deliver(parts, output, inputs)
         return cluster.results([cluster.submit(_join_parts, parts, path)])[0]
     finally:
         if folder:
-            shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                folder.filesystem.delete_dir(folder.path)

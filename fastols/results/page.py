@@ -71,11 +71,11 @@ def _one_model(analysis: Analysis) -> Iterator[tuple[str, str]]:
 
 def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
     models = analysis.models
-    for target, own in by_target(analysis.labels).items():
+    for target, places in by_target(analysis.labels).items():
         values = {
-            f"{term} (estimate)": models.params[own, at]
+            f"{term} (estimate)": models.params[places, at]
             for at, term in enumerate(analysis.terms[: _MOST_SPREADS - 1])
-        } | {"R-squared": models.r2[own]}
+        } | {"R-squared": models.r2[places]}
         names = [*values, *["."] * (-len(values) % 3)]
         layout = [names[first : first + 3] for first in range(0, len(names), 3)]
         with new_figure(analysis.headline, layout, (10, 0.5 + 2.4 * len(layout))) as (figure, axes):
@@ -96,10 +96,10 @@ def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
             yield title, _table(grid(pa.concat_tables(shown[row : row + 1] for row in rows)))
 
 
-def write_page(analysis: Analysis, output: Any) -> None:
+def write_page(analysis: Analysis, output: Any, filesystem: Any = None) -> None:
     """Write the summary, the checks and the plots of one model or a batch."""
     source, n_models = analysis.job.source, len(analysis.labels)
-    path = check_output(output, source.paths, (".html", ".htm"))
+    path = check_output(output, source.paths, (".html", ".htm"), filesystem)
     sections = [("Summary", summarise(analysis, True)._repr_html_())]
     sections += (_one_model if n_models == 1 else _batch)(analysis) if n_models else ()
     title = html.escape(analysis.headline)
@@ -112,5 +112,5 @@ def write_page(analysis: Analysis, output: Any) -> None:
         f"<title>{title}</title><style>{_STYLE}</style></head>\n"
         f"<body><h1>{title}</h1>\n{body}</body></html>\n"
     )
-    with replacing(path) as unfinished:
-        unfinished.write_text(page, "utf-8")
+    with replacing(path) as sink:
+        sink.write(page.encode())

@@ -1,88 +1,140 @@
-"""The type that holds every cell of a column of a text file, and the cells in that type."""
+"""The one rule that gives a type to text, in a CSV file, a JSON string or a folder's name.
+
+A column has the first of these types that holds all of its cells: whole number, number, boolean,
+date or timestamp, text.
+"""
 
 import contextlib
 import enum
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastols.data.columns.dates import DateSpelling, DateSurvey
 from fastols.data.columns.text import TextOptions
+from fastols.errors import ColumnError
 
-_WHOLE = r"^(0|-?[1-9]\d*)$"
 # A leading zero makes a label of a number.
 _NUMERAL = r"^[+-]?(((0|[1-9]\d*)({0}\d*)?|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
-_TRUTH = "^(?i:true|false)$"
+_BOOLEAN = "^(?i:true|false)$"
+_NULL = pa.scalar(None, pa.string())
 
 
-class Cells(enum.Flag):
+class _Cells(enum.Flag):
     """What some cells hold, beside nothing."""
 
     WHOLE = enum.auto()
     NUMBER = enum.auto()
-    TRUTH = enum.auto()
+    BOOLEAN = enum.auto()
     TEXT = enum.auto()
     MARK = enum.auto()
 
 
-def null_marks(text: TextOptions) -> list[str]:
-    """List the spellings of a missing number."""
-    return ["", *(text.missing if text.has_marks else ["NA"])]
+def _without_marks(cells: pa.Array, text: TextOptions) -> pa.Array:
+    marks = pa.array(["", *(text.missing if text.has_marks else ["NA"])], pa.string())
+    is_mark = pc.is_in(cells, marks)
+    return pc.if_else(is_mark, _NULL, cells) if is_mark.true_count else cells
 
 
-def as_whole(cells: pa.Array) -> pa.Array:
-    """Give text as whole numbers if it all is, and else as it is."""
-    letters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
-    if not np.count_nonzero(letters | 32 == ord("x")):  # Arrow would take 0x1F for a number
+def _all_match(values: pa.Array, pattern: str) -> bool:
+    return not any(
+        pc.match_substring_regex(part, pattern).false_count for part in (values[:1], values)
+    )
+
+
+def _are_whole(values: pa.Array) -> bool:
+    """Tell whether text is integers that lose no spelling, as 007, +7 and 0x7 would."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        values[:1].cast(pa.int64())  # a cast that fails is slow, so try one value first
+        return values.cast(pa.int64()).cast(pa.string()).equals(values)
+    return False
+
+
+class CellType(NamedTuple):
+    """A column's type, and how to bring its text to it."""
+
+    kind: pa.DataType
+    text: TextOptions
+    spelling: DateSpelling | None = None
+
+    def convert(self, name: str, cells: pa.Array) -> pa.Array:
+        """Read cells, or refuse them. In text, a mark such as NA may be a name, and is kept."""
+        if self.kind == pa.string():
+            return cells
+        if self.kind == pa.null():
+            return pa.nulls(len(cells))
+        if self.spelling:
+            return self.spelling.parse(name, _without_marks(cells, self.text))
+        if self.text.were_given:
+            cells = _without_marks(cells, self.text)
+        if self.kind == pa.float64() and self.text.decimal == ",":
+            return self.text.numbers(name, cells)
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(pa.int64())
-    return cells
+            return cells.cast(self.kind)
+        cells = _without_marks(cells, self.text)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(self.kind)
+        return self.text._replace(were_given=True).numbers(name, cells)  # this names the strays
 
 
-def _without(cells: pa.Array, marks: list[str]) -> pa.Array:
-    trimmed = pc.ascii_trim_whitespace(cells)
-    is_mark = pc.is_in(trimmed, pa.array(marks, trimmed.type))
-    return pc.if_else(is_mark, None, trimmed) if is_mark.true_count else trimmed
+class Survey:
+    """Finds a column's type, a chunk at a time."""
 
+    def __init__(
+        self, name: str, text: TextOptions, date_format: str | None, is_label: bool, is_quoted: bool
+    ) -> None:
+        """A label must keep its spelling. Quoted text, as in JSON, can only be text or dates."""
+        self._text, self._is_label, self._has_format = text, is_label, date_format is not None
+        self._found = _Cells.TEXT if is_quoted else _Cells(0)
+        self._dates = DateSurvey(name, date_format)
 
-def survey(cells: pa.Array, text: TextOptions) -> Cells:
-    """Tell what some cells hold."""
-    if cells.type == pa.int64():
-        return Cells.WHOLE
-    filled = _without(pc.unique(cells), [""]).drop_null()
-    values = _without(filled, null_marks(text)).drop_null()
-    marks = Cells.MARK if len(values) < len(filled) else Cells(0)
+    @property
+    def is_text(self) -> bool:
+        """Whether the column is text, whatever follows."""
+        is_spelt = _Cells.TEXT in self._found or (self._is_label and _Cells.NUMBER in self._found)
+        return is_spelt and bool(self._dates.is_text)
 
-    def all_match(pattern: str) -> bool:
-        return all(
-            not pc.match_substring_regex(own, pattern).false_count for own in (values[:1], values)
-        )
+    @property
+    def is_number(self) -> bool:
+        """Whether only numbers have been seen, and not all of them whole."""
+        return self._kind() == pa.float64()
 
-    if not len(values):
-        return marks
-    if all_match(_WHOLE) and as_whole(values).type == pa.int64():
-        return marks | Cells.WHOLE
-    if all_match(_NUMERAL.format(f"[{text.decimal}]")):
-        return marks | Cells.NUMBER
-    return marks | (Cells.TRUTH if all_match(_TRUTH) else Cells.TEXT)
+    def _classify(self, values: pa.Array) -> _Cells:
+        if self.is_number:
+            with contextlib.suppress(ColumnError):
+                CellType(pa.float64(), self._text).convert("", values)
+                return _Cells.NUMBER
+        if _are_whole(values):
+            return _Cells.WHOLE
+        if _all_match(values, _NUMERAL.format(f"[{self._text.decimal}]")):
+            return _Cells.NUMBER
+        return _Cells.BOOLEAN if _all_match(values, _BOOLEAN) else _Cells.TEXT
 
+    def add(self, cells: pa.Array) -> None:
+        """Take in more of the column."""
+        values = _without_marks(cells, self._text)
+        if values.null_count > cells.null_count:
+            self._found |= _Cells.MARK
+        if values.null_count == len(values):
+            return
+        values = values.drop_null() if values.null_count else values
+        if _Cells.TEXT not in self._found:
+            self._found |= self._classify(values)
+        if self._has_format or self._kind() == pa.string():
+            self._dates.add(values)
 
-def type_for(found: Cells, is_label: bool) -> pa.DataType:
-    """Give the type for a column's cells. A label must keep its spelling."""
-    values = found & ~Cells.MARK
-    if not values:
-        return pa.string() if is_label and found else pa.null()
-    if values in Cells.WHOLE | Cells.NUMBER and values != Cells.WHOLE and not is_label:
-        return pa.float64()
-    return {Cells.WHOLE: pa.int64(), Cells.TRUTH: pa.bool_()}.get(values, pa.string())
+    def _kind(self) -> pa.DataType:
+        values = self._found & ~_Cells.MARK
+        if not values:
+            return pa.string() if self._is_label and self._found else pa.null()
+        if values & ~_Cells.WHOLE == _Cells.NUMBER and not self._is_label:
+            return pa.float64()
+        return {_Cells.WHOLE: pa.int64(), _Cells.BOOLEAN: pa.bool_()}.get(values, pa.string())
 
-
-def converted(cells: pa.Array, kind: pa.DataType, text: TextOptions) -> pa.Array:
-    """Give cells in a type that holds them. In text, a mark such as NA may be a name."""
-    if kind == pa.null():
-        return pa.nulls(len(cells))
-    if cells.type == pa.string():
-        cells = _without(cells, [""] if kind == pa.string() else null_marks(text))
-        if kind == pa.float64() and text.decimal == ",":
-            cells = pc.replace_substring(cells, ",", ".")
-    return cells if cells.type == kind else cells.cast(kind, safe=False)
+    def finish(self) -> CellType:
+        """Give the type. Dates that are in doubt are refused, unless they serve as labels."""
+        with contextlib.suppress(ColumnError) if self._is_label else contextlib.nullcontext():
+            if spelling := self._dates.finish():
+                return CellType(spelling.kind, self._text, spelling)
+        return CellType(self._kind(), self._text)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.data.sources.locations import Location, locate
 from fastols.errors import ArgumentError, DataError, listing
 
 
@@ -48,40 +49,66 @@ class Pipe(NamedTuple):
 
 
 def check_output(
-    output: Any, inputs: Sequence[Path], suffixes: Sequence[str] = tuple(_WRITERS)
-) -> Path:
-    """Refuse, before any work is done, a path that cannot or must not be written."""
+    output: Any,
+    inputs: Iterable[Any],
+    suffixes: Sequence[str] = tuple(_WRITERS),
+    filesystem: Any = None,
+) -> Location:
+    """Refuse, before any work is done, a place that cannot or must not be written."""
     if not isinstance(output, str | os.PathLike):
         raise ArgumentError(f"An output is a path, not a {type(output).__name__}.")
-    path = Path(output).expanduser()
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise ArgumentError(f"The output {path} must end in one of {listing(suffixes)}.")
-    if path.is_dir():
-        raise DataError(f"The output {path} is a folder. Name a file.")
-    if not path.parent.is_dir():
-        raise DataError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
-        raise DataError(f"The output {path} is one of the inputs. Choose another place for it.")
-    return path
+    place = locate(output, filesystem)
+    if suffixes and place.suffix not in suffixes:
+        raise ArgumentError(f"The output {place} must end in one of {listing(suffixes)}.")
+    if (kind := place.kind()) == "folder":
+        raise DataError(f"The output {place} is a folder. Name a file.")
+    if not place.store and place.parent.kind() != "folder":  # an object store needs no folders
+        raise DataError(f"Cannot write {place}: there is no folder {place.parent}.")
+    if kind and any(place.is_same_file(locate(file)) for file in inputs):
+        raise DataError(f"The output {place} is one of the inputs. Choose another place for it.")
+    return place
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a hidden file to write, which takes the path's place only once it is complete."""
-    target = path.resolve()
-    unfinished = target.with_name(f".{uuid.uuid4().hex}.partial")
+def _replacing_local(place: Location, hidden_name: str) -> Iterator[Any]:
+    target = Path(os.path.realpath(place))
+    unfinished = target.with_name(hidden_name)
     try:
-        yield unfinished
+        with pa.OSFile(str(unfinished), "wb") as sink:
+            yield sink
         with unfinished.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             unfinished.chmod(target.stat().st_mode)
         unfinished.replace(target)
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"Cannot write {path}: {error}") from error
     finally:
         with contextlib.suppress(OSError):
             unfinished.unlink()
+
+
+@contextlib.contextmanager
+def _replacing_remote(place: Location, hidden_name: str) -> Iterator[Any]:
+    # Arrow completes an upload even after a fault, so it must not go to the real name.
+    unfinished = (place.parent / hidden_name).path
+    try:
+        with place.remote.open_output_stream(unfinished, compression=None) as sink:
+            yield sink
+        place.remote.move(unfinished, place.path)
+    except BaseException:
+        with contextlib.suppress(OSError, pa.ArrowException):
+            place.remote.delete_file(unfinished)
+        raise
+
+
+@contextlib.contextmanager
+def replacing(place: Location) -> Iterator[Any]:
+    """Open a hidden binary file, which takes the place only once it is complete."""
+    opened = _replacing_remote if place.store else _replacing_local
+    try:
+        with opened(place, f".{uuid.uuid4().hex}.partial") as sink:
+            yield sink
+    except (OSError, UnicodeError, pa.ArrowException) as error:
+        raise DataError(f"Cannot write {place}: {error}") from error
 
 
 def stream_tables(tables: Iterable[pa.Table], sink: Any, suffix: str) -> None:
@@ -97,13 +124,18 @@ def stream_tables(tables: Iterable[pa.Table], sink: Any, suffix: str) -> None:
             del table
 
 
-def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str | None = None) -> None:
+def write_tables(
+    tables: Iterable[pa.Table], path: Any, suffix: str | None = None, filesystem: Any = None
+) -> None:
     """Write tables to a file, by default in the format of its extension."""
-    with replacing(path) as unfinished, pa.OSFile(str(unfinished), "wb") as sink:
-        stream_tables(tables, sink, suffix or path.suffix.lower())
+    place = locate(path, filesystem)
+    with replacing(place) as sink:
+        stream_tables(tables, sink, suffix or place.suffix)
 
 
-def deliver(tables: Iterable[pa.Table], output: Any, inputs: Sequence[Path]) -> pa.Table:
+def deliver(
+    tables: Iterable[pa.Table], output: Any, inputs: Iterable[Any], filesystem: Any = None
+) -> pa.Table:
     """Join tables and give the result, or stream them to a file or a pipe and give None."""
     if output is None:
         pieces = list(tables)
@@ -111,5 +143,5 @@ def deliver(tables: Iterable[pa.Table], output: Any, inputs: Sequence[Path]) -> 
     if isinstance(output, Pipe):
         stream_tables(tables, *output)
     else:
-        write_tables(tables, check_output(output, inputs))
+        write_tables(tables, check_output(output, inputs, filesystem=filesystem))
     return None

@@ -1,182 +1,183 @@
-"""CSV and TSV files.
-
-DuckDB guesses types from the first rows, and would round a later fraction in a column that began
-with whole numbers. So it gives such columns as text, and a pass over all the rows settles their
-types. What a pass decodes is kept for the next, while there is room.
-"""
+"""CSV and TSV files. Arrow splits the text into cells, a block of lines on each thread."""
 
 import contextlib
+import csv
+import functools
+import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from fastols.data.columns import cells
-from fastols.data.columns.cells import Cells
-from fastols.data.sources.dialect import LIKELY_WHOLE, VERBATIM, Dialect, Form
-from fastols.data.sources.formats import BRIEF_BYTES, File, UnalikeError, stamp_of
-from fastols.data.sources.reading import Reading
-from fastols.data.sources.room import Room
-from fastols.engine.caching import cached
-from fastols.errors import ColumnError, DataError, listing
+from fastols.data.sources.text_files import TextFile, in_waves
+from fastols.errors import DataError, listing
 
-_HEAD_BYTES, _SMALL_BYTES, _MOST_ADOPTED_BYTES = 2**16, 2**22, 2**26
+_SEPARATORS = "\t;|,"  # the comma is last, as it is also found within numbers and names
+_UNIT_SEPARATOR = "\x1f"  # stands in for a separator that is not one ASCII character
+_N_SAMPLED_LINES = 100
+_BLOCK_CHARACTERS, _CHARACTERS_PER_COLUMN = 2**21, 2**12
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
+_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
 
 
-class DelimitedFile(File):
-    """A text file with a header, and perhaps some small ones after it that begin alike."""
+class _Layout(NamedTuple):
+    """One way to split a file's first lines. The greatest is the best."""
+
+    n_fitting: int  # the rows that have as many cells as the header
+    separator: str
+    names: list[str]
+    n_lines: int  # down to the end of the header
+
+
+def _layout(lines: list[str], separator: str, may_have_title: bool) -> _Layout:
+    """Find the header: the first row that is as wide as most, unless that holds numbers."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    rows: list[tuple[list[str], int]] = []
+    with contextlib.suppress(csv.Error):  # at a very long cell, the rows so far must do
+        rows += ((row, reader.line_num) for row in reader if "".join(row).strip())
+    if not rows:
+        return _Layout(0, separator, [], 0)
+    widths = Counter(len(row) for row, _ in rows if len(row) > 1)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    header, n_lines = rows[0]
+    if len(rows) > 1 and all(row[len(header) :] == [""] for row, _ in rows[1:]):
+        return _Layout(len(rows), separator, [*header, ""], n_lines)  # rows end in a separator
+    below, n_lines_below = next(pair for pair in rows if len(pair[0]) == width)
+    if may_have_title and not all(_NUMBER.fullmatch(cell) for cell in below):
+        header, n_lines = below, n_lines_below
+    return _Layout(widths[len(header)], separator, header, n_lines)
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    """Drop the spaces round cells, and then the quotes that spaces hid from Arrow."""
+    trimmed = pc.ascii_trim_whitespace(cells)
+    if trimmed.equals(cells):
+        return cells
+    trimmed = pc.ascii_trim_whitespace(pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1"))
+    return pc.if_else(pc.equal(trimmed, _EMPTY), _NULL, trimmed)
+
+
+class DelimitedFile(TextFile):
+    """A text file with a header."""
 
     format = "CSV"
 
-    def __init__(
-        self, path: Path, partition: dict[str, pa.Scalar], room: Room, reading: Reading
-    ) -> None:
-        self._reading, self._folders, self._expected = reading, partition, set[str]()
-        self._settled: dict[str, pa.DataType | None] = {}
-        super().__init__(path, partition, room)
+    def _standard(self, text: str) -> str:
+        given = self._reading.separator
+        return text.replace(given, self._separator) if given and given != self._separator else text
 
     def _describe(self) -> pa.Schema:
-        if not self.size:
-            raise DataError(f"{self.name} is empty. A CSV file begins with a header.")
-        self._dialect = Dialect(self.path, self.name, self._reading, self._threads)
-        self.advice = (
-            f" The header of {self.name} was read as {listing(self._dialect.schema.names, 6)}. If "
-            "a title lies above it, pass skip_rows=. If the columns were not split, pass "
+        given, n_skipped = self._reading.separator, self._reading.skip_rows
+        self._separator = given if given and len(given.encode()) == 1 else _UNIT_SEPARATOR
+        with self._open() as file:
+            first = min(n_skipped or 0, 2**62)
+            lines = list(
+                map(self._standard, itertools.islice(file, first, first + _N_SAMPLED_LINES))
+            )
+        lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+        sample = "".join(lines)
+        if "\0" in sample[:100]:
+            raise self._unreadable(": it is not text, or needs encoding='utf-16-le' or the like.")
+        separators = (
+            [self._separator] if given else [mark for mark in _SEPARATORS if mark in sample]
+        )
+        layouts = [_layout(lines, mark, n_skipped is None) for mark in separators or ","]
+        best = max(layouts, key=lambda layout: layout.n_fitting)
+        if not best.names:
+            below = " below the rows that were skipped" if n_skipped else ""
+            raise DataError(f"{self.name} is empty{below}. A CSV file begins with a header.")
+        self._separator, self._n_header_lines = best.separator, first + best.n_lines
+        names = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(best.names)]
+        self.advice = f" The header of {self.name} was read as {listing(names, 6)}. " + (
+            "It seems to be a table that is aligned with spaces. Save it as CSV, or pass "
+            "pandas.read_fwf(path). If single spaces split the columns, pass separator=' '."
+            if len(names) == 1 and all(len(line.split()) > 1 for line in lines[:5])
+            else "If a title lies above it, pass skip_rows=. If the columns were not split, pass "
             "separator=, or mend a row that has too many or too few."
         )
-        return self._dialect.schema
+        return pa.schema([(name, pa.string()) for name in names])
 
-    @property
-    def _threads(self) -> int:
-        return self._reading.threads if self.size > BRIEF_BYTES else 1
+    def _blocks(self) -> Iterator[tuple[int, str]]:
+        """Give runs of whole rows, each with the number of its first line."""
+        size = max(_BLOCK_CHARACTERS, _CHARACTERS_PER_COLUMN * len(self.names))
+        with self._open() as file:
+            line = 1 + sum(1 for _ in itertools.islice(file, self._n_header_lines))
+            while block := file.read(size) + file.readline():
+                # After an odd number of quotes a cell goes on, unless one was only an inch mark.
+                pieces, n_quotes, n_more = [block], '"' in block and block.count('"'), 0
+                while n_quotes % 2 and n_more < size and (more := file.readline()):
+                    pieces.append(more)
+                    n_quotes, n_more = n_quotes + more.count('"'), n_more + len(more)
+                yield line, (block := self._standard("".join(pieces)))
+                line += block.count("\n")
 
-    @property
-    def _key(self) -> tuple[Path, int]:
-        """The name of what is kept. The size tells a file alone from one that has adopted."""
-        return self.path, self.size
+    def _split(self, first_line: int, block: str, places: Sequence[int]) -> list[pa.Array]:
+        """Give some columns of a block as text, as it is written."""
+        misfits = []
 
-    @cached
-    def _head(self) -> bytes:
-        with open(self.path, "rb") as file:
-            return self._dialect.head_of(file.read(_HEAD_BYTES))
+        def note(row: Any) -> str:
+            if row.text.strip(f' \t"{self._separator}'):
+                misfits.append(row)
+            return "skip"
 
-    def adopt(self, path: Path, partition: dict[str, pa.Scalar]) -> bool:
-        """Take a small file that begins alike: a query costs as much as reading a megabyte."""
-        is_kin = (partition, path.suffix) == (self._folders, self.path.suffix)
-        if not is_kin or self.size > _MOST_ADOPTED_BYTES:
-            return False
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            stamp = stamp_of(path)
-            if stamp[0] < _SMALL_BYTES and self._head and file.read(len(self._head)) == self._head:
-                self._stamps[path.absolute()] = stamp
-                self.size += stamp[0]
-                return True
-        return False
-
-    def apart(self) -> list[File]:
-        """Give each file on its own."""
-        if len(self.paths) == 1:
-            return [self]
-        self._room.drop(self._key)
-        files: list[File] = []
-        for path in self.paths:
-            files.append(DelimitedFile(path, self._folders, self._room, self._reading))
-            files[-1].expect(list(self._expected))
-        return files
-
-    def expect(self, names: Sequence[str]) -> None:
-        """Note columns to settle and decode together."""
-        self._expected.update(names)
-
-    def _form(self, name: str) -> Form:
-        kind, reading = self._types[name], self._reading
-        if name in reading.texts:
-            return VERBATIM
-        if pa.types.is_temporal(kind) or (kind == pa.float64() and name not in reading.labels):
-            return Form(kind)
-        return LIKELY_WHOLE if kind == pa.int64() and name not in reading.labels else VERBATIM
-
-    def _forms_in_use(self) -> dict[str, Form]:
-        return {name: self._form(name) for name in self._stored.names if name in self._expected}
-
-    def _read(self, forms: dict[str, Form], threads: int) -> Iterator[pa.RecordBatch]:
-        """Give batches that have these columns, and keep them if there is room."""
-        room, key = self._room, self._key
-        if (kept := room.get(key)) and forms.items() <= kept[0].items():
-            yield from kept[1]
-            return
-        room.drop(key)
-        most = room.n_free if self.size <= room.n_free else -1
-        forms = forms if most < 0 else self._forms_in_use() | forms
-        batches, size = [], 0
-        for batch in self._dialect.decode(self.paths, forms, threads):
-            size += batch.nbytes
-            batches.append(batch)
-            if size > most:
-                batches.clear()
-            yield batch
-        if size <= most:
-            room.keep(key, (forms, batches), size)
-
-    def _settle(self) -> None:
-        """Find the types of the columns in use. Dates that could be read two ways have none."""
-        reading, may_swap_days = self._reading, self._dialect.may_swap_days
-        forms = {
-            name: own for name, own in self._forms_in_use().items() if name not in self._settled
-        }
-        texts = [name for name, form in forms.items() if form.kind == pa.string()]
-        found = {name: Cells(0) for name in texts if name not in reading.texts}
-        doubtful = {name for name, form in forms.items() if may_swap_days(form.kind)}
-        wanted = forms if len(self.paths) > 1 else {own: forms[own] for own in [*found, *doubtful]}
-        for batch in self._read(wanted, self._threads) if wanted else ():
-            for name in found:
-                if Cells.TEXT not in found[name]:
-                    found[name] |= cells.survey(batch[name], reading.text)
-            doubtful -= {
-                name for name in doubtful if (pc.max(pc.day(batch[name])).as_py() or 0) > 12
-            }
-        self._settled |= {
-            name: None if name in doubtful else own.kind for name, own in forms.items()
-        }
-        for name, own in found.items():
-            self._settled[name] = cells.type_for(own, name in reading.labels)
-
-    def _settle_together(self) -> None:
-        """Settle adopted files, unless the first one's types may not be those of the others."""
-        try:
-            self._settle()
-        except DataError as error:
-            raise UnalikeError from error
-        # Text may be dates, where the first file has none to show their format.
-        if texts := [name for name, kind in self._settled.items() if kind == pa.string()]:
-            first = next(self._read(dict.fromkeys(texts, VERBATIM), self._threads))[:1]
-            if not all(cells.survey(first[own], self._reading.text) & ~Cells.MARK for own in texts):
-                raise UnalikeError
-
-    def type_of(self, name: str) -> pa.DataType | None:
-        """Give the type that holds every value of a column."""
-        if name in self.partition or name not in self._types:
-            return super().type_of(name)
-        if name not in self._settled:
-            self._expected.add(name)
-            (self._settle if len(self.paths) == 1 else self._settle_together)()
-        if self._settled[name] is None:
-            raise ColumnError(
-                f"The dates in column {name!r} of {self.name} could have the day or the month "
-                "first. Pass date_format=, such as '%d/%m/%Y'."
+        # Arrow lets an open quote swallow all that follows. Then this last row is not seen.
+        last = "end" + self._separator * len(self.names)
+        data, wanted = f"\n{block}\n{last}\n".encode(), list(map(str, places))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=list(map(str, range(len(self.names)))),
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True, invalid_row_handler=note
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        if not misfits or misfits.pop().text != last:
+            raise self._unreadable(f': a quote (") at or below line {first_line} is never closed.')
+        for row in misfits:
+            line = first_line + block.count("\n", 0, f"\n{block}\n".find(f"\n{row.text}\n"))
+            raise self._unreadable(
+                f". Line {line} has too many or too few cells: {row.actual_columns}, where the "
+                f"header has {len(self.names)}. It is {row.text[:200]!r}. Mend it, or pass "
+                "separator= or skip_rows=."
             )
-        return self._settled[name]
+        return [
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for column in table.columns
+        ]
 
-    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
-        kinds = {name: self.type_of(name) for name in schema.names}
-        forms = {name: self._form(name) for name in kinds}
-        for name, kind in zip(schema.names, schema.types, strict=True):
-            if kind == pa.string():  # perhaps for the sake of another file
-                kinds[name], forms[name] = kind, VERBATIM
-        for batch in self._read(forms, threads):
-            columns = [
-                cells.converted(batch[name], kind, self._reading.text)
-                for name, kind in kinds.items()
-            ]
-            yield pa.record_batch(columns, names=schema.names) if columns else batch
+    def _parse(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
+        names = names or self.names[:1]
+        places = [self.stored.get_all_field_indices(name)[0] for name in names]
+
+        def blank_rows(columns: list[pa.Array]) -> pa.Array:
+            return functools.reduce(pc.and_, (column.is_null() for column in columns))
+
+        def parse(numbered: tuple[int, str]) -> pa.RecordBatch:
+            written = self._split(*numbered, places)
+            has_spaces = any(space in numbered[1] for space in ' \t"' if space != self._separator)
+            batch = pa.record_batch(list(map(_trimmed, written)) if has_spaces else written, names)
+            if not all(column.null_count for column in batch.columns):
+                return batch
+            # A blank row is no row. In a lone column, "" is how a missing value is written.
+            if len(self.names) == 1:
+                return batch.filter(pc.or_(written[0].is_null(), batch.column(0).is_valid()))
+            if not blank_rows(batch.columns).true_count:
+                return batch
+            whole = self._split(*numbered, range(len(self.names)))
+            return batch.filter(pc.invert(blank_rows(list(map(_trimmed, whole)))))
+
+        return in_waves(parse, self._blocks(), threads)

@@ -1,204 +1,180 @@
-"""Many files as one source, read by column name, a batch at a time, ahead of the arithmetic."""
+"""The source for paths, globs, folders and URIs: which files they name, and the columns' types."""
 
-import copy
-import itertools
-import operator
 import os
-import queue
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastols.data.columns.bundles import BUNDLE, is_plain
-from fastols.data.columns.rows import Rows, common_type, rows_of
-from fastols.data.sources.base import Source, stretches
-from fastols.data.sources.formats import (
-    BRIEF_BYTES,
-    File,
-    IpcFile,
-    JsonFile,
-    ParquetFile,
-    UnalikeError,
+from fastols.data.columns.cells import CellType, Survey
+from fastols.data.columns.rows import common_type
+from fastols.data.sources.base import Source
+from fastols.data.sources.delimited import DelimitedFile
+from fastols.data.sources.delta import DeltaSource
+from fastols.data.sources.file_source import FileSource
+from fastols.data.sources.formats import File, IpcFile, ParquetFile, without_index
+from fastols.data.sources.json_lines import JsonFile
+from fastols.data.sources.locations import Location
+from fastols.data.sources.paths import (
+    Found,
+    find_files,
+    is_delta_folder,
+    is_delta_table,
+    locate_all,
 )
-from fastols.data.sources.paths import find_files, partition_columns
 from fastols.data.sources.reading import Reading
-from fastols.data.sources.room import Room
-from fastols.engine import workers
+from fastols.data.sources.text_files import COMPRESSIONS, ParsedCache, TextFile
 from fastols.errors import ColumnError
 
-_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-_FORMATS: dict[str, type[File]] = {
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), IpcFile),
-    **dict.fromkeys((".jsonl", ".ndjson"), JsonFile),
+_TEXT_FORMATS: dict[str, type[TextFile]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), DelimitedFile),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonFile),
 }
+_IPC_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 
 
-def _open(path: Path, partition: dict[str, pa.Scalar], reading: Reading, room: Room) -> File:
-    _, suffix = os.path.splitext(path.name.lower().removesuffix(".gz").removesuffix(".zst"))
-    if suffix in _DELIMITED:
-        from fastols.data.sources.delimited import DelimitedFile
-
-        return DelimitedFile(path, partition, room, reading)
-    return _FORMATS.get(suffix, ParquetFile)(path, partition, room)
-
-
-def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
-    """Decode the next stretch on another thread while this one is in use."""
-    ready: queue.SimpleQueue[Rows | BaseException | None] = queue.SimpleQueue()
-    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-
-    def read() -> None:
-        try:
-            while wanted.get():
-                ready.put(next(rows, None))
-        except BaseException as error:
-            ready.put(error)
-
-    threading.Thread(target=read, name="fastols-reader", daemon=True).start()
-    try:
-        wanted.put(True)
-        while (item := ready.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            wanted.put(True)
-            yield item
-    finally:
-        wanted.put(False)
+def _open(location: Location, reading: Reading, cache: ParsedCache) -> File:
+    stem, suffix = os.path.splitext(location.path.lower())
+    if suffix in COMPRESSIONS:
+        suffix = os.path.splitext(stem)[1]
+    if suffix in _TEXT_FORMATS:
+        return _TEXT_FORMATS[suffix](location, reading, cache)
+    return IpcFile(location) if suffix in _IPC_SUFFIXES else ParquetFile(location)
 
 
-def _with_bundle(names: Sequence[str], width: int, table: pa.Table, first: int) -> Rows:
-    """Wrap a table whose first columns are a bundle."""
-    bundle = table.select(range(width))
-    return Rows(
-        {name: bundle if name == BUNDLE else table[name] for name in names}, first, len(table)
-    )
+class ListedFiles(FileSource):
+    """Files that have no log. Their text, and their folders' names, are typed over all of them."""
 
+    def __init__(self, found: Sequence[Found], reading: Reading) -> None:
+        cache = ParsedCache()
+        files = [_open(file.location, reading, cache) for file in found]
+        self._folders: dict[str, dict[Location, str | None]] = {}
+        for file, (location, partition, _) in zip(files, found, strict=True):
+            for name, value in partition.items():
+                if not file.stores(name):
+                    self._folders.setdefault(name, {})[location] = value
+        first = files[0]
+        later = dict.fromkeys(name for file in files[1:] for name in file.names)
+        others = {**dict.fromkeys(found[0].partition), **later, **self._folders}
+        super().__init__(files, first.names + [name for name in others if not first.stores(name)])
+        self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in files)
+        self._fixed_by_root = [
+            name
+            for name in found[0].named_by_root
+            if len(set(self._folders.get(name, {}).values())) == 1
+        ]
+        self._reading = reading._replace(filter=None, filesystem=None)
+        self._has_text = any(isinstance(file, TextFile) for file in files)
+        self._in_use: dict[str, None] = {}
+        self._surveys: dict[tuple[str, bool], Survey] = {}
+        self._lost_categories = first.lost_categories()
+        self._categories: dict[str, pa.Array] = {}
 
-class FileSource(Source):
-    """Files whose columns may differ in order, and in type where one type holds them all."""
-
-    def __init__(self, patterns: Iterable[str | os.PathLike[str]], reading: Reading) -> None:
-        paths = find_files(patterns)
-        self._files: list[File] = []
-        room = Room()
-        for path, partition in zip(paths, partition_columns(paths), strict=True):
-            if not (self._files and self._files[-1].adopt(path, partition)):
-                self._files.append(_open(path, partition, reading, room))
-        self.files = [path for file in self._files for path in file.paths]
-        first, known = self._files[0], set(self._files[0].names)
-        later = dict.fromkeys(name for file in self._files[1:] for name in file.names)
-        self.names = first.names + [name for name in later if name not in known]
-        self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in self._files)
-        self._texts = reading.texts
-        self._types: dict[str, list[pa.DataType]] = {}
-        self._read_only(self._files)
-
-    def _read_only(self, files: list[File]) -> None:
-        counts = [file.n_rows for file in files]
-        self._to_read, self.n_rows = files, None if None in counts else sum(filter(None, counts))
-        self.n_stored_rows = self.n_rows or 0
+    @property
+    def free_names(self) -> Sequence[str]:
+        """All but an index, and a partition that the path itself picks."""
+        names = without_index(self.names, self._files[0].stored)
+        return [name for name in names if name not in self._fixed_by_root]
 
     def check_names(self, wanted: Iterable[str]) -> None:
         names = list(wanted)
         super().check_names(names)
-        for file in self._files if self.is_text else ():
-            file.expect(names)
+        if self._has_text:
+            self._in_use |= dict.fromkeys(names)  # so that one pass surveys them all
+
+    def _new_survey(self, name: str, is_quoted: bool) -> Survey:
+        reading = self._reading
+        return Survey(name, reading.text, reading.date_format, name in reading.labels, is_quoted)
+
+    def _type_folders(self, name: str) -> None:
+        texts = pa.array(self._folders[name].values(), pa.string())
+        if name not in self._reading.texts:
+            survey = self._new_survey(name, is_quoted=False)
+            survey.add(texts)
+            texts = survey.finish().convert(name, texts)
+        values = dict(zip(self._folders[name], texts, strict=True))
+        for file in self._files:
+            if file.location in values:
+                file.constants[name] = values[file.location]
+
+    def _type_text(self, name: str, is_quoted: bool) -> None:
+        files = [
+            file
+            for file in self._files
+            if isinstance(file, TextFile) and file.is_quoted == is_quoted
+        ]
+        if not any(file.holds_text(name) for file in files):
+            return
+        if name in self._reading.texts:
+            cell_type = CellType(pa.string(), self._reading.text)
+        else:
+            if (name, is_quoted) not in self._surveys:
+                self._survey(files, name, is_quoted)
+            cell_type = self._surveys[name, is_quoted].finish()
+        for file in files:
+            if file.holds_text(name):
+                file.set_type(name, cell_type)
+
+    def _survey(self, files: list[TextFile], name: str, is_quoted: bool) -> None:
+        in_use = list(self._in_use | {name: None})
+        surveys = {
+            column: self._new_survey(column, is_quoted)
+            for column in in_use
+            if (column, is_quoted) not in self._surveys and column not in self._reading.texts
+        }
+        for file in files:
+            file.survey(surveys, in_use)
+        self._surveys |= {(column, is_quoted): survey for column, survey in surveys.items()}
 
     def _find_types(self, name: str) -> list[pa.DataType]:
+        if name in self._folders:
+            self._type_folders(name)
+        for is_quoted in (False, True) if self._has_text else ():
+            self._type_text(name, is_quoted)
         homes = {}
         for file in self._files:
             if (kind := file.type_of(name)) is None:
                 raise ColumnError(f"{file.name} has no column {name!r}, though other files do.")
+            if file.has_repeats and file.names.count(name) > 1:
+                raise ColumnError(f"{file.name} has several columns named {name!r}. Rename them.")
             homes[kind] = file.name
-        is_folder = all(name in file.partition for file in self._files)
-        if (is_folder and name in self._texts) or (self.is_text and pa.string() in homes):
-            return [pa.string()]
-        if len(homes) == 1:
-            return list(homes)
-        if (common := common_type(homes)) is None:
+        if len(homes) > 1 and (kind := common_type(homes)) is None:
             found = " and ".join(f"{kind} in {file}" for kind, file in homes.items())
             raise ColumnError(f"Column {name!r} is {found}. Store it in one type.")
-        return [common, *homes]
+        if name in self._lost_categories:
+            self._categories[name] = self._sorted_values(pa.schema([(name, kind)]))
+            return [pa.dictionary(pa.int32(), kind)]
+        return [kind] if len(homes) == 1 else [kind, *homes]
 
-    def types(self, name: str) -> Sequence[pa.DataType]:
-        if name not in self._types:
-            try:
-                self._types[name] = self._find_types(name)
-            except UnalikeError:
-                parts = {file: file.apart() for file in self._files}
-                self._files = list(itertools.chain(*parts.values()))
-                self._read_only(
-                    [part for file in self._to_read for part in parts.get(file, [file])]
-                )
-                self._types[name] = self._find_types(name)
-        return self._types[name]
+    def _sorted_values(self, column: pa.Schema) -> pa.Array:
+        """List a column's values, so that every batch has one dictionary in one order."""
+        batches = (batch for file in self._files for batch in file.batches(column, 1))
+        pieces = [pc.unique(batch.column(0)) for batch in batches]
+        return pc.unique(pa.chunked_array(pieces, column.types[0])).drop_null().sort()
 
-    def bundle(self, names: Sequence[str]) -> bool:
-        kind = self.types(names[0])[0]
-        kinds = (file.type_of(name) for file in self._files for name in names)
-        if not is_plain(kind) or any(own is None or own != kind for own in kinds):
-            return False
-        self._bundled, self._types[BUNDLE] = list(names), [kind]
-        return True
+    def _batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+        places = {
+            place: self._categories[name]
+            for place, name in enumerate(schema.names if self._categories else ())
+            if name in self._categories
+        }
+        plain = schema
+        for place, values in places.items():
+            plain = plain.set(place, schema.field(place).with_type(values.type))
+        for batch in super()._batches(plain, threads):
+            for place, values in places.items():
+                codes = pc.index_in(batch.column(place), values)
+                column = pa.DictionaryArray.from_arrays(codes, values)
+                batch = batch.set_column(place, schema.field(place), column)
+            yield batch
 
-    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        kinds = {name: self.types(name)[0] for name in names}
-        if BUNDLE in kinds:
-            kinds = dict.fromkeys(self._bundled, kinds.pop(BUNDLE)) | kinds
-        schema = pa.schema(list(kinds.items()))
-        if sum(file.size for file in self._to_read) < BRIEF_BYTES:
-            threads = 1
-        batches = (batch for file in self._to_read for batch in file.batches(schema, threads))
-        wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))
-        rows = stretches(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
-        return read_ahead(rows) if threads > 1 else rows
 
-    def _of(self, files: list[File]) -> "FileSource":
-        part = copy.copy(self)
-        part._read_only(files)
-        return part
-
-    def pruned(self, condition: Any, schema: pa.Schema) -> Source:
-        from pyarrow import compute, dataset, fs
-
-        def guarantee(file: File) -> Any:
-            known = compute.scalar(True)
-            for name in set(file.partition) & set(schema.names):
-                value = file.partition[name].cast(schema.field(name).type)
-                known &= (
-                    compute.field(name) == value
-                    if value.is_valid
-                    else compute.field(name).is_null()
-                )
-            return known
-
-        files = {file.path.as_posix(): file for file in self._to_read}
-        folders = dataset.FileSystemDataset.from_paths(
-            list(files),
-            schema,
-            dataset.IpcFileFormat(),
-            fs.LocalFileSystem(),
-            list(map(guarantee, files.values())),
-        )
-        kept = (
-            files[fragment.path].pruned(condition) for fragment in folders.get_fragments(condition)
-        )
-        return self._of([file for file in kept if file is not None])
-
-    def shards(self, count: int) -> list[Source] | None:
-        pieces = [(file, *piece) for file in self._to_read for piece in file.pieces().items()]
-        sizes = np.array([size for *_, size in pieces], np.int64)
-        shards: list[Source] = []
-        for span in workers.balanced_spans(sizes, int(sizes.sum()) // count + 1) or [slice(0)]:
-            by_file = itertools.groupby(pieces[span], operator.itemgetter(0))
-            shard = self._of([file.part([piece for _, piece, _ in own]) for file, own in by_file])
-            shard._files = shard._to_read or self._files[:1]
-            shard.files = ()
-            shard.n_stored_rows = 0
-            shards.append(shard)
-        return shards
+def open_files(data: Any, reading: Reading) -> Source:
+    """Give the source for paths, URIs or a Delta table, which `names_files` recognises."""
+    if is_delta_table(data):
+        return DeltaSource.of_table(data, reading.filesystem)
+    places = locate_all(data, reading.filesystem)
+    if is_delta_folder(places):
+        return DeltaSource.in_folder(places[0])
+    return ListedFiles(find_files(places), reading)

@@ -1,21 +1,34 @@
-"""One file in Parquet, Arrow IPC or JSON Lines, and what all files have in common."""
+"""What all files have in common, and one file in Parquet or Arrow IPC."""
 
+import base64
 import contextlib
 import copy
-import os
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import decoded
-from fastols.data.sources.room import Room
-from fastols.errors import DataError
+from fastols.data.sources.locations import Location
+from fastols.errors import DataError, FastOLSError
 
 BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_WORKBOOK = "Save the sheet as CSV, or pass pandas.read_excel(path)"
+# What a file's first bytes say that it is, for when it cannot be read.
+_SIGNATURES = {
+    b"PK\3\4": f"a workbook, as from Excel, or another zip archive. {_WORKBOOK}; unpack an archive",
+    b"\xd0\xcf\x11\xe0": f"an Excel workbook. {_WORKBOOK}",
+    b"\xfd7zXZ": "compressed with xz. Unpack it",
+    b"\xff\xfe": "UTF-16 text. Pass encoding='utf-16'",
+    b"\xfe\xff": "UTF-16 text. Pass encoding='utf-16'",
+}
 
 
 def batch_rows(n_columns: int) -> int:
@@ -23,14 +36,31 @@ def batch_rows(n_columns: int) -> int:
     return max(_BATCH_CELLS // (n_columns + 1), 2**12)
 
 
-def stamp_of(path: Path) -> tuple[int, int]:
-    """Give a file's size, and when it last changed."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+def check_buffers(batch: pa.RecordBatch, is_decoded: bool) -> pa.RecordBatch:
+    """Raise unless a batch is safe to read: Arrow trusts the sizes and offsets in a file.
+
+    If Arrow itself decoded the batch, as from Parquet, only text and dictionaries can be wrong.
+    """
+    batch.validate()
+    for place, kind in enumerate(batch.schema.types):
+        if kind.id == pa.date64().id or (is_decoded and pa.types.is_primitive(kind)):
+            continue  # some writers put times in a date64, which does no harm
+        column = batch.column(place)
+        if is_decoded and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+            if np.frombuffer(column.buffers()[2] or b"", np.uint8).max(initial=0) < 128:
+                continue
+        elif is_decoded and not pa.types.is_dictionary(kind):
+            continue
+        column.validate(full=True)
+    return batch
 
 
-class UnalikeError(DataError):
-    """Files that were taken as one must be read apart."""
+def without_index(names: Iterable[str], schema: pa.Schema) -> list[str]:
+    """Leave out the columns that hold a frame's index, as pandas, R or a blank header tells."""
+    index = []
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        index = list(json.loads(schema.metadata[b"pandas"])["index_columns"])
+    return [name for name in names if name not in index and not _UNNAMED.fullmatch(name)]
 
 
 class File(ABC):
@@ -40,46 +70,36 @@ class File(ABC):
     n_rows: int | None = None
     advice = ""  # for when a column seems to be missing
 
-    def __init__(self, path: Path, partition: dict[str, pa.Scalar], room: Room) -> None:
-        self.path, self.partition, self.name = path.absolute(), partition, str(path)
-        self._room = room
+    def __init__(self, location: Location) -> None:
+        self.location, self.name = location, location.name
+        self.constants: dict[str, pa.Scalar] = {}  # columns that are not stored, as from folders
         with self._naming_errors():
-            self._stamps = {self.path: stamp_of(self.path)}
-            self.size = self._stamps[self.path][0]
-            self._stored = self._describe()
-        self._types = {name: value.type for name, value in partition.items()}
-        own = dict(zip(names := self._stored.names, self._stored.types, strict=True))
-        self._types |= own
-        self.partition = {name: value for name, value in partition.items() if name not in own}
-        self.names = names + list(self.partition)
-
-    @property
-    def paths(self) -> list[Path]:
-        """This file, and any that it has adopted."""
-        return list(self._stamps)
+            self.stamp = location.stamp()
+            self.size = self.stamp[0]
+            self.stored = self._describe()
+            self.names = self.stored.names
+            self._types = dict(zip(self.names, self.stored.types, strict=True))
+        self.has_repeats = len(self._types) < len(self.names)
 
     @abstractmethod
     def _describe(self) -> pa.Schema:
         """Give the stored columns."""
 
     @abstractmethod
-    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
-        """Read some stored columns. They need not have the schema's types yet."""
+    def _stored_batches(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
+        """Read some stored columns."""
 
-    def adopt(self, path: Path, partition: dict[str, pa.Scalar]) -> bool:
-        """Take the next file as more of this one, if that is quicker, and tell whether it is."""
-        return False
-
-    def apart(self) -> "list[File]":
-        """Undo `adopt`."""
-        return [self]
-
-    def expect(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Note that these columns' types will be asked for."""
+    def stores(self, name: str) -> bool:
+        """Tell whether a column is in the file itself."""
+        return name in self._types
 
     def type_of(self, name: str) -> pa.DataType | None:
         """Give a column's type, if the file has the column."""
-        return self._types.get(name)
+        return self.constants[name].type if name in self.constants else self._types.get(name)
+
+    def lost_categories(self) -> set[str]:
+        """Name the columns that were written as categories, but read as plain values."""
+        return set()
 
     def pieces(self) -> dict[int, int]:
         """Number the pieces that can be read apart, and guess their sizes."""
@@ -93,34 +113,44 @@ class File(ABC):
         """Leave out what cannot meet a condition."""
         return self
 
+    def _unreadable(self, cause: str) -> DataError:
+        with contextlib.suppress(Exception), self.location.open() as file:
+            start = file.read(8)
+            for signature, what in _SIGNATURES.items():
+                if start.startswith(signature):
+                    return DataError(f"Cannot read {self.name} as {self.format}. It is {what}.")
+        return DataError(f"Cannot read {self.name} as {self.format}{cause}")
+
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
-            raise DataError(
-                f"Cannot read {self.name} as {self.format}; it may be truncated, damaged or in "
-                f"another format. {error}"
-            ) from error
+        except FastOLSError:
+            raise
+        except Exception as error:  # a damaged file can make Arrow raise nearly anything
+            cause = f"; it may be truncated, damaged or in another format. {str(error)[:600]}"
+            raise self._unreadable(cause) from error
+
+    def _check_unchanged(self) -> None:
+        if self.location.stamp() != self.stamp:
+            raise DataError(f"{self.name} has changed since it was opened. Fit again.")
 
     def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
         """Read the schema's columns, in its types."""
-        stored = schema
-        if self.partition:
-            stored = pa.schema([field for field in schema if field.name not in self.partition])
+        names, n_rows = schema.names, 0
+        stored = [name for name in names if name not in self.constants]
         with self._naming_errors():
-            for path, stamp in self._stamps.items():
-                if stamp_of(path) != stamp:
-                    raise DataError(f"{path} has changed since it was opened. Fit again.")
+            self._check_unchanged()
             for batch in self._stored_batches(stored, threads if self.size > BRIEF_BYTES else 1):
-                if not len(schema) or batch.schema.equals(schema):
-                    yield batch if len(schema) else batch.select([])
+                n_rows += batch.num_rows
+                if not names or (len(stored) == len(names) and batch.schema.equals(schema)):
+                    yield batch if names else batch.select([])
                     continue
                 columns = [
-                    pa.repeat(self.partition[name], batch.num_rows)
-                    if name in self.partition
+                    pa.repeat(self.constants[name], batch.num_rows)
+                    if name in self.constants
                     else batch.column(name)
-                    for name in schema.names
+                    for name in names
                 ]
                 columns = [
                     column
@@ -129,6 +159,8 @@ class File(ABC):
                     for column, kind in zip(columns, schema.types, strict=True)
                 ]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
+            if self.n_rows not in (None, n_rows):
+                raise ValueError(f"It should have {self.n_rows:,} rows, but has {n_rows:,}.")
 
 
 class ParquetFile(File):
@@ -144,13 +176,13 @@ class ParquetFile(File):
     def _open(self) -> Any:
         import pyarrow.parquet as pq
 
-        # Buffering ahead would hold on to the whole file.
         return pq.ParquetFile(
-            pa.OSFile(str(self.path)),
+            self.location.open(),
             metadata=self._footer,
-            pre_buffer=False,
+            pre_buffer=False,  # which would hold on to the whole file
             buffer_size=2**20,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
         )
 
     def _describe(self) -> pa.Schema:
@@ -158,21 +190,35 @@ class ParquetFile(File):
             footer = self._footer = file.metadata
             self.n_rows, groups = footer.num_rows, range(footer.num_row_groups)
             self._groups = {group: footer.row_group(group).num_rows for group in groups}
+            if sum(self._groups.values()) != self.n_rows or min([0, *self._groups.values()]) < 0:
+                raise ValueError("Its counts of rows do not add up.")
             return file.schema_arrow
 
-    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+    def lost_categories(self) -> set[str]:
+        """Arrow restores only categories of text, but keeps the schema that was written."""
+        with self._naming_errors():
+            written = (self._footer.metadata or {}).get(b"ARROW:schema")
+            schema = written and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+            return {
+                name
+                for name, kind in (zip(schema.names, schema.types, strict=True) if schema else ())
+                if pa.types.is_dictionary(kind) and self._types.get(name) == kind.value_type
+            }
+
+    def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
-            yield from file.iter_batches(
-                batch_rows(len(schema)), list(self._groups), schema.names, use_threads=threads > 1
-            )
+            for batch in file.iter_batches(
+                batch_rows(len(names)), list(self._groups), names, use_threads=threads > 1
+            ):
+                yield check_buffers(batch, is_decoded=True)
 
     def pieces(self) -> dict[int, int]:
         """Give the row groups."""
-        return {group: 8 * len(self._stored) * n_rows for group, n_rows in self._groups.items()}
+        return {group: 8 * len(self.names) * n_rows for group, n_rows in self._groups.items()}
 
     def part(self, pieces: Iterable[int]) -> Self:
         """Give some of the row groups."""
-        if (groups := {own: self._groups[own] for own in pieces}) == self._groups:
+        if (groups := {group: self._groups[group] for group in pieces}) == self._groups:
             return self
         part = copy.copy(self)
         part._groups, part._footer = groups, self._footer
@@ -181,17 +227,18 @@ class ParquetFile(File):
 
     def pruned(self, condition: Any) -> Self | None:
         """Keep the row groups whose statistics allow the condition."""
-        from pyarrow import dataset, fs
+        from pyarrow import dataset
 
+        constants = {name: value.type for name, value in self.constants.items()}
         with self._naming_errors():
             fragment = dataset.ParquetFileFormat().make_fragment(
-                str(self.path), fs.LocalFileSystem()
+                self.location.path, self.location.filesystem
             )
-            schema = pa.schema(list(self._types.items()))
             try:
-                groups = [group.id for group in fragment.subset(condition, schema).row_groups]
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # it stores a column otherwise
-                return self
+                kept = fragment.subset(condition, pa.schema(self._types | constants))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+                return self  # it stores a column in another type
+            groups = [group.id for group in kept.row_groups]
         return self.part(groups) if groups else None
 
 
@@ -202,43 +249,24 @@ class IpcFile(File):
 
     @contextlib.contextmanager
     def _open(self, options: Any = None) -> Iterator[Any]:
-        with pa.OSFile(str(self.path)) as file:
-            is_random_access = file.read(6) == b"ARROW1"
+        with self.location.open() as file:
+            is_stream = file.read(6) != b"ARROW1"
+            file.seek(max(self.size - len(_END_OF_STREAM), 0))
+            if is_stream and file.read() != _END_OF_STREAM:  # Arrow would stop short in silence
+                raise ValueError("It lacks the mark that ends a stream.")
             file.seek(0)
-            yield (pa.ipc.open_file if is_random_access else pa.ipc.open_stream)(
-                file, options=options
-            )
+            yield (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
 
     def _describe(self) -> pa.Schema:
         with self._open() as reader:
             return reader.schema
 
-    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
-        fields = [self._stored.get_field_index(name) for name in schema.names] or [0]
+    def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
+        fields = [self.stored.get_field_index(name) for name in names] or [0]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads > 1)
         with self._open(options) as reader:
-            if isinstance(reader, pa.RecordBatchReader):
-                yield from reader
-            else:
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-
-
-class JsonFile(File):
-    """A JSON Lines file. Its types are known only at its end, so it is read whole."""
-
-    format = "JSON Lines"
-
-    def _read(self) -> pa.Table:
-        from pyarrow import json
-
-        return json.read_json(str(self.path))
-
-    def _describe(self) -> pa.Schema:
-        table = self._read()
-        self.n_rows = table.num_rows
-        self._room.keep(self.path, table, table.nbytes)
-        return table.schema
-
-    def _stored_batches(self, schema: pa.Schema, threads: int) -> Iterable[pa.RecordBatch]:
-        kept = self._room.get(self.path)
-        return (self._read() if kept is None else kept).to_batches()
+            is_stream = isinstance(reader, pa.RecordBatchReader)
+            for batch in (
+                reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+            ):
+                yield check_buffers(batch, is_decoded=False)

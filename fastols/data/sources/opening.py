@@ -1,6 +1,5 @@
 """From anything that `data=` accepts to a source."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 from fastols.data.columns import bundles
 from fastols.data.columns.rows import Column
 from fastols.data.sources.base import MemorySource, Source, StreamSource, as_column, common_length
+from fastols.data.sources.paths import names_files
 from fastols.data.sources.reading import Reading
 from fastols.errors import ArgumentError, ColumnError, DataError
 
@@ -66,10 +66,6 @@ def _from_stream(data: Any) -> Source:
     )
 
 
-def _is_path(data: object) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
 def _open(data: Any, reading: Reading) -> Source:
     if isinstance(data, Source):
         return data
@@ -83,10 +79,10 @@ def _open(data: Any, reading: Reading) -> Source:
         return _from_mapping(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _from_mapping({name: data[name] for name in data.dtype.names})
-    if _is_path(data) or (isinstance(data, list | tuple) and all(map(_is_path, data))):
-        from fastols.data.sources.files import FileSource
+    if names_files(data):
+        from fastols.data.sources.files import open_files
 
-        return FileSource([data] if _is_path(data) else data, reading)
+        return open_files(data, reading)
     # Other libraries are known by name, so that fastols never imports them.
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
     if ("pandas", "DataFrame") in kinds:

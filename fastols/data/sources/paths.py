@@ -1,93 +1,223 @@
-"""From paths, globs and folders to files, and to the columns that Hive folder names hold."""
+"""From paths, globs and folders to files, and to the text that Hive folder names hold."""
 
+import contextlib
 import functools
-import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import pyarrow as pa
-
+from fastols.data.sources.locations import Location, failing_as, locate
 from fastols.errors import DataError
 
+DELTA_LOG = "_delta_log"
+
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_NOTES = (".md", ".txt", ".json", ".crc")
+_NOTES = (".md", ".txt", ".json", ".crc", "_$folder$")
+_WILDCARD = re.compile(r"[*?[]")
+_EVERYTHING = ("**", "*")
+# The folder that marks each kind of table, whose log says which of its files still count.
+_TABLES = {
+    DELTA_LOG: "a Delta table. Pass that folder alone, with filter= for a part of it",
+    ".hoodie": "a Hudi table. Open it with the hudi package, and pass its rows as an Arrow table",
+    "metadata": "an Iceberg table. Open it with pyiceberg, and pass table.scan().to_arrow()",
+}
 
 
-def _in_folder(folder: str) -> list[str]:
-    """List the data files below a folder. Writers mark their own files with a leading . or _."""
+class Found(NamedTuple):
+    """A data file, and the `name=value` folders that it lies in."""
 
-    def refuse(error: OSError) -> None:
-        raise DataError(f"Cannot list {error.filename}: {error.strerror}.") from error
-
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
-        found += [
-            os.path.join(parent, name)
-            for name in files
-            if name[0] not in "._" and not name.lower().endswith(_NOTES)
-        ]
-    return sorted(found, key=lambda path: path.split(os.sep))
+    location: Location
+    partition: dict[str, str | None]
+    named_by_root: frozenset[str] = frozenset()  # those that the user wrote in the path
 
 
-def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """List the files that some paths, globs and folders name, each once, in a fixed order."""
-    files: dict[str, str] = {}
-    resolved = functools.cache(os.path.realpath)
-    for pattern in patterns:
-        text = os.path.expanduser(pattern)
-        if "://" in text:
-            raise DataError(
-                f"{text} is not a local path. Open it with pyarrow.dataset, and pass the dataset."
-            )
-        matches = [text] if os.path.exists(text) else sorted(glob.glob(text, recursive=True))
-        if not matches:
-            is_glob = any(mark in text for mark in "*?[")
-            raise DataError(
-                f"No file matches {text}." if is_glob else f"There is no file or folder {text}."
-            )
-        found = [
-            file
-            for match in matches
-            for file in (_in_folder(match) if os.path.isdir(match) else [match])
-        ]
-        if not found:
-            raise DataError(f"There are no data files in {text}.")
-        for file in found:
-            folder, name = os.path.split(file)
-            is_link = os.path.islink(file)
-            files.setdefault(
-                os.path.realpath(file) if is_link else os.path.join(resolved(folder), name), file
-            )
-    if not files:
-        raise DataError("The list of paths is empty.")
-    return list(map(Path, files.values()))
+def is_delta_table(data: object) -> bool:
+    """Know a `DeltaTable` by name, so that deltalake is not imported."""
+    return any(
+        kind.__name__ == "DeltaTable" and kind.__module__.startswith("deltalake")
+        for kind in type(data).__mro__
+    )
 
 
-def partition_columns(files: Sequence[Path]) -> list[dict[str, pa.Scalar]]:
-    """Give each file's `name=value` folders. Values are integers only if that loses no spelling."""
-    texts = [
-        {
-            unquote(name): None if value == _HIVE_NULL else unquote(value)
-            for name, is_pair, value in (folder.partition("=") for folder in file.parts[:-1])
-            if is_pair and name
-        }
-        for file in files
-    ]
-    textual = {
-        name
-        for row in texts
-        for name, text in row.items()
-        if text is not None and not _PLAIN_INTEGER.fullmatch(text)
+def names_files(data: object) -> bool:
+    """Tell whether data is a path, a URI, a list of them, or a Delta table."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(item, str | os.PathLike) for item in items) or is_delta_table(data)
+
+
+def _matches(name: str, is_folder: bool, pattern: str) -> bool:
+    """Match a name. Notes, and what writers hide behind . or _, must be asked for as such."""
+    is_hidden = name[0] in "._" and not (is_folder and "=" in name)
+    is_note = not is_folder and name.lower().endswith(_NOTES)
+    return (
+        (not is_hidden or pattern[0] == name[0])
+        and (not is_note or pattern.lower().endswith(_NOTES))
+        and (name == pattern or fnmatchcase(name, pattern))
+    )
+
+
+class _Lister:
+    """Lists each folder once."""
+
+    def __init__(self) -> None:
+        self._listed: dict[Location, dict[str, bool]] = {}
+        self._checked: set[Location] = set()
+
+    def _entries(self, folder: Location, is_deep: bool = False) -> dict[str, bool]:
+        """Give the names in a folder, and whether each is a folder."""
+        if folder not in self._listed:
+            with failing_as(f"Cannot list {folder}"):
+                if folder.store:
+                    self._list_remote(folder, is_deep)
+                else:
+                    self._listed[folder] = {
+                        entry.name: entry.is_dir()
+                        for entry in os.scandir(folder)
+                        if not (entry.is_symlink() and _leads_back(entry.path))
+                    }
+        return self._listed[folder]
+
+    def _list_remote(self, folder: Location, is_deep: bool) -> None:
+        """List a whole tree at once if it is wanted, since each request is slow."""
+        from pyarrow import fs
+
+        self._listed[folder] = {}
+        for info in folder.remote.get_file_info(fs.FileSelector(folder.path, recursive=is_deep)):
+            parent = folder
+            *above, name = info.path.strip("/")[len(folder.path.strip("/")) :].strip("/").split("/")
+            for part in filter(None, above):
+                self._listed.setdefault(parent, {})[part] = True
+                parent /= part
+            if name:
+                self._listed.setdefault(parent, {})[name] = not info.is_file
+
+    def walk(self, folder: Location, pattern: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        """Give the parts of each path that matches. A folder that matches gives all of its data."""
+        first, *rest = pattern
+        entries = self._entries(folder, first == "**")
+        if first == "**":
+            yield from self.walk(folder, rest or ["*"])
+            rest = list(pattern)
+        for name, is_folder in [("..", True)] if first == ".." else entries.items():
+            if not _matches(name, is_folder, first):
+                continue
+            if is_folder:
+                yield from ((name, *path) for path in self.walk(folder / name, rest or _EVERYTHING))
+            elif not rest:
+                yield (name,)
+
+    def _has(self, folder: Location, mark: str) -> bool:
+        if folder in self._listed:
+            is_there = self._listed[folder].get(mark, False)
+        else:
+            is_there = (folder / mark).kind() == "folder"
+        if is_there and mark == "metadata":
+            return any(".metadata.json" in name for name in self._entries(folder / mark))
+        return is_there
+
+    def refuse_tables(self, folder: Location) -> None:
+        """Refuse a folder in or below a table with a log, as its files include deleted rows."""
+        while folder not in self._checked and folder.path:
+            self._checked.add(folder)
+            marks: list[str] = []
+            with contextlib.suppress(DataError):  # the folders above may be closed to the user
+                marks += (mark for mark in _TABLES if self._has(folder, mark))
+            if marks:
+                raise DataError(
+                    f"The files in {folder.name or '.'} may hold deleted rows, as it is "
+                    f"{_TABLES[marks[0]]}."
+                )
+            folder = folder.parent
+
+
+def _leads_back(link: str) -> bool:
+    """Tell whether a link points to a folder that holds it."""
+    home = os.path.join(os.path.realpath(os.path.dirname(link)), "")
+    return home.startswith(os.path.join(os.path.realpath(link), ""))
+
+
+def _pairs(folders: Sequence[str]) -> dict[str, str | None]:
+    return {
+        unquote(name): None if value in (_HIVE_NULL, "") else unquote(value)
+        for name, is_pair, value in (folder.partition("=") for folder in folders)
+        if is_pair and name
     }
+
+
+def _parts(folder: Location) -> list[str]:
+    return os.path.normpath(folder.name).split(os.sep)
+
+
+def _trailing_pairs(parts: Sequence[str]) -> dict[str, str | None]:
+    """Read the partition folders that a path ends in. Those above a plain folder are not ours."""
+    last_plain = max((at for at, part in enumerate(parts) if "=" not in part), default=-1)
+    return _pairs(parts[last_plain + 1 :])
+
+
+def _search(given: Location, is_folder: bool, lister: _Lister) -> list[Found]:
+    """List the data files in a folder, or those that match a glob."""
+    root, pattern = given, list(_EVERYTHING) if is_folder else []
+    while not is_folder and _WILDCARD.search(root.path) and (not pattern or not root.kind()):
+        root, pattern = root.parent, [os.path.basename(root.path), *pattern]
+    if not pattern:
+        raise DataError(f"There is no file or folder {given}.")
+    is_there = is_folder or root.kind() == "folder"
+    paths = sorted(set(lister.walk(root, list(filter(None, pattern))))) if is_there else []
+    for folder in sorted({path[:-1] for path in paths} | ({()} if is_folder else set())):
+        lister.refuse_tables(functools.reduce(Location.__truediv__, folder, root))
+    if not paths:
+        raise DataError(
+            f"There are no data files in {given}." if is_folder else f"No file matches {given}."
+        )
+    above = _trailing_pairs(_parts(root))
     return [
-        {
-            name: pa.scalar(text, pa.string()).cast(pa.string() if name in textual else pa.int64())
-            for name, text in row.items()
-        }
-        for row in texts
+        Found(root / "/".join(path), above | _pairs(path[:-1]), frozenset(above)) for path in paths
     ]
+
+
+def locate_all(given: Any, filesystem: Any = None) -> list[Location]:
+    """Read a path or a URI, or a list of them."""
+    connected: dict[str, Any] = {}
+    items = given if isinstance(given, list | tuple) else [given]
+    if not items:
+        raise DataError("The list of paths is empty.")
+    if "" in items:
+        raise DataError("The path is empty.")
+    return [locate(item, filesystem, connected) for item in items]
+
+
+def is_delta_folder(places: Sequence[Location]) -> bool:
+    """Tell whether the only place is the folder of a Delta table."""
+    return len(places) == 1 and (places[0] / DELTA_LOG).kind() == "folder"
+
+
+def find_files(places: Sequence[Location]) -> list[Found]:
+    """List the files that some paths, globs and folders name, each once, in a fixed order."""
+    lister, kinds = _Lister(), [place.kind() for place in places]
+    folders = {at: _parts(place)[:-1] for at, place in enumerate(places) if kinds[at] == "file"}
+    # The root of files that are named one by one is the folder that holds them all.
+    levels = zip(*folders.values(), strict=False)
+    root = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+    above = _trailing_pairs(root)
+    real_folder = functools.cache(os.path.realpath)
+
+    def identity(file: Location) -> object:
+        if file.store:
+            return file
+        folder, name = os.path.split(file.path)
+        is_link = os.path.islink(file.path)
+        return os.path.realpath(file) if is_link else os.path.join(real_folder(folder), name)
+
+    files: dict[object, Found] = {}
+    for at, place in enumerate(places):
+        if at in folders:
+            found = [Found(place, above | _pairs(folders[at][len(root) :]), frozenset(above))]
+        else:
+            found = _search(place, kinds[at] == "folder", lister)
+        for file in found:
+            files.setdefault(identity(file.location), file)
+    return list(files.values())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypedDict
 
+from fastols.data.columns.dates import check_date_format
 from fastols.data.columns.text import TextOptions, text_options
 from fastols.errors import ArgumentError
 
@@ -17,6 +18,7 @@ class ReadOptions(TypedDict, total=False):
     skip_rows: int | None
     encoding: str | None
     date_format: str | None
+    filesystem: Any
 
 
 class Reading(NamedTuple):
@@ -28,6 +30,7 @@ class Reading(NamedTuple):
     encoding: str | None = None
     date_format: str | None = None
     filter: Any = None
+    filesystem: Any = None
     labels: frozenset[str] = frozenset()  # columns whose spelling matters, such as keys
     texts: frozenset[str] = frozenset()  # columns that must be text, as they were in a fit
     threads: int = 1
@@ -39,11 +42,21 @@ def check_array_options(options: Iterable[str]) -> None:
         raise ArgumentError("filter= and the options for CSV go with data, not with arrays.")
 
 
+def _check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError) as error:
+        raise ArgumentError(
+            f"encoding must be one that Python names, such as 'cp1252', not {encoding!r}."
+        ) from error
+
+
 def check_reading(
     missing: Any = None,
     decimal: Any = None,
     filter: Any = None,
     skip_rows: Any = None,
+    filesystem: Any = None,
     **texts: Any,
 ) -> Reading:
     """Check the arguments in `ReadOptions`, and refuse any others."""
@@ -56,4 +69,19 @@ def check_reading(
             raise ArgumentError(f"{argument} must be text, not {value!r}.")
     if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
         raise ArgumentError(f"skip_rows must be a whole number from 0 up, not {skip_rows!r}.")
-    return Reading(text_options(missing, decimal), skip_rows=skip_rows, filter=filter, **texts)
+    reading = Reading(
+        text_options(missing, decimal),
+        skip_rows=skip_rows,
+        filter=filter,
+        filesystem=filesystem,
+        **texts,
+    )
+    if reading.encoding is not None:
+        _check_encoding(reading.encoding)
+    if reading.date_format is not None:
+        check_date_format(reading.date_format)
+    if (separator := reading.separator) is None:
+        return reading
+    if not separator or set(separator) & set('"\r\n\0'):
+        raise ArgumentError(f"separator must be text such as ';', not {separator!r}.")
+    return reading._replace(separator=separator.replace("\\t", "\t"))  # as typed in a shell

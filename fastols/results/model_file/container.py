@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 
 import fastols
 from fastols.data.output.files import check_output, write_tables
+from fastols.data.sources.locations import Location, locate
 from fastols.errors import DataError, FastOLSError
 from fastols_kernels.layout import Floats
 
@@ -51,7 +51,11 @@ def numbers(column: pa.ChunkedArray, *shape: int) -> Floats:
 
 
 def write(
-    table: pa.Table, description: dict[str, Any], output: Any, inputs: Sequence[Path]
+    table: pa.Table,
+    description: dict[str, Any],
+    output: Any,
+    inputs: Sequence[Any],
+    filesystem: Any = None,
 ) -> None:
     """Write a model file."""
     head = {"version": VERSION, "written_by": fastols.__version__, "n_rows": table.num_rows}
@@ -61,17 +65,19 @@ def write(
     )
     step = max(table.num_rows * _ROW_GROUP_BYTES // max(table.nbytes, 1), 1)
     pieces = (table[first : first + step] for first in range(0, max(table.num_rows, 1), step))
-    write_tables(pieces, check_output(output, inputs, ()), ".parquet")
+    write_tables(pieces, check_output(output, inputs, (), filesystem), ".parquet")
 
 
 @contextlib.contextmanager
-def opened(given: str | os.PathLike[str]) -> Iterator[tuple[pa.Table, dict[str, Any], Path]]:
+def opened(
+    given: str | os.PathLike[str], filesystem: Any = None
+) -> Iterator[tuple[pa.Table, dict[str, Any], Location]]:
     """Give a model file's table and description. Any fault in using them is the file's."""
-    path = Path(given).expanduser()
-    if not path.is_file():
+    path = locate(given, filesystem)
+    if path.kind() != "file":
         raise DataError(f"There is no model file {path}.")
     try:
-        with pq.ParquetFile(pa.OSFile(str(path)), page_checksum_verification=True) as file:
+        with pq.ParquetFile(path.open(), page_checksum_verification=True) as file:
             metadata = file.metadata.metadata or {}
             if _DESCRIPTION not in metadata:
                 raise DataError(f"{path} is a Parquet file, but not a model that fastols saved.")
@@ -86,7 +92,7 @@ def opened(given: str | os.PathLike[str]) -> Iterator[tuple[pa.Table, dict[str, 
             table = file.read()
         if table.num_rows != description["n_rows"]:
             raise ValueError("some of its rows are missing")
-        yield table, description, path.absolute()
+        yield table, description, path.record()
     except DataError:
         raise
     except (

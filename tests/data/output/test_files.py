@@ -9,6 +9,9 @@ import signal
 import subprocess
 import sys
 
+import duckdb
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -76,7 +79,7 @@ def test_the_old_file_outlasts_a_fault(tmp_path, fault):
         import os, resource, signal, sys
         import pyarrow as pa
         from pathlib import Path
-        from fastols.output import write_tables
+        from fastols.data.output.files import write_tables
         def tables():
             yield pa.table({{"x": range(1000)}})
             if {fault == "kill"}:
@@ -90,3 +93,23 @@ def test_the_old_file_outlasts_a_fault(tmp_path, fault):
     assert result.returncode == (-signal.SIGKILL if fault == "kill" else 1)
     assert fault == "kill" or b"DataError: Cannot write" in result.stderr
     assert (tmp_path / "out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl"])
+@pytest.mark.parametrize("names", [["x"], ["text"], ["x", "text", "day"]])
+def test_other_libraries_read_back_the_same_rows(tmp_path, suffix, names):
+    columns = {
+        "x": [1.0] * 200 + [None, 0.5, float("nan"), 1e-300],
+        "text": ["a"] * 200 + [None, NAMES[6], "tab\there", "é"],
+        "day": [datetime.date(2024, 1, 2)] * 200 + [None] * 4,
+    }
+    path = tmp_path / f"out.{suffix}"
+    write_tables([pa.table(columns).select(names)], path)
+    if suffix == "jsonl":
+        frames = [pd.read_json(path, lines=True, precise_float=True), pl.read_ndjson(path)]
+    else:
+        mark = "," if suffix == "csv" else "\t"
+        frames = [pd.read_csv(path, sep=mark), pl.read_csv(path, separator=mark)]
+    expected = [value if value == value else None for value in columns[names[0]]]
+    for frame in [*frames, duckdb.sql(f"FROM '{path}'")]:
+        assert [value or None for value in pa.table(frame)[names[0]].to_pylist()] == expected

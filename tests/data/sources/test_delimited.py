@@ -1,7 +1,12 @@
 """CSV and TSV files as people save them."""
 
+import bz2
+import csv as python_csv
 import datetime
 import gzip
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,10 +16,8 @@ from numpy.testing import assert_allclose
 from pyarrow import csv
 
 import fastols
-from fastols.data.sources import files
-from fastols.data.sources.dialect import Dialect
+from fastols.data.sources import delimited, text_files
 from fastols.data.sources.opening import open_source
-from fastols.data.sources.room import Room
 from tests.samples import B_PARAMS
 
 CLEAN = "g,x,y\n007,1,1\n007,2,3\n007,3,2\n007,4,4.0\n"
@@ -45,6 +48,14 @@ def saved(tmp_path):
         (CLEAN + "007,NA,5\n007,5,\n", "data.csv", {}),
         (CLEAN + "007,?,5\n", "data.csv", {"missing": "?"}),
         (CLEAN.replace("007", '"007"').replace(",2,", ", 2,"), "data.csv", {}),
+        (CLEAN.replace("\n", "\r"), "data.csv", {}),
+        (CLEAN.replace("\n", "\r\n \t\n", 2), "data.csv", {}),
+        (CLEAN.replace("\n", ",\n").replace("y,", "y"), "data.csv", {}),
+        (CLEAN.replace(",", "||"), "data.csv", {"separator": "||"}),
+        (CLEAN.replace(",", "\t"), "data.csv", {"separator": "\\t"}),
+        (CLEAN.replace(",3\n", ', "3"\n'), "data.csv", {}),
+        (("売上\n" + CLEAN).encode("shift_jis"), "data.csv", {"encoding": "shift_jis"}),
+        (CLEAN.encode("cp037"), "data.csv", {"encoding": "cp037"}),
         (CLEAN.encode("utf-16"), "data.csv", {"encoding": "utf-16"}),
         (gzip.compress(CLEAN.encode(), mtime=0), "data.csv.gz", {}),
     ],
@@ -62,12 +73,17 @@ def test_variants_give_the_clean_result(saved, content, name, options):
         ("", "is empty"),
         ("Weekly sales,,\n" + CLEAN, "skip_rows="),
         (CLEAN + "007,1,2,3\n007,1,2\n", "too many or too few"),
-        (CLEAN + "007,1,2\n" * 30_000 + "007,1,2,3\n", "data.csv as CSV.*Line: 30006"),
+        (CLEAN + "007,1,2\n" * 30_000 + "007,1,2,3\n", "data.csv as CSV.*Line 30006"),
         (CLEAN + "007,1,2.5\n" * 30_000 + "007,1,n/a\n", "n/a.*missing="),
         (CLEAN + "007,?,5\n", "missing=\\['\\?'\\]"),
         (CLEAN.replace(",", ";").replace(".", ","), "decimal=','"),
         (CLEAN.replace(",4,", ',"1,234",'), "thousands"),
         (CLEAN.replace("007", "é").encode("latin-1"), "encoding="),
+        (CLEAN.encode("utf-16"), "encoding='utf-16'"),
+        (b"PK\3\4\x14\0\xff", "a workbook"),
+        (CLEAN.replace(",", "   "), "aligned with spaces"),
+        (CLEAN.replace(",3\n", ',"3\n'), "quote.*never closed"),
+        (CLEAN.replace("g,x", "g,g"), "several columns"),
         (CLEAN.upper(), "Did you mean 'G'"),
     ],
     ids=lambda value: str(value)[-20:],
@@ -179,14 +195,16 @@ def test_a_row_of_missing_values_is_still_a_row(saved, content):
 
 
 @pytest.mark.parametrize(("room", "n_scans"), [(0, 3), (3000, 3), (2**20, 1)])
-def test_a_file_is_decoded_once_if_there_is_room(saved, monkeypatch, room, n_scans):
-    rng, scans, decode = np.random.default_rng(0), [], Dialect.decode
+def test_a_file_is_parsed_once_if_there_is_room(saved, monkeypatch, room, n_scans):
+    rng, scans, parse = np.random.default_rng(0), [], delimited.DelimitedFile._parse
     frame = pd.DataFrame(
         {"g": rng.choice(["EU", "NA"], 200), "a": rng.choice(list("pq"), 200)}
         | {name: rng.integers(0, 9, 200) for name in "xy"}
     )
-    monkeypatch.setattr(files, "Room", lambda: Room(room))
-    monkeypatch.setattr(Dialect, "decode", lambda *own: scans.append(1) or decode(*own))
+    monkeypatch.setattr(text_files, "_CACHE_BYTES", room)
+    monkeypatch.setattr(
+        delimited.DelimitedFile, "_parse", lambda *given: scans.append(1) or parse(*given)
+    )
     path, options = saved(frame.to_csv(index=False)), {"by": "g", "cov": "HC3"}
     fit = fastols.ols(path, "y ~ x + a", **options)
     assert_allclose(fit.bse, fastols.ols(frame, "y ~ x + a", **options).bse)
@@ -196,35 +214,30 @@ def test_a_file_is_decoded_once_if_there_is_room(saved, monkeypatch, room, n_sca
         fit.diagnostics()
 
 
-def test_a_late_stray_is_named(saved):
+def test_a_late_stray_is_named(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 2**16)
     path = saved("g,x,y\n" + "a,1.5,2\n" * 30_000 + "a,n/a,1\n")
-    with pytest.raises(fastols.DataError, match=r"'n/a'.*missing="):
+    with pytest.raises(fastols.DataError, match=r"data\.csv.*'x'.*'n/a'.*missing="):
         fastols.ols(path, "y ~ x", by="g")
-    with pytest.raises(fastols.DataError, match=r"Line: 30002.*column 'x'"):
-        fastols.ols(path, "y ~ x")
+    assert fastols.ols(path, "y ~ x", missing="n/a").statistics()["n_dropped"].to_pylist() == [1]
 
 
 @pytest.mark.parametrize(
-    ("later", "n_files", "slope"),
+    ("later", "slope"),
     [
-        ("t,x,y\n2024-01-13,3,2\n2024-01-14,4.0,4\n", 1, 0.8),
-        ("t,x,y\n13/01/2024,3,2\n14/01/2024,4,4\n", 2, 0.8),
-        ("t,y,x\n2024-01-13,2,3\n2024-01-14,4,4\n", 2, 0.8),
-        ("t,x,y,z\n2024-01-13,3,2,a\n2024-01-14,4,4,b\n", 2, 0.8),
-        ("t,x,y\n", 1, 2),
+        ("t,x,y\n2024-01-13,3,2\n2024-01-14,4.0,4\n", 0.8),
+        ("t,x,y\n13/01/2024,3,2\n14/01/2024,4,4\n", 0.8),
+        ("t;y;x\n2024-01-13 08:00;2;3\n2024-01-14;4;4\n", 0.8),
+        ("t,x,y,z\n2024-01-13,3,2,a\n2024-01-14,4,4,b\n", 0.8),
+        ("t,x,y\n", 2),
     ],
 )
 @pytest.mark.parametrize("title", ["", "Sales\n\n"])
-def test_small_files_that_begin_alike_are_read_together(
-    saved, tmp_path, title, later, n_files, slope
-):
+def test_files_may_be_written_in_different_ways(saved, tmp_path, title, later, slope):
     saved(title + "t,x,y\n2024-01-02,2,3\n2024-01-01,1,1", "a.csv")
     saved(title + later, "b.csv")
     fit = fastols.rolling(tmp_path, "y ~ x", window="99d", order_by="t", filter="y > 0").latest()
     assert_allclose(fit.params[1], slope)
-    source = open_source(tmp_path)
-    assert source.types("t")[0] == pa.date32()
-    assert (len(source._files), len(source.files)) == (n_files, 2)
 
 
 def test_the_first_file_does_not_speak_for_the_others(saved, tmp_path):
@@ -266,15 +279,83 @@ def test_dates_never_become_a_factor(saved, spelling):
     days = [datetime.date(2024, 1, day).strftime(spelling) for day in (1, 2, 3, 4)]
     rows = [f'"{day}",{y}\n' for day, y in zip(days, (1, 3, 2, 4), strict=True)]
     path = saved("t,y\n" + "".join(rows))
-    with pytest.raises(fastols.ColumnError, match=r"look like dates\. Pass date_format="):
-        fastols.ols(path, "y ~ t")
+    assert_allclose(fastols.ols(path, "y ~ t").params[1], 0.8)
     assert_allclose(fastols.ols(path, "y ~ t", date_format=spelling).params[1], 0.8)
     assert len(fastols.ols(path, "y ~ C(t)").terms) == 4
 
 
 def test_a_total_among_dates_and_accents_in_two_forms(saved):
-    with pytest.raises(fastols.ColumnError, match="'Total', which look like dates"):
+    with pytest.raises(fastols.ColumnError, match="look like dates, but 'Total'"):
         fastols.ols(saved("t,y\n2024-01-01,1\n2024-01-02,2\nTotal,3\n"), "y ~ t")
     with pytest.raises(fastols.ColumnError, match="differ only in case or in encoding"):
         fastols.ols(saved("a,y\ncaf\u00e9,1\ncafe\u0301,2\ntea,3\n"), "y ~ a")
     assert len(fastols.ols(saved("a,y\nQ1 2024,1\nJan 2024,2\nFY2024,3\n"), "y ~ a").terms) == 3
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cells_are_those_that_python_wrote(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
+    rng, letters = np.random.default_rng(seed), list('ab ,;|"\n\té')
+    rows = [
+        [f"<{''.join(rng.choice(letters, rng.integers(9)))}>", int(rng.integers(99)), rng.normal()]
+        for _ in range(300)
+    ]
+    with open(tmp_path / "data.csv", "w", newline="", encoding="utf-8") as file:
+        writer = python_csv.writer(file, delimiter=",;|\t"[seed % 4], quoting=seed % 3)
+        writer.writerows([["NA", "t", "T"], *rows])
+    source = open_source(tmp_path / "data.csv")
+    (read,) = source.read(source.names, 1)
+    assert list(read.columns) == ["NA", "t", "T"]
+    assert [column.to_pylist() for column in read.columns.values()] == list(
+        map(list, zip(*rows, strict=True))
+    )
+
+
+def test_an_inch_mark_is_no_quote(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
+    fit = fastols.ols(saved('g,y\n5" pipe,1\n' + "tap,2\n" * 99), "y ~ 1", by="g")
+    assert fit.statistics()["n"].to_pylist() == [1, 99]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", pa.Codec("zstd").compress)],
+)
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_compressed_text_must_be_whole(saved, suffix, compress, kind):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (9000, 2)), columns=["x", "y"])
+    text = frame.to_csv() if kind == "csv" else frame.to_json(orient="records", lines=True)
+    whole, name = bytes(compress(text.encode())), f"data.{kind}.{suffix}"
+    expected = np.polyfit(frame.x, frame.y, 1)[::-1]
+    assert_allclose(fastols.ols(saved(whole, name), "y ~ .").params, expected)
+    for size in 0, 9, len(whole) // 2, len(whole) - 1:
+        with pytest.raises(fastols.DataError, match=name):
+            fastols.ols(saved(whole[:size], name), "y ~ x")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"encoding": "klingon"}, {"encoding": "rot13"}, {"separator": ""}, {"separator": '"'},
+     {"date_format": "dd/mm/yyyy"}, {"date_format": "%d/%d"}, {"filesystem": "s3"}],
+    ids=str,
+)  # fmt: skip
+def test_impossible_options_are_named(saved, options):
+    with pytest.raises(fastols.ArgumentError, match=next(iter(options))):
+        fastols.ols(saved(CLEAN), "y ~ x", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_reads_and_exits(saved):
+    code = """if True:
+        import os, sys, fastols
+        fit = lambda: fastols.ols(sys.argv[1], "y ~ x", by="g", threads=2).params.tolist()
+        expected = fit()
+        if not os.fork():
+            sys.exit(fit() != expected)
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    path = saved(CLEAN + "007,1,2.5\n" * 500_000)
+    subprocess.run([sys.executable, "-c", code, path], check=True, timeout=300)

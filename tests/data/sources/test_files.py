@@ -1,8 +1,12 @@
 """Parquet and Arrow files, globs, folders and Hive partitions."""
 
+import contextlib
+import datetime
 import itertools
+import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,6 +14,7 @@ from numpy.testing import assert_allclose
 from pyarrow import dataset
 
 import fastols
+from fastols.data.sources.opening import open_source
 from tests.naive.exact import least_squares
 from tests.samples import B_X, B_Y, assert_same_fit, grouped, only_row, with_columns
 
@@ -178,3 +183,128 @@ def test_a_dataset_of_many_short_files(tmp_path):
         file.write(b"PAR1" + b"\xff" * 60)
     with pytest.raises(fastols.DataError, match=r"007\.parquet"):
         fastols.ols(dataset.dataset(tmp_path), "y ~ x0", by="g")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [3, -10, 200],
+        [0.5, 2.0, -1.25],
+        [True, False, True],
+        ["north", "New York", "a/b"],
+        [datetime.date(2024, 1, day) for day in (1, 13, 30)],
+        [datetime.datetime(2024, 1, 1, hour) for hour in (0, 7, 23)],
+        [datetime.datetime(2024, 1, 1, hour, tzinfo=datetime.UTC) for hour in (0, 7, 23)],
+    ],
+    ids=lambda values: str(values[1]),
+)
+def test_one_rule_types_text_in_every_format(tmp_path, values):
+    table = pa.table({"x": [*values, None] * 3, "y": np.arange(12.0) ** 2})
+    pd.DataFrame(table.to_pydict(), dtype=object).to_csv(tmp_path / "a.csv", index=False)
+    lines = (json.dumps(row, default=str) for row in table.to_pylist()[::-1])
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    pq.write_to_dataset(table, tmp_path / "lake", partition_cols=["x"])
+    expected = fastols.ols(table, "y ~ x")
+    for name in "a.csv", "a.jsonl", "lake":
+        fit = fastols.ols(tmp_path / name, "y ~ x")
+        assert fit.terms == expected.terms
+        assert_allclose(fit.params, expected.params, rtol=1e-9)
+        if not isinstance(values[0], float):
+            keys = fastols.ols(tmp_path / name, "y ~ 1", by="x").keys["x"].to_pylist()
+            assert keys == [*sorted(set(values)), None]
+
+
+def test_json_text_stays_text_and_its_faults_are_named(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text('\ufeff{"g": "7", "y": 1}\r\n\n{"y": 2, "g": "true"}', "utf-8")
+    assert fastols.ols(path, "y ~ 1", by="g").keys["g"].to_pylist() == ["7", "true"]
+    for text in "", '[{"y": 1}]', '{"y": 1}\n{"y": ', '{"y": 1}\n{"y": "a"}', "7":
+        path.write_text(text)
+        with pytest.raises(fastols.DataError, match=r"a\.jsonl"):
+            fastols.ols(path, "y ~ 1")
+
+
+@pytest.mark.parametrize(
+    ("data", "columns", "free"),
+    [
+        ("run=7/lake", ["year", "day"], ["year", "day"]),
+        ("run=7/lake/year=1", ["year", "day"], ["day"]),
+        ("run=7/lake/year=1/day=2/a.parquet", ["year", "day"], []),
+        ("run=7/lake/*/*/*.parquet", ["year", "day"], ["year", "day"]),
+        ("*/lake/year=1/day=2", ["run", "year", "day"], ["run", "year", "day"]),
+        ([f"run=7/lake/year=1/day={day}/a.parquet" for day in "23"], ["year", "day"], ["day"]),
+    ],
+)
+def test_which_folders_are_columns(tmp_path, monkeypatch, data, columns, free):
+    monkeypatch.chdir(tmp_path)
+    for day in "23":
+        write(pa.table({"y": B_Y}), tmp_path / f"run=7/lake/year=1/day={day}/a.parquet")
+    source = open_source(data)
+    assert (source.names, source.free_names) == (["y", *columns], ["y", *free])
+
+
+def test_globs_pass_over_what_folders_do(tmp_path):
+    for name in "a", "b/c", "_temporary/0/d", "b/_e", ".staging/f":
+        write(pa.table({"y": B_Y}), tmp_path / f"{name}.parquet")
+    (tmp_path / "README.md").touch()
+    (tmp_path / "b" / "loop").symlink_to(tmp_path)
+    patterns = {"": 8, "*": 8, "**": 8, "**/*.parquet": 8, "*/*": 4, "_temp*": 4, "b/_*": 4}
+    for pattern, n_rows in patterns.items():
+        assert only_row(fastols.ols(tmp_path / pattern, "y ~ 1").statistics())["n"] == n_rows
+
+
+def test_far_dates_in_int96(tmp_path):
+    days = [datetime.datetime(year, 1, 1) for year in (1, 2024, 9999)]
+    table = pa.table({"t": days, "y": [1, 2, 3]})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    for data in tmp_path, dataset.dataset(tmp_path):
+        assert fastols.ols(data, "y ~ 1", by="t").keys["t"].to_pylist() == days
+
+
+def test_a_frame_means_the_same_in_parquet(tmp_path):
+    frame = pd.DataFrame(
+        {"k": pd.Categorical([30, 30, 20, 30, 10, 20, None]), "y": np.arange(7.0) ** 2},
+        pd.Index([9, 1, 8, 2, 7, 3, 6], name="id"),
+    )
+    frame[:3].to_parquet(tmp_path / "a.parquet", row_group_size=2)
+    frame[3:].to_parquet(tmp_path / "b.parquet")
+    for fit in fastols.ols(tmp_path, "y ~ ."), fastols.ols(tmp_path, "y ~ k", filter="k > 0"):
+        assert fit.terms == ["Intercept", "k[T.20]", "k[T.30]"]
+        assert_allclose(fit.params, [16, 14.5 - 16, 10 / 3 - 16])
+
+
+def test_a_filtered_dataset_keeps_its_filter(tmp_path):
+    data = dataset.dataset(write(TABLE, tmp_path / "a.parquet")).filter(dataset.field("g") < 2)
+    assert_same_fit(
+        fastols.ols(data, FORMULA, by="g", filter="g > 0"),
+        fastols.ols(TABLE, FORMULA, by="g", filter="g == 1"),
+    )
+
+
+def test_a_stream_that_stops_between_batches(tmp_path):
+    path = write(TABLE, tmp_path / "a.arrows")
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(fastols.DataError, match="truncated"):
+        fastols.ols(path, FORMULA)
+
+
+@pytest.mark.parametrize("suffix", [".arrow", ".parquet"])
+def test_flipped_bits_give_only_valid_columns_or_our_errors(tmp_path, suffix):
+    words = pa.array(["ab", None, "c", "de"] * 3)
+    table = pa.table({"g": words, "k": words.dictionary_encode(), "y": np.arange(12.0)})
+    path, rng = tmp_path / f"a{suffix}", np.random.default_rng(0)
+    if suffix == ".parquet":
+        pq.write_table(table, path, compression="none")
+    else:
+        with pa.ipc.new_file(str(path), table.schema) as writer:
+            writer.write_table(table)
+    whole, n_read = path.read_bytes(), 0
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        with contextlib.suppress(fastols.FastOLSError):
+            for rows in open_source(path).read(["g", "k", "y"], 1):
+                pa.table(rows.columns).validate(full=True)
+            n_read += 1
+    assert 0 < n_read < len(whole)

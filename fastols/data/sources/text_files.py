@@ -1,0 +1,146 @@
+"""What CSV and JSON Lines share: decoding, typing, and keeping what was parsed."""
+
+import contextlib
+import io
+import itertools
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from fastols.data.columns.cells import CellType, Survey
+from fastols.data.sources.formats import BRIEF_BYTES, File
+from fastols.data.sources.locations import Location
+from fastols.data.sources.reading import Reading
+from fastols.engine import workers
+from fastols.errors import ColumnError, DataError
+
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+
+_CACHE_BYTES = 2**28
+
+
+def in_waves(task: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
+    """Map on threads, in order, taking only a few items at a time."""
+    unread = iter(items)
+    while wave := list(itertools.islice(unread, 2 * threads)):
+        yield from workers.run(task, wave, threads)
+
+
+class ParsedCache:
+    """The columns that one source has parsed. A fit takes several passes, and parsing is slow.
+
+    Only the latest cache holds anything, so memory does not grow with the fits that live on.
+    """
+
+    _latest: ClassVar[Callable[[], "ParsedCache | None"]] = staticmethod(lambda: None)
+
+    def __init__(self, n_bytes: int | None = None) -> None:
+        self.tables: dict[Location, pa.Table] = {}
+        self.n_free = _CACHE_BYTES if n_bytes is None else n_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParsedCache, (0,)
+
+    def keep(self, location: Location, table: pa.Table) -> None:
+        """Keep a file's columns, if they fit."""
+        if (n_bytes := table.get_total_buffer_size()) <= self.n_free:
+            if (other := ParsedCache._latest()) and other is not self:
+                other.tables, other.n_free = {}, _CACHE_BYTES
+            ParsedCache._latest = weakref.ref(self)
+            self.tables[location] = table
+            self.n_free -= n_bytes
+
+
+class TextFile(File):
+    """A file whose text columns get their types from a survey of all the files."""
+
+    is_quoted = False  # the format itself tells text from numbers
+
+    def __init__(self, location: Location, reading: Reading, cache: ParsedCache) -> None:
+        self._reading, self._cache = reading, cache
+        self._cell_types: dict[str, CellType] = {}
+        super().__init__(location)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[io.TextIOWrapper]:
+        """Open the text, with every kind of line end as a line feed."""
+        encoding = self._reading.encoding or "utf-8"
+        with pa.input_stream(self.location.open(), COMPRESSIONS.get(self.location.suffix)) as file:
+            try:
+                yield io.TextIOWrapper(file, encoding)
+            except UnicodeError as error:
+                raise self._unreadable(
+                    f": it is not {encoding} text ({error}). Pass encoding=, such as 'cp1252' "
+                    "for a file from Windows. If it is compressed, end its name in .gz or .zst."
+                ) from error
+
+    @abstractmethod
+    def _parse(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
+        """Split at least these columns into cells."""
+
+    def _cells(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
+        kept = self._cache.tables.get(self.location)
+        if kept is not None and set(names) <= set(kept.column_names):
+            return kept.to_batches()
+        return self._parse(names, threads)
+
+    def holds_text(self, name: str) -> bool:
+        """Tell whether a column needs a survey."""
+        return self._types.get(name) == pa.string()
+
+    def survey(self, surveys: Mapping[str, Survey], in_use: Sequence[str]) -> None:
+        """Show columns to their surveys, as far as the rows can still change the types."""
+        unsure = [name for name in surveys if self.holds_text(name) and not surveys[name].is_text]
+        threads = self._reading.threads if self.size > BRIEF_BYTES else 1
+        with self._naming_errors():
+            self._check_unchanged()
+            for batch in self._cells_to_keep(unsure, in_use, threads) if unsure else ():
+                for name in unsure:
+                    surveys[name].add(batch[name])
+                # Fractions are taken at their word, which spares most files a pass.
+                unsure = [
+                    name
+                    for name in unsure
+                    if not (surveys[name].is_text or surveys[name].is_number)
+                ]
+                if not unsure:
+                    break
+
+    def _cells_to_keep(
+        self, names: Sequence[str], in_use: Sequence[str], threads: int
+    ) -> Iterable[pa.RecordBatch]:
+        # Cells take up to three times the space of their text, and compressed text far more.
+        growth = 30 if self.location.suffix in COMPRESSIONS else 3
+        is_new = self.location not in self._cache.tables
+        if is_new and growth * self.size <= self._cache.n_free:
+            stored = [name for name in in_use if self.stores(name)]
+            if batches := list(self._parse(stored, threads)):
+                self._cache.keep(self.location, pa.Table.from_batches(batches))
+            return batches
+        return self._cells(names, threads)
+
+    def set_type(self, name: str, cell_type: CellType) -> None:
+        """Take the result of a survey."""
+        self._cell_types[name] = cell_type
+
+    def type_of(self, name: str) -> pa.DataType | None:
+        """Give a column's type, as surveyed."""
+        return self._cell_types[name].kind if name in self._cell_types else super().type_of(name)
+
+    def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
+        def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
+            columns = [
+                self._cell_types[name].convert(name, batch[name])
+                if name in self._cell_types
+                else batch[name]
+                for name in names
+            ]
+            return pa.record_batch(columns, names=names) if names else batch
+
+        try:
+            yield from in_waves(typed, self._cells(names, threads), threads)
+        except ColumnError as error:
+            raise DataError(f"Cannot read all of {self.name}. {error}") from error
