@@ -3,34 +3,38 @@
 import contextlib
 import ctypes
 import os
+import platform
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import threadpoolctl
 
-_BUDGET = 0.7  # seconds of rounds for each timing
-
-
-class Timing(NamedTuple):
-    seconds: float
-    memory: float | None = None  # bytes that the call added to the process at its peak
-    gap: float | None = None  # from the oracle, as a share of its largest value
+PACKAGES = (
+    "numba numpy pyarrow duckdb statsmodels polars polars-ds scikit-learn scipy "
+    "pykdtree pynanoflann distributed"
+)
 
 
-def seconds_of(call):
+def seconds_of(call, n_calls=1):
+    """Give the mean time of a call."""
     start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    for _ in range(n_calls):
+        call()
+    return (time.perf_counter() - start) / n_calls
 
 
-def rounds_for(seconds):
-    """Give the rounds and the calls in each, for a call that takes about this long."""
-    calls = max(int(0.02 / seconds), 1)
-    return int(np.clip(_BUDGET / (seconds * calls), 1 if seconds > 2 else 3, 15)), calls
+def settle():
+    """Wait until this process is idle. Some libraries' threads spin for a while after a call."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - before < 0.001:
+            return
 
 
 def _status(field):
@@ -60,3 +64,18 @@ def machine_limits():
         )
     multiplying = min(seconds_of(lambda: square @ square.T.copy()) for _ in range(5))
     return blocks.nbytes / reading, len(square) ** 3 / multiplying
+
+
+def machine_info():
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = info.partition("model name")[2].partition("\n")[0].strip("\t: ") or platform.processor()
+    blas = {pool.get("architecture") for pool in threadpoolctl.threadpool_info()} - {None}
+    return {
+        "cores": os.cpu_count(),
+        "processor": name + " with AVX-512" * ("avx512f" in info),
+        "blas": ", ".join(sorted(blas)),
+        "versions": {
+            "Python": platform.python_version(),
+            **{package: metadata.version(package) for package in PACKAGES.split()},
+        },
+    }

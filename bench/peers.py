@@ -6,11 +6,13 @@ import polars_ds as pds
 import statsmodels.api as sm
 from scipy import linalg
 
-SAMPLE = 1000  # models that a loop over statsmodels fits; its time is scaled to the whole
+SAMPLE = 300  # models that a loop over statsmodels fits; its time is scaled to the whole
 
 
-def packed(table, shape):
-    """Stack the rows for batched NumPy, with a column of ones. This is not timed."""
+def packed(table, shape, n_groups=None):
+    """Stack the first groups for batched NumPy, with a column of ones. This is not timed."""
+    shape = shape._replace(groups=n_groups or shape.groups)
+    table = table[: shape.groups * shape.rows]
     x = np.column_stack([np.ones(len(table)), *(table[name].to_numpy() for name in shape.names)])
     return x.reshape(shape.groups, shape.rows, -1), table["y"].to_numpy().reshape(
         shape.groups, -1, 1
@@ -66,7 +68,7 @@ def polars_values(result, field=None):
 
 def statsmodels_loop(x, y):
     """Give each model's estimates, errors, t, p and intervals."""
-    fits = (sm.OLS(own_y[:, 0], own_x).fit() for own_x, own_y in zip(x, y, strict=True))
+    fits = (sm.OLS(target[:, 0], design).fit() for design, target in zip(x, y, strict=True))
     return np.array(
         [[fit.params, fit.bse, fit.tvalues, fit.pvalues, *fit.conf_int().T] for fit in fits]
     )

@@ -11,24 +11,14 @@ import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
 
 import fastols
-from tests.estimators.ols.test_nist import SETS, load
+from bench.targets import NIST_SETS, NIST_SOLVERS
+from tests.estimators.ols.test_nist import load
 from tests.samples import matrix, predictors
 
 FOLDER = Path(__file__).parents[2] / "shared" / "data"
-HEADER = (
-    "NIST's certified digits",
-    "Set",
-    "fastols",
-    "statsmodels",
-    "scikit-learn",
-    "NumPy lstsq",
-    "polars-ds, QR",
-)
 
 
-@pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference data is not at ../shared/data")
-@pytest.mark.parametrize("name", SETS)
-def test_digits(note, name):
+def correct_digits(name):
     table, certified = load(FOLDER, name)
     names, has_ones = predictors(table), certified["intercept"]
     x, y = matrix(table, names), table["y"].to_numpy()
@@ -50,4 +40,10 @@ def test_digits(note, name):
     ).max(axis=1)
     digits = abs(np.log10(errors.clip(1e-15, 1)))
     assert digits[0] >= 7
-    note(HEADER, name, *(f"{own:.1f}" for own in digits))
+    return dict(zip(NIST_SOLVERS, digits.tolist(), strict=True))
+
+
+@pytest.mark.skipif(not FOLDER.is_dir(), reason="the reference data is not at ../shared/data")
+@pytest.mark.parametrize("case", NIST_SETS)
+def test_digits(record, case):
+    record(lambda: correct_digits(case))

@@ -1,6 +1,6 @@
 """Inference, diagnostics and formulas. Every timing includes the fit."""
 
-import timeit
+import functools
 
 import numpy as np
 import pandas as pd
@@ -14,35 +14,38 @@ from bench import peers
 from bench.agreement import assert_allclose
 from bench.peers import SAMPLE
 from bench.targets import LARGER_GROUPS, METHODS
-from bench.workloads import MAIN, Shape, replaced, table_of
+from bench.turns import Contender
+from bench.workloads import MAIN, Shape, sized, table_of, with_clusters
 
 CHECKED = 20  # models whose answers are compared
 INFLUENCE = ["leverage", "student_residual", "cooks_distance"]
+DIAGNOSED = {
+    "diagnostics": Shape(1, 1_000_000, 20),
+    "diagnostics, an untuned shape": Shape(1, 130_000, 70),
+}
+METHOD_CASES = {
+    **{method: (method, MAIN) for method in METHODS},
+    **{f"{method}, {LARGER_GROUPS}": (method, LARGER_GROUPS) for method in METHODS},
+}
 
 
-@pytest.mark.parametrize("contender", ["fastols", "NumPy", "statsmodels"])
-@pytest.mark.parametrize(
-    ("case", "shape"),
-    [
-        ("diagnostics", Shape(1, 1_000_000, 20)),
-        ("diagnostics, an untuned shape", Shape(1, 130_000, 70)),
-    ],
-)
-def test_diagnostics(timed, case, shape, contender):
+@pytest.mark.parametrize("case", DIAGNOSED)
+def test_diagnostics(contest, case):
+    shape = DIAGNOSED[case].sized()
     table = table_of(shape)
     x, y = (values[0] for values in peers.packed(table, shape))
     expected = peers.numpy_influence(x - np.r_[0, x[:, 1:].mean(axis=0)], y[:, 0] - y.mean())
-    call = {
-        "fastols": lambda: fastols.ols(table, y="y", x=shape.names).diagnostics(INFLUENCE).columns,
-        "NumPy": lambda: peers.numpy_influence(x, y[:, 0]),
-        "statsmodels": lambda: peers.statsmodels_influence(x, y[:, 0]),
-    }[contender]
-    tolerance = 1e-9 if contender == "fastols" else 1e-3
-    timed(
-        case,
-        contender,
-        call,
-        lambda result: assert_allclose(result, expected, rtol=tolerance, atol=tolerance),
+
+    def agrees(tolerance):
+        return lambda result: assert_allclose(result, expected, rtol=tolerance, atol=tolerance)
+
+    contest(
+        lambda: fastols.ols(table, y="y", x=shape.names).diagnostics(INFLUENCE).columns,
+        agrees(1e-9),
+        [
+            Contender("NumPy", lambda: peers.numpy_influence(x, y[:, 0]), agrees(1e-3)),
+            Contender("statsmodels", lambda: peers.statsmodels_influence(x, y[:, 0]), agrees(1e-3)),
+        ],
     )
 
 
@@ -53,6 +56,8 @@ def clusters(n_rows):
 def statsmodels_checks(model):
     fit = model.fit()
     influence = fit.get_influence()
+    # Its RESET loses its digits on fitted values far from zero, so it is timed but not compared.
+    diagnostic.linear_reset(fit, 3, use_f=True)
     return [
         stattools.durbin_watson(fit.resid),
         diagnostic.acorr_breusch_godfrey(fit, 1, result_object=False)[0],
@@ -61,10 +66,7 @@ def statsmodels_checks(model):
         influence.cooks_distance[0].max(),
         max(statsmodels_vif(model)),
         fit.condition_number,
-        diagnostic.linear_reset(fit, 3, use_f=True).fvalue,
-    ][
-        :-1
-    ]  # its RESET loses its digits on fitted values far from zero, so is timed but not compared
+    ]
 
 
 def statsmodels_vif(model):
@@ -96,13 +98,11 @@ CHECKS = [
 ]
 
 
-@pytest.mark.parametrize("contender", ["fastols", "statsmodels"])
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("shape", [MAIN, LARGER_GROUPS], ids=str)
-def test_methods(timed, shape, method, contender):
-    case = method if shape == MAIN else f"{method}, {shape}"
-    table = replaced(table_of(shape), firm=np.tile(clusters(shape.rows), shape.groups))
-    x, y = peers.packed(table, shape)
+@pytest.mark.parametrize("case", METHOD_CASES)
+def test_methods(contest, case):
+    method, shape = METHOD_CASES[case][0], METHOD_CASES[case][1].sized()
+    table = with_clusters(table_of(shape), shape)
+    x, y = peers.packed(table, shape, SAMPLE)
 
     def loop(n_models):
         return [STATSMODELS[method](sm.OLS(y[model, :, 0], x[model])) for model in range(n_models)]
@@ -122,75 +122,64 @@ def test_methods(timed, shape, method, contender):
         "vif": (lambda: fit().vif(), ["vif"]),
         "checks": (lambda: fit().checks(), CHECKS),
     }[method]
-    expected = np.ravel(loop(CHECKED))
+    expected = functools.cache(lambda: np.ravel(loop(CHECKED)))
 
-    def check(result):
-        values = (
-            np.ravel(result)
-            if contender != "fastols"
-            else np.column_stack(result.select(columns).columns).ravel()
-        )
-        assert_allclose(values[: len(expected)], expected, rtol=1e-5)
+    def check(values):
+        assert_allclose(np.ravel(values)[: len(expected())], expected(), rtol=1e-5)
 
-    if contender == "fastols":
-        timed(case, contender, call, check)
-    else:
-        timed(case, "statsmodels loop", lambda: loop(SAMPLE), check, shape.groups / SAMPLE)
+    def rivals():
+        yield Contender("statsmodels loop", lambda: loop(SAMPLE), check, shape.groups / SAMPLE)
+        if case == "HC3":
+            yield from polars_reports(table_of(shape), shape)
+
+    contest(call, lambda result: check(np.column_stack(result.select(columns).columns)), rivals())
 
 
-@pytest.mark.parametrize("errors", ["hc3", "se"])
-def test_hc3_in_polars(timed, errors):
+def polars_reports(table, shape):
     """Its HC3 report fails inside a group_by, so it runs on one group at a time.
 
     Its classical report, which does less, shows what it could at best reach.
     """
-    frame = peers.polars_frame(table_of(MAIN))
-    sample = frame[: SAMPLE * MAIN.rows]
-    expected = fastols.ols(
-        sample, y="y", x=MAIN.names, by="key", cov="HC3" if errors == "hc3" else "classical"
-    ).bse
+    frame, n_groups = peers.polars_frame(table), sized(SAMPLE, 20)
+    sample = frame[: n_groups * shape.rows]
 
-    def check(result):
-        assert_allclose(result[:SAMPLE], expected, rtol=1e-3)
+    def check(errors, cov):
+        expected = fastols.ols(sample, y="y", x=shape.names, by="key", cov=cov).bse
+        assert_allclose(errors[:n_groups], expected, rtol=1e-3)
 
-    if errors == "hc3":
-        timed(
-            "HC3",
-            "polars-ds HC3 report",
-            lambda: peers.polars_hc3(sample, MAIN),
-            lambda result: check(np.roll(result, 1, axis=1)),
-            MAIN.groups / SAMPLE,
-        )
-    else:
-        timed(
-            "HC3",
-            "polars-ds classical report",
-            lambda: peers.polars_report(frame, MAIN),
-            lambda result: check(peers.polars_values(result, "std_err")),
-        )
+    yield Contender(
+        "polars-ds HC3 report",
+        lambda: peers.polars_hc3(sample, shape),
+        lambda result: check(np.roll(result, 1, axis=1), "HC3"),
+        shape.groups / n_groups,
+    )
+    yield Contender(
+        "polars-ds classical report",
+        lambda: peers.polars_report(frame, shape),
+        lambda result: check(peers.polars_values(result, "std_err"), "classical"),
+    )
 
 
-def test_a_formula_of_plain_columns(record):
-    """The two calls take turns, since the difference is smaller than the machine's drift."""
-    table, formula = table_of(MAIN), f"y ~ {' + '.join(MAIN.names)}"
-    calls = {
-        "fastols": lambda: fastols.ols(table, formula, by="key"),
-        "x=": lambda: fastols.ols(table, y="y", x=MAIN.names, by="key"),
-    }
-    assert calls["fastols"]().coefficients().equals(calls["x="]().coefficients())
-    seconds = {name: [] for name in calls}
+@pytest.mark.parametrize("case", ["a formula of plain columns"])
+def test_a_formula_of_plain_columns(contest, case):
+    table, formula = table_of(MAIN.sized()), f"y ~ {' + '.join(MAIN.names)}"
 
-    for _ in range(40):
-        for name, call in calls.items():
-            seconds[name].append(timeit.timeit(call, number=1))
+    def by_names():
+        return fastols.ols(table, y="y", x=MAIN.names, by="key")
 
-    for name, own in seconds.items():
-        record("a formula of plain columns", name, np.median(own))
+    def check(fit):
+        assert fit.coefficients().equals(by_names().coefficients())
+
+    contest(
+        lambda: fastols.ols(table, formula, by="key"),
+        check,
+        [Contender("x=", by_names, check, compiles=True)],
+    )
 
 
-@pytest.mark.parametrize("contender", ["fastols", "statsmodels"])
-def test_a_factor_and_an_interaction(timed, contender):
-    frame = table_of(Shape(1, 1_000_000, 2)).to_pandas()
+@pytest.mark.parametrize("case", ["a factor and an interaction"])
+def test_a_factor_and_an_interaction(contest, case):
+    frame = table_of(Shape(1, 1_000_000, 2).sized()).to_pandas()
     levels = np.random.default_rng(0).integers(0, 20, len(frame))
     frame["region"] = pd.Series([f"region {level:02}" for level in range(20)]).take(levels).array
     formula = "y ~ x0 * region"
@@ -204,9 +193,7 @@ def test_a_factor_and_an_interaction(timed, contender):
         fit = smf.ols(formula, frame).fit()
         return fit.params, fit.bse
 
-    timed(
-        "a factor and an interaction",
-        contender,
-        ours if contender == "fastols" else theirs,
-        lambda result: assert_allclose(result[0]["x0"], slope, rtol=1e-7),
-    )
+    def check(result):
+        assert_allclose(result[0]["x0"], slope, rtol=1e-7)
+
+    contest(ours, check, [Contender("statsmodels", theirs, check)])

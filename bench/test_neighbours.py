@@ -14,6 +14,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import fastols
 from bench.agreement import assert_allclose
 from bench.targets import CLOUDS, SMALL_TREES
+from bench.turns import Contender
+from bench.workloads import sized
 from tests.naive import neighbours as naive
 
 CORES = os.cpu_count()
@@ -52,17 +54,16 @@ TREES = {
     "pynanoflann": by_nanoflann,
     "scikit-learn": by_scikit_learn,
 }
-CONTENDERS = {"fastols": by_fastols, **TREES, "scikit-learn's brute force": by_brute_force}
+PEERS = {**TREES, "scikit-learn's brute force": by_brute_force}
 
 
-def can_win(cloud, contender):
+def can_win(cloud, peer):
     """Leave out the pairings that take several times as long as the best peer."""
-    if contender in TREES:
-        return cloud.dims < 16 and (contender != "scikit-learn" or cloud.points < 100_000)
-    return contender == "fastols" or cloud.dims > 8
+    if peer in TREES:
+        return cloud.dims < 16 and (peer != "scikit-learn" or cloud.points < 100_000)
+    return cloud.dims > 8
 
 
-@functools.lru_cache(maxsize=1)
 def sample(cloud):
     rng, shape = np.random.default_rng(0), (cloud.points + cloud.queries, cloud.dims)
     points = {
@@ -78,35 +79,35 @@ def sample(cloud):
     return x, x.sum(axis=1) + rng.normal(size=len(x)), queries, cloud.k
 
 
-@pytest.mark.parametrize(
-    ("cloud", "contender"),
-    [(cloud, name) for cloud in CLOUDS for name in CONTENDERS if can_win(cloud, name)],
-    ids=str,
-)
-def test_one_tree(timed, cloud, contender):
-    x, y, queries, k = sample(cloud)
-    expected = [naive.predict(x, y, query, k)[0] for query in queries[:5]]
-    tolerance = (
-        2 if cloud.kind == "discrete" and contender != "fastols" else 1e-9
-    )  # they break ties
-    timed(
-        str(cloud),
-        contender,
-        lambda: CONTENDERS[contender](x, y, queries, k),
-        lambda result: assert_allclose(result[:5], expected, atol=tolerance),
+@pytest.mark.parametrize("case", CLOUDS)
+def test_one_tree(contest, case):
+    problem = sample(
+        case._replace(points=sized(case.points, 2_000), queries=sized(case.queries, 200))
     )
+    x, y, queries, k = problem
+    expected = functools.cache(lambda: [naive.predict(x, y, query, k)[0] for query in queries[:5]])
+
+    def agrees(tolerance):
+        return lambda result: assert_allclose(result[:5], expected(), atol=tolerance)
+
+    check_peer = agrees(2 if case.kind == "discrete" else 1e-9)  # they break ties
+    rivals = [
+        Contender(name, functools.partial(peer, *problem), check_peer)
+        for name, peer in PEERS.items()
+        if can_win(case, name)
+    ]
+    contest(lambda: by_fastols(*problem), agrees(1e-9), rivals)
 
 
-@pytest.mark.parametrize("contender", ["fastols", "pandas", "pykdtree", "SciPy", "pynanoflann"])
 @pytest.mark.parametrize("case", SMALL_TREES)
-def test_small_trees(timed, case, contender):
+def test_small_trees(contest, case):
     rng, shapes = np.random.default_rng(0), ((200, 3), (200,), (SMALL_TREES[case], 3))
-    x, y, queries = (rng.random((10_000, *shape)) for shape in shapes)
+    x, y, queries = (rng.random((sized(10_000, 20), *shape)) for shape in shapes)
     expected = [naive.predict(x[0], y[0], query, 10)[0] for query in queries[0]]
 
     def frame(points, **more):
         columns = dict(zip("abc", points.reshape(-1, 3).T, strict=True))
-        return pd.DataFrame({"key": np.arange(10_000).repeat(points.shape[1]), **columns, **more})
+        return pd.DataFrame({"key": np.arange(len(x)).repeat(points.shape[1]), **columns, **more})
 
     training, new = frame(x, y=y.ravel()), frame(queries)
 
@@ -115,21 +116,23 @@ def test_small_trees(timed, case, contender):
 
     def from_frames():
         pairs = zip(training.groupby("key"), new.groupby("key"), strict=True)
-        arrays = ((own.to_numpy(), asked.to_numpy()) for (_, own), (_, asked) in pairs)
+        arrays = ((known.to_numpy(), asked.to_numpy()) for (_, known), (_, asked) in pairs)
         return np.concatenate(
             [
-                by_pykdtree(own[:, 1:4].copy(), own[:, 4], asked[:, 1:].copy(), 10)
-                for own, asked in arrays
+                by_pykdtree(known[:, 1:4].copy(), known[:, 4], asked[:, 1:].copy(), 10)
+                for known, asked in arrays
             ]
         )
 
-    def from_stacks():
-        return np.concatenate(
-            [TREES[contender](*own, 10, 1) for own in zip(x, y, queries, strict=True)]
-        )
+    def from_stacks(tree):
+        return np.concatenate([tree(*group, 10, 1) for group in zip(x, y, queries, strict=True)])
 
-    name, call = {
-        "fastols": ("fastols", by_model),
-        "pandas": ("groupby and pykdtree", from_frames),
-    }.get(contender, (f"loop on stacked arrays, {contender}", from_stacks))
-    timed(case, name, call, lambda result: assert_allclose(result[: len(expected)], expected))
+    def check(result):
+        assert_allclose(result[: len(expected)], expected)
+
+    loops = [
+        Contender(f"loop on stacked arrays, {name}", functools.partial(from_stacks, tree), check)
+        for name, tree in TREES.items()
+        if name != "scikit-learn"
+    ]
+    contest(by_model, check, [Contender("groupby and pykdtree", from_frames, check), *loops])

@@ -1,8 +1,11 @@
 """Files, memory and clusters."""
 
+import functools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -14,12 +17,12 @@ from pyarrow import csv
 import fastols
 from bench import workloads
 from bench.agreement import assert_allclose
-from bench.targets import DEMO_FILE, LAKES
-from bench.test_fitting import agrees, arrays, fit_table, time_polars
-from bench.workloads import MAIN, Shape, table_of
+from bench.fitting import FirstGroup, arrays, fit_table, polars_ds
+from bench.targets import CLUSTERS, DEMO_FILE, LAKES, MANY_GROUPS, PARQUET_WRITERS, PROCESSES
+from bench.turns import Contender
+from bench.workloads import MAIN, Shape, sized, table_of
 from fastols import demo
 
-MEMORY = ("Whole processes on a lake", "Work, with 5 predictors", "Memory", "Time")
 PEAK = """
 import sys, time, fastols
 folder, task = sys.argv[1:]
@@ -31,121 +34,149 @@ if task != "fit":
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
 print(int(peak) / 1024, time.perf_counter() - start)
 """
+WRITERS = {
+    "PyArrow": pq.write_table,
+    "DuckDB": lambda table, path: duckdb.from_arrow(table).write_parquet(str(path)),
+    "Polars": lambda table, path: pl.from_arrow(table).write_parquet(path),
+}
+SHAPE_OF = {f"Parquet, {shape}": shape for shape in LAKES}
 
 
-@pytest.mark.parametrize("contender", ["fastols", "read_table", "polars-ds"])
-@pytest.mark.parametrize("shape", LAKES, ids=str)
-def test_parquet(timed, tmp_path, shape, contender):
-    table, case = table_of(shape), f"Parquet, {shape}"
-    step = -(-len(table) // LAKES[shape])
+def read_table(path):
+    return Contender("read_table", lambda: pq.read_table(path), lambda read: read.validate())
+
+
+@pytest.mark.parametrize("case", SHAPE_OF)
+def test_parquet(contest, tmp_path, case):
+    shape = SHAPE_OF[case].sized()
+    table = table_of(shape)
+    oracle, step = FirstGroup(table, shape), -(-len(table) // LAKES[SHAPE_OF[case]])
     for first in range(0, len(table), step):
         pq.write_table(table[first : first + step], tmp_path / f"{first:09d}.parquet")
-    if contender == "fastols":
-        timed(
-            case, contender, lambda: arrays(fit_table(tmp_path, shape)), agrees(table, shape, 1e-8)
-        )
-    elif contender == "read_table":
-        timed(case, contender, lambda: pq.read_table(tmp_path), lambda read: read.validate())
-    else:
-        time_polars(timed, case, table, shape, "choleskey", True, lambda: pl.scan_parquet(tmp_path))
+    rivals = [read_table(tmp_path), polars_ds(oracle, lambda: pl.scan_parquet(tmp_path))]
+    contest(lambda: arrays(fit_table(tmp_path, shape)), oracle.agrees(1e-8), rivals)
 
 
-def test_parquet_of_rounded_numbers(timed, tmp_path):
-    sales, path = demo.store_sales(100_000, 0), tmp_path / "sales.parquet"
+@pytest.mark.parametrize("case", PARQUET_WRITERS)
+def test_parquet_against_reading_first(contest, tmp_path, case):
+    shape, path = MAIN.sized(), tmp_path / "data.parquet"
+    WRITERS[PARQUET_WRITERS[case]](table_of(shape), path)
+    check = FirstGroup(table_of(shape), shape).agrees(1e-8)
+
+    def after(name, read):
+        def call():
+            return arrays(fit_table(read(path), shape))
+
+        return Contender(f"{name}, then fastols", call, check, compiles=True)
+
+    rivals = [after("read_table", pq.read_table), after("Polars' read", pl.read_parquet)]
+    contest(lambda: arrays(fit_table(path, shape)), check, rivals)
+
+
+@pytest.mark.parametrize("case", [DEMO_FILE])
+def test_parquet_of_rounded_numbers(contest, tmp_path, case):
+    sales, path = demo.store_sales(sized(100_000, 400), 0), tmp_path / "sales.parquet"
     pq.write_table(sales, path)
-    expected = fastols.ols(sales, demo.FORMULA, by="store").params
-    timed(
-        DEMO_FILE,
-        "fastols",
-        lambda: fastols.ols(path, demo.FORMULA, by="store").params,
-        lambda params: assert_allclose(params, expected, atol=1e-7),
-    )
-    timed(DEMO_FILE, "read_table", lambda: pq.read_table(path), lambda read: read.validate())
+    formula = demo.FORMULA
+
+    def check(params):
+        assert_allclose(params, fastols.ols(sales, formula, by="store").params, atol=1e-7)
+
+    contest(lambda: fastols.ols(path, formula, by="store").params, check, [read_table(path)])
 
 
-@pytest.mark.parametrize("contender", ["fastols", "polars-ds"])
-def test_csv(timed, tmp_path, contender):
-    shape, path = Shape(40_000, 50, 5), tmp_path / "data.csv"
+@pytest.mark.parametrize("case", ["CSV"])
+def test_csv(contest, tmp_path, case):
+    shape, path = Shape(40_000, 50, 5).sized(), tmp_path / "data.csv"
     csv.write_csv(table_of(shape), path)
-    if contender == "fastols":
-        timed(
-            "CSV",
-            contender,
-            lambda: arrays(fit_table(path, shape)),
-            agrees(table_of(shape), shape, 1e-8),
-        )
-    else:
-        time_polars(
-            timed, "CSV", table_of(shape), shape, "choleskey", True, lambda: pl.scan_csv(path)
-        )
+    oracle = FirstGroup(table_of(shape), shape)
+    rivals = [polars_ds(oracle, lambda: pl.scan_csv(path))]
+    contest(lambda: arrays(fit_table(path, shape)), oracle.agrees(1e-8), rivals)
 
 
-def make_lake(folder, table, n_files):
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
     """Link one file under many names, which spares the disk and changes nothing for a reader."""
-    folder.mkdir()
-    pq.write_table(table, folder / "0.parquet")
-    for number in range(1, n_files):
-        (folder / f"{number}.parquet").hardlink_to(folder / "0.parquet")
-    return folder
+
+    @functools.cache
+    def file_in(order):
+        path = tmp_path_factory.mktemp(order) / "data.parquet"
+        pq.write_table(workloads.in_order(table_of(MAIN.sized()), order), path)
+        return path
+
+    def link(order, n_files):
+        folder = tmp_path_factory.mktemp("lake")
+        for number in range(n_files):
+            (folder / f"{number}.parquet").hardlink_to(file_in(order))
+        return folder
+
+    return link
 
 
-def measure(folder, task="fit"):
+def in_a_process(folder, task):
     command = [sys.executable, "-c", PEAK, folder, task]
-    return map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    (folder / "_rows.parquet").unlink(missing_ok=True)
+    return dict(zip(("Memory", "Time"), map(float, printed.split()), strict=True))
 
 
-def in_order(table, order):
-    return workloads.shuffled(table) if order == "shuffled" else table
+@pytest.mark.parametrize("case", PROCESSES)
+def test_peak_memory(record, lake, case):
+    task, n_files, order = PROCESSES[case]
+    if n_files < 10:  # this compiles, for the larger lake too
+        in_a_process(lake(order, 2), task)
+    folder = lake(order, n_files)
+    record(lambda: in_a_process(folder, task))
 
 
-@pytest.mark.parametrize("order", ["sorted", "shuffled"])
-def test_peak_memory(note, tmp_path, order):
-    table = in_order(table_of(MAIN), order)
-    tenth, whole = (make_lake(tmp_path / str(count), table, count) for count in (3, 30))
-    measure(tenth, "diagnostics")  # compiles
-    for task in ("fit", "predict", "diagnostics"):
-        for folder, size in ((tenth, "0.84"), (whole, "8.4"))[: 2 if task == "fit" else 1]:
-            peak, seconds = measure(folder, task)
-            note(
-                MEMORY,
-                f"{task}, {size} GB, 100,000 groups, {order}",
-                f"{peak:,.0f} MiB",
-                f"{seconds:.1f} s",
-            )
+@pytest.mark.parametrize("case", [MANY_GROUPS])
+def test_ten_million_groups(record, tmp_path, case):
+    rng, per_file = np.random.default_rng(0), sized(1_000_000, 100)
+    columns = {name: rng.normal(size=8 * per_file) for name in [*MAIN.names, "y"]}
+
+    def write(number):
+        keys = np.arange(number * per_file, (number + 1) * per_file).repeat(8)
+        pq.write_table(pa.table({"key": keys, **columns}), tmp_path / f"{number}.parquet")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, range(10)))
+    record(lambda: in_a_process(tmp_path, "fit"))
 
 
-def test_ten_million_groups(note, tmp_path):
-    rng = np.random.default_rng(0)
-    columns = {name: rng.normal(size=8_000_000) for name in [*MAIN.names, "y"]}
-    for first in range(0, 10_000_000, 1_000_000):
-        keys = np.arange(first, first + 1_000_000).repeat(8)
-        pq.write_table(pa.table({"key": keys, **columns}), tmp_path / f"{first}.parquet")
-    peak, seconds = measure(tmp_path)
-    note(MEMORY, "fit, 4.5 GB, 10,000,000 groups", f"{peak:,.0f} MiB", f"{seconds:.1f} s")
-
-
-@pytest.mark.parametrize("n_workers", [1, 2])
-@pytest.mark.parametrize("order", ["sorted", "shuffled"])
-def test_dask(timed, note, tmp_path, order, n_workers):
-    table = table_of(MAIN)
-    lake = make_lake(tmp_path / "lake", in_order(table, order), 40)
-    case = f"two Dask workers, {order}"
+@pytest.fixture(scope="module")
+def clients():
+    """Give clients of one worker and of two. Both clusters stay up, so that they can take turns."""
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as own,
-        Client(own) as client,
+        LocalCluster(n_workers=1, threads_per_worker=1, **options) as small,
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as large,
+        Client(small, set_as_default=False) as one_worker,
+        Client(large, set_as_default=False) as two_workers,
     ):
+        yield one_worker, two_workers
 
-        def moved():
-            return sum(
-                client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
-            )
 
-        def check(result):
-            agrees(table, MAIN, 1e-8)(result)
-            if n_workers == 2:
-                note(MEMORY, f"{case}: bytes sent, of 11 GB read", f"{moved() / 1e6:,.0f} MB", "")
+@pytest.mark.parametrize("case", CLUSTERS)
+def test_dask(contest, clients, lake, case):
+    shape, order, (one_worker, two_workers) = MAIN.sized(), CLUSTERS[case], clients
+    n_files = sized(40 if order == "sorted" else 20, 4)  # each keeps a worker for over 5 seconds
+    folder, agrees = lake(order, n_files), FirstGroup(table_of(shape), shape).agrees(1e-8)
+    for client in clients:  # the workers load their kernels
+        fit_table(lake(order, 2), shape, client=client)
 
-        name = "fastols" if n_workers == 2 else "one worker"
-        timed(case, name, lambda: arrays(fit_table(lake, MAIN, client=client)), check)
+    def bytes_sent():
+        sent = two_workers.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        return sum(sent.values())
+
+    before, figures = bytes_sent(), {"Read": n_files * table_of(shape).nbytes / 1e9}
+
+    def check(result):
+        agrees(result)
+        figures["Sent"] = (bytes_sent() - before) / 1e6
+
+    def fit(client):
+        return arrays(fit_table(folder, shape, client=client))
+
+    rivals = [Contender("one worker", lambda: fit(one_worker), agrees)]
+    contest(lambda: fit(two_workers), check, rivals, compiles=False)["figures"] = figures

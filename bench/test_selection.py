@@ -1,5 +1,6 @@
 """Subset searches beside R's, where those are installed, and the lasso."""
 
+import functools
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,11 +15,11 @@ from sklearn import linear_model
 import fastols
 from bench import peers
 from bench.agreement import assert_allclose
-from bench.targets import GROUPS, SUBSETS
-from bench.workloads import MAIN, Shape, table_of
+from bench.targets import BY_BIC, GROUPS, SUBSETS, WITHIN_LEAPS
+from bench.turns import Contender
+from bench.workloads import MAIN, Shape, sized, table_of
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "subset"
-WITHIN_LEAPS = ("p 30", "IbkTemperature")  # it takes too long on the others
 
 
 def simulated(n_predictors, correlation=0, noise=1, n_rows=1000):
@@ -48,86 +49,109 @@ PROBLEMS = {
 }
 
 
-@pytest.fixture
-def in_r(tmp_path, record):
-    """Time a peer in R, if it is installed, and check that it gives the same answer."""
+@functools.cache
+def r_has(package):
+    command = ["Rscript", "-e", f"library({package})"]
+    return shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
 
-    def run(case, peer, x, y, max_size, expected, group_rows=None, scale=1):
+
+class InR(Contender):
+    """A peer that times its own rounds, since starting R would outlast them."""
+
+    def warm_up(self):
+        self.warm_seconds, *answer = self.call()
+        self.check(answer)
+
+    def needs_rounds(self):
+        return False
+
+
+@pytest.fixture
+def in_r(tmp_path, case):
+    """Make a rival of a peer in R, which must give the expected answer, or skip the case."""
+
+    def rival(peer, x, y, max_size, expected, group_rows=None, scale=1, name=None):
         package = "leaps" if peer.startswith("leaps") else "lmSubsets"
-        if (
-            not shutil.which("Rscript")
-            or subprocess.run(
-                ["Rscript", "-e", f"library({package})"], capture_output=True
-            ).returncode
-        ):
-            return
-        np.savetxt(tmp_path / "data.csv", np.column_stack([x, y]), delimiter=",")
-        arguments = [
-            Path(__file__).with_name("subsets.R"),
-            peer,
-            tmp_path / "data.csv",
-            max_size,
-            group_rows or len(y),
-        ]
-        printed = subprocess.run(
-            ["Rscript", *map(str, arguments)], capture_output=True, text=True, check=True
-        ).stdout
-        seconds, *answer = map(float, printed.split())
+        if not r_has(package):
+            pytest.skip(f"R with {package} is not installed")
+        path = tmp_path / "data.csv"
+        np.savetxt(path, np.column_stack([x, y]), delimiter=",")
+        script = Path(__file__).with_name("subsets.R")
+        command = ["Rscript", *map(str, [script, peer, path, max_size, group_rows or len(y)])]
         # Against exact arithmetic, leaps is off by up to 3e-8 on IbkTemperature.
         is_inexact = peer == "leaps" and case.endswith("IbkTemperature")
-        assert_allclose(answer, expected, rtol=1e-7 if is_inexact else 1e-8)
-        record(case, peer, seconds * scale)
+        return InR(
+            name or peer,
+            lambda: list(map(float, subprocess.check_output(command, text=True).split())),
+            lambda answer: assert_allclose(answer, expected(), rtol=1e-7 if is_inexact else 1e-8),
+            scale,
+        )
 
-    return run
+    return rival
 
 
-def same_as(expected):
-    return lambda table: assert_allclose(table["rss"], expected)
+def rss_of(search):
+    return search()["rss"].to_numpy()
 
 
-@pytest.mark.parametrize("name", SUBSETS)
-def test_all_sizes(timed, in_r, name):
-    (x, y), case = PROBLEMS[name](), f"all sizes, {name}"
+def repeatable(search):
+    return lambda table: assert_allclose(table["rss"], rss_of(search))
+
+
+@pytest.mark.parametrize("case", [f"all sizes, {name}" for name in SUBSETS])
+def test_all_sizes(contest, in_r, case):
+    name = case.removeprefix("all sizes, ")
+    x, y = PROBLEMS[name]()
+    x = x[:, : sized(x.shape[1], 14)]
     max_size = 8 if name.endswith("to 8") else x.shape[1]
 
     def search():
         return fastols.best_subset(x=x, y=y, max_size=max_size).models()
 
-    rss = search()["rss"].to_numpy()
-    for peer in ["lmSubsets", *["leaps"] * (name in WITHIN_LEAPS)]:
-        in_r(case, peer, x, y, max_size, rss[1:])
-    timed(case, "fastols", search, same_as(rss))
+    rivals = (
+        in_r(peer, x, y, max_size, lambda: rss_of(search)[1:])
+        for peer in ["lmSubsets", *["leaps"] * (name in WITHIN_LEAPS)]
+    )
+    contest(search, repeatable(search), rivals)
 
 
-@pytest.mark.parametrize("name", [name for name in SUBSETS if not name.endswith("to 8")])
-def test_bic(timed, in_r, name):
-    x, y = PROBLEMS[name]()
+@pytest.mark.parametrize("case", [f"BIC, {name}" for name in BY_BIC])
+def test_bic(contest, in_r, case):
+    x, y = PROBLEMS[case.removeprefix("BIC, ")]()
+    x = x[:, : sized(x.shape[1], 14)]
 
     def search():
         return fastols.best_subset(x=x, y=y, criterion="bic").models()
 
-    size, rss = search().select(["size", "rss"]).columns
-    in_r(f"BIC, {name}", "lmSelect", x, y, x.shape[1], size)
-    timed(f"BIC, {name}", "fastols", search, same_as(rss))
+    def rivals():
+        yield in_r("lmSelect", x, y, x.shape[1], lambda: search()["size"])
+
+    contest(search, repeatable(search), rivals())
 
 
-def test_every_subset(timed):
-    x, y = PROBLEMS["p 30"]()
-    best = fastols.best_subset(x=x, y=y, criterion="bic", n_best=100).models()
+@pytest.mark.parametrize("case", ["all 2^30 subsets"])
+def test_every_subset(contest, in_r, case):
+    n_terms = sized(30, 14)
+    x, y = simulated(n_terms)
 
     def search():
         every = fastols.all_subsets(x=x, y=y)
         return every, every.inclusion()
 
     def check(result):
-        assert result[0].n_models == 2**30
+        best = fastols.best_subset(x=x, y=y, criterion="bic", n_best=100).models()
+        assert result[0].n_models == 2**n_terms
         assert result[0].models()["terms"].equals(best["terms"])
 
-    timed("all 2^30 subsets", "fastols", search, check)
+    def rivals():
+        yield in_r("leaps", x, y, n_terms, lambda: rss_of(fastols.best_subset(x=x, y=y).models)[1:])
+
+    contest(search, check, rivals())
 
 
-def test_many_groups(timed, in_r):
-    shape, case = Shape(10_000, 100, 12), GROUPS
+@pytest.mark.parametrize("case", [GROUPS])
+def test_many_groups(contest, in_r, case):
+    shape = Shape(10_000, 100, 12).sized()
     x, y = simulated(shape.predictors, n_rows=shape.groups * shape.rows)
     table = {
         "key": np.arange(len(y)) // shape.rows,
@@ -138,58 +162,56 @@ def test_many_groups(timed, in_r):
     def search():
         return fastols.best_subset(table, y="y", x=shape.names, by="key").models()
 
-    rss, sample = search()["rss"].to_numpy(), 1000 * shape.rows
-    for peer in ("leaps", "leaps, RSS only"):
-        in_r(case, peer, x[:sample], y[:sample], 12, rss[1:13], shape.rows, len(y) / sample)
-    timed(case, "fastols", search, same_as(rss))
+    def rivals():
+        n_rows = min(1000 * shape.rows, len(y))
+        sample = x[:n_rows], y[:n_rows], 12, lambda: rss_of(search)[1:13], shape.rows
+        yield in_r("leaps", *sample, len(y) / n_rows, "leaps, with summary")
+        yield in_r("leaps, RSS only", *sample, len(y) / n_rows)
+
+    contest(search, repeatable(search), rivals())
 
 
-@pytest.mark.parametrize("contender", ["fastols", "polars-ds"])
-def test_a_lasso_per_group(timed, contender):
-    table, alpha = table_of(MAIN), 0.1
+@pytest.mark.parametrize("case", ["a lasso per group"])
+def test_a_lasso_per_group(contest, case):
+    table, alpha = table_of(MAIN.sized()), 0.1
     first = table[: MAIN.rows].to_pandas()
     expected = linear_model.Lasso(alpha, tol=1e-12).fit(first[MAIN.names], first["y"]).coef_
-    # Its coordinate descent does not settle on predictors far from zero, so it gets them centred.
-    frame = peers.polars_frame(table).with_columns(
-        pl.col(*MAIN.names, "y") - pl.col(*MAIN.names, "y").mean().over("key")
-    )
-    fit = pds.lin_reg(*MAIN.names, target="y", add_bias=True, l1_reg=alpha).alias("fit")
-    call, read = {
-        "fastols": (
-            lambda: fastols.lasso(table, y="y", x=MAIN.names, by="key", alpha=alpha).params,
-            np.asarray,
-        ),
-        "polars-ds": (lambda: frame.lazy().group_by("key").agg(fit).collect(), peers.polars_values),
-    }[contender]
-    timed(
-        "a lasso per group",
-        contender,
-        call,
-        lambda result: assert_allclose(read(result)[0, 1:], expected, atol=1e-4),
+
+    def check(params):
+        assert_allclose(params[0, 1:], expected, atol=1e-4)
+
+    def rivals():
+        # Its coordinate descent does not settle on predictors far from zero, so they are centred.
+        frame = peers.polars_frame(table).with_columns(
+            pl.col(*MAIN.names, "y") - pl.col(*MAIN.names, "y").mean().over("key")
+        )
+        fit = pds.lin_reg(*MAIN.names, target="y", add_bias=True, l1_reg=alpha).alias("fit")
+        query = frame.lazy().group_by("key").agg(fit)
+        yield Contender(
+            "polars-ds", query.collect, lambda result: check(peers.polars_values(result))
+        )
+
+    contest(
+        lambda: fastols.lasso(table, y="y", x=MAIN.names, by="key", alpha=alpha).params,
+        check,
+        rivals(),
     )
 
 
-@pytest.mark.parametrize("contender", ["fastols", "scikit-learn"])
-def test_a_lasso_path(timed, contender):
-    x, y = simulated(100, 0.5, 3, 200_000)
+@pytest.mark.parametrize("case", ["a lasso path"])
+def test_a_lasso_path(contest, case):
+    x, y = simulated(100, 0.5, 3, sized(200_000, 4_000))
     x, y, alphas = np.asfortranarray(x - x.mean(axis=0)), y - y.mean(), np.geomspace(3, 3e-3, 100)
     expected = linear_model.lasso_path(x, y, alphas=alphas, precompute=True, tol=1e-12)[1].T
-    call = {
-        "fastols": lambda: (
-            fastols.lasso(x=x, y=y, alpha=alphas)
-            .path()["estimate"]
-            .to_numpy()
-            .reshape(100, -1)[:, 1:]
-        ),
-        "scikit-learn": lambda: (
-            linear_model.lasso_path(x, y, alphas=alphas, precompute=True, copy_X=False)[1].T
-        ),
-    }[contender]
-    timed(
-        "a lasso path",
-        contender,
-        call,
-        lambda result: assert_allclose(
-            result, expected, atol=1e-8 if contender == "fastols" else 0.05
-        ),
-    )
+
+    def ours():
+        path = fastols.lasso(x=x, y=y, alpha=alphas).path()
+        return path["estimate"].to_numpy().reshape(100, -1)[:, 1:]
+
+    def theirs():
+        return linear_model.lasso_path(x, y, alphas=alphas, precompute=True, copy_X=False)[1].T
+
+    def agrees(tolerance):
+        return lambda result: assert_allclose(result, expected, atol=tolerance)
+
+    contest(ours, agrees(1e-8), [Contender("scikit-learn", theirs, agrees(0.05))])

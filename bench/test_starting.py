@@ -14,6 +14,7 @@ import statsmodels.formula.api as smf
 import fastols
 from bench.agreement import assert_allclose
 from bench.targets import FIRST_FIT, SMALL_ARRAYS, SMALL_FORMULA, WARM_START
+from bench.turns import Contender
 
 ROWS = "import numpy as np; y, x = np.hsplit(np.random.default_rng(0).normal(size=(100, 4)), [1]); "
 SCRIPTS = {
@@ -30,25 +31,28 @@ def check(errors):
     assert_allclose(np.array(errors, float), sm.OLS(Y, ONES).fit().bse)
 
 
-@pytest.mark.parametrize("contender", SCRIPTS)
 @pytest.mark.parametrize("case", [WARM_START, FIRST_FIT])
-def test_a_whole_process(timed, tmp_path, case, contender):
+def test_a_whole_process(contest, tmp_path, case):
     folders = (str(tmp_path / str(number)) for number in itertools.count())
 
-    def run():
+    def run(library):
         cache = {"NUMBA_CACHE_DIR": next(folders)} if case == FIRST_FIT else {}
-        command = [sys.executable, "-c", SCRIPTS[contender]]
+        command = [sys.executable, "-c", SCRIPTS[library]]
         return subprocess.run(
             command, env=os.environ | cache, capture_output=True, check=True
         ).stdout.split()
 
-    if case == WARM_START:
-        run()
-    timed(case, contender, run, check)
+    rivals = [Contender("statsmodels", lambda: run("statsmodels"), check)]
+    contest(lambda: run("fastols"), check, rivals, compiles=case == WARM_START)
 
 
-def test_one_small_fit(timed):
-    timed(SMALL_ARRAYS, "fastols", lambda: fastols.ols(x=X, y=Y).bse, check)
-    timed(SMALL_ARRAYS, "statsmodels", lambda: sm.OLS(Y, ONES).fit().bse, check)
-    timed(SMALL_FORMULA, "fastols", lambda: fastols.ols(FRAME, "y ~ a + b + c").bse, check)
-    timed(SMALL_FORMULA, "statsmodels", lambda: smf.ols("y ~ a + b + c", FRAME).fit().bse, check)
+@pytest.mark.parametrize("case", [SMALL_ARRAYS])
+def test_one_small_fit(contest, case):
+    rivals = [Contender("statsmodels", lambda: sm.OLS(Y, ONES).fit().bse, check)]
+    contest(lambda: fastols.ols(x=X, y=Y).bse, check, rivals)
+
+
+@pytest.mark.parametrize("case", [SMALL_FORMULA])
+def test_one_small_formula(contest, case):
+    rivals = [Contender("statsmodels", lambda: smf.ols("y ~ a + b + c", FRAME).fit().bse, check)]
+    contest(lambda: fastols.ols(FRAME, "y ~ a + b + c").bse, check, rivals)

@@ -27,6 +27,8 @@ from bench.agreement import assert_allclose
 from bench.targets import SWEEP
 from bench.test_neighbours import by_pykdtree
 from bench.test_sharing import project
+from bench.turns import Contender
+from bench.workloads import is_smoke
 
 X = ["dep_delay", "distance", "air_time", "hour"]
 PLAIN = f"arr_delay ~ {' + '.join(X)}"
@@ -45,15 +47,23 @@ class Flights:
             "336,776 rows": lambda: frame,
             "3.4 million rows": lambda: pd.concat([frame] * 10, ignore_index=True),
         }[size]()
+        if is_smoke() and len(self.frame) > 200:
+            self.frame = frame.sample(20_000, random_state=0, ignore_index=True)
+        self.size = size
         self.key = "origin" if size == "200 rows" else "tailnum"
         self.arrow, self.polars = pa.table(self.frame), pl.from_pandas(self.frame).rechunk()
         self.parquet, self.csv = folder / "flights.parquet", folder / "flights.csv"
-        pq.write_table(self.arrow, self.parquet)
-        self.polars.write_csv(self.csv)
+        if not self.csv.exists():
+            pq.write_table(self.arrow, self.parquet)
+            self.polars.write_csv(self.csv)
         self.clean = self.frame.dropna(subset=["arr_delay", *X], ignore_index=True)
         self.x, self.y = self.clean[X].to_numpy(float).copy("C"), self.clean["arr_delay"].to_numpy()
         self.ones, self.months = sm.add_constant(self.x), self.clean["month"].to_numpy()
         self.jittered = self.x + np.random.default_rng(0).random(self.x.shape)  # so that none tie
+
+    def __reduce__(self):
+        """Have a worker make its own copy once, which is quicker than sending one for each case."""
+        return flights_of, (self.size, self.parquet.parent)
 
     def saved(self, writer, n_files=1):
         """Write the rows with a method of Polars, and give the folder."""
@@ -72,6 +82,11 @@ class Flights:
         return sm.OLS(self.y, self.ones).fit(**options)
 
 
+@functools.lru_cache(1)
+def flights_of(size, folder):
+    return Flights(size, folder)
+
+
 def by_polars(frame, key=None):
     fit = pds.lin_reg(*X, target="arr_delay", add_bias=True, solver="choleskey", singular_x_tol=0)
     rows = frame.lazy().drop_nulls(["arr_delay", *X])
@@ -87,24 +102,24 @@ def largest_group(fit):
     return fit.params[np.argmax(fit.statistics()["n"]), 1:]
 
 
-def rolling_by_polars(own):
+def rolling_by_polars(data):
     fit = pds.rolling_lin_reg(*X, target="arr_delay", window_size=100, add_bias=True)
     return (
-        own.polars.drop_nulls([*X, "arr_delay"])
+        data.polars.drop_nulls([*X, "arr_delay"])
         .select(fit.struct.field("coeffs"))["coeffs"][150]
         .to_numpy()[:-1]
     )
 
 
-def scan_by_numpy(own):
-    q, _, _, squares = project(own.x[:, :1], own.x[:, 1:])
-    return (own.y - q @ (own.y @ q)) @ own.x[:, 1:] / squares
+def scan_by_numpy(data):
+    q, _, _, squares = project(data.x[:, :1], data.x[:, 1:])
+    return (data.y - q @ (data.y @ q)) @ data.x[:, 1:] / squares
 
 
-def subsets_by_numpy(own, is_forward=False):
+def subsets_by_numpy(data, is_forward=False):
     """Give the least RSS of each size, from the normal equations."""
-    products, moments, least, best = own.ones.T @ own.ones, own.y @ own.ones, [], ()
-    total = own.y @ own.y
+    products, moments, least, best = data.ones.T @ data.ones, data.y @ data.ones, [], ()
+    total = data.y @ data.y
 
     def rss(terms):
         places = [0, *terms]
@@ -113,15 +128,16 @@ def subsets_by_numpy(own, is_forward=False):
 
     for size in range(len(X) + 1):
         subsets = itertools.combinations(range(1, len(X) + 1), size)
-        value, best = min(rss(own) for own in subsets if not is_forward or {*best} <= {*own})
+        value, best = min(rss(terms) for terms in subsets if not is_forward or {*best} <= {*terms})
         least.append(value)
     return least
 
 
-def checks_by_statsmodels(own):
-    fit = own.theirs()
-    diagnostic.het_breuschpagan(fit.resid, own.ones), stattools.jarque_bera(fit.resid)
-    diagnostic.acorr_breusch_godfrey(fit, 1), diagnostic.linear_reset(fit, use_f=True)
+def checks_by_statsmodels(data):
+    fit = data.theirs()
+    diagnostic.het_breuschpagan(fit.resid, data.ones), stattools.jarque_bera(fit.resid)
+    diagnostic.acorr_breusch_godfrey(fit, 1, result_object=False)
+    diagnostic.linear_reset(fit, use_f=True)
     return [stattools.durbin_watson(fit.resid)]
 
 
@@ -145,192 +161,194 @@ print(smf.ols({PLAIN!r}, pandas.read_csv(sys.argv[1])).fit().params)
 TIGHT = {"tol": 1e-9, "max_iter": 10_000, "precompute": True}
 SINGLE = {
     "arrays": (
-        lambda own: own.ours().params[1:],
+        lambda data: data.ours().params[1:],
         "NumPy",
-        lambda own: np.linalg.solve(own.ones.T @ own.ones, own.ones.T @ own.y)[1:],
+        lambda data: np.linalg.solve(data.ones.T @ data.ones, data.ones.T @ data.y)[1:],
     ),
     "Arrow": (
-        lambda own: fastols.ols(own.arrow, PLAIN).params[1:],
+        lambda data: fastols.ols(data.arrow, PLAIN).params[1:],
         "polars-ds",
-        lambda own: by_polars(pl.from_arrow(own.arrow)),
+        lambda data: by_polars(pl.from_arrow(data.arrow)),
     ),
     "pandas": (
-        lambda own: fastols.ols(own.frame, PLAIN).params[1:],
+        lambda data: fastols.ols(data.frame, PLAIN).params[1:],
         "polars-ds",
-        lambda own: by_polars(pl.from_pandas(own.frame[["arr_delay", *X]])),
+        lambda data: by_polars(pl.from_pandas(data.frame[["arr_delay", *X]])),
     ),
     "Polars": (
-        lambda own: fastols.ols(own.polars, PLAIN).params[1:],
+        lambda data: fastols.ols(data.polars, PLAIN).params[1:],
         "polars-ds",
-        lambda own: by_polars(own.polars),
+        lambda data: by_polars(data.polars),
     ),
     "Parquet": (
-        lambda own: fastols.ols(own.parquet, PLAIN).params[1:],
+        lambda data: fastols.ols(data.parquet, PLAIN).params[1:],
         "polars-ds",
-        lambda own: by_polars(pl.scan_parquet(own.parquet)),
+        lambda data: by_polars(pl.scan_parquet(data.parquet)),
     ),
     "CSV": (
-        lambda own: fastols.ols(own.csv, PLAIN).params[1:],
+        lambda data: fastols.ols(data.csv, PLAIN).params[1:],
         "polars-ds",
-        lambda own: by_polars(pl.scan_csv(own.csv)),
+        lambda data: by_polars(pl.scan_csv(data.csv)),
     ),
-    **{
-        name: (
-            lambda own, how=how: fastols.ols(own.saved(*how), PLAIN).params[1:],
-            "polars-ds",
-            lambda own, how=how: by_polars(getattr(pl, f"scan_{how[0]}")(own.saved(*how) / "*")),
-        )
-        for name, how in {
-            "Arrow IPC": ("ipc",),
-            "JSON Lines": ("ndjson",),
-            "365 Parquet files": ("parquet", 365),
-            "365 CSV files": ("csv", 365),
-        }.items()
-    },
+}
+FILE_FORMS = {
+    "one fit from Arrow IPC": ("ipc",),
+    "one fit from JSON Lines": ("ndjson",),
+    "one fit from 365 Parquet files": ("parquet", 365),
+    "one fit from 365 CSV files": ("csv", 365),
 }
 JOBS = {
     **{f"one fit from {name}": job for name, job in SINGLE.items()},
+    **{
+        name: (
+            lambda data, how=how: fastols.ols(data.saved(*how), PLAIN).params[1:],
+            "polars-ds",
+            lambda data, how=how: by_polars(getattr(pl, f"scan_{how[0]}")(data.saved(*how) / "*")),
+        )
+        for name, how in FILE_FORMS.items()
+    },
     "the command line": (
-        lambda own: in_a_process("-m", "fastols", "fit", own.csv, PLAIN),
+        lambda data: in_a_process("-m", "fastols", "fit", data.csv, PLAIN),
         "statsmodels",
-        lambda own: in_a_process("-c", SCRIPT, own.csv),
+        lambda data: in_a_process("-c", SCRIPT, data.csv),
     ),
     "groups": (
-        lambda own: largest_group(fastols.ols(own.polars, PLAIN, by=own.key)),
+        lambda data: largest_group(fastols.ols(data.polars, PLAIN, by=data.key)),
         "polars-ds",
-        lambda own: by_polars(own.polars, own.key),
+        lambda data: by_polars(data.polars, data.key),
     ),
     "factors": (
-        lambda own: np.sort(fastols.ols(own.frame, FACTORS).params),
+        lambda data: np.sort(fastols.ols(data.frame, FACTORS).params),
         "statsmodels",
-        lambda own: np.sort(smf.ols(FACTORS, own.frame).fit().params),
+        lambda data: np.sort(smf.ols(FACTORS, data.frame).fit().params),
     ),
     "coefficients": (
-        lambda own: own.ours().coefficients()["conf_low"],
+        lambda data: data.ours().coefficients()["conf_low"],
         "statsmodels",
-        lambda own: ((fit := own.theirs()).pvalues, fit.conf_int()[:, 0])[1],
+        lambda data: ((fit := data.theirs()).pvalues, fit.conf_int()[:, 0])[1],
     ),
     "statistics": (
-        lambda own: own.ours().statistics()["aic"],
+        lambda data: data.ours().statistics()["aic"],
         "statsmodels",
-        lambda own: [((fit := own.theirs()).f_pvalue, fit.rsquared_adj, fit.bic, fit.aic)[3]],
+        lambda data: [((fit := data.theirs()).f_pvalue, fit.rsquared_adj, fit.bic, fit.aic)[3]],
     ),
     "HC3": (
-        lambda own: own.ours(cov="HC3").bse,
+        lambda data: data.ours(cov="HC3").bse,
         "statsmodels",
-        lambda own: own.theirs(cov_type="HC3").bse,
+        lambda data: data.theirs(cov_type="HC3").bse,
     ),
     "clustered errors": (
-        lambda own: own.ours(cov="cluster", cluster=own.months).bse,
+        lambda data: data.ours(cov="cluster", cluster=data.months).bse,
         "statsmodels",
-        lambda own: own.theirs(cov_type="cluster", cov_kwds={"groups": own.months}).bse,
+        lambda data: data.theirs(cov_type="cluster", cov_kwds={"groups": data.months}).bse,
     ),
     "Newey-West errors": (
-        lambda own: own.ours(cov="HAC", lags=5).bse,
+        lambda data: data.ours(cov="HAC", lags=5).bse,
         "statsmodels",
-        lambda own: own.theirs(cov_type="HAC", cov_kwds={"maxlags": 5}).bse,
+        lambda data: data.theirs(cov_type="HAC", cov_kwds={"maxlags": 5}).bse,
     ),
     "predict": (
-        lambda own: own.ours().predict(own.x, "prediction")["lower"],
+        lambda data: data.ours().predict(data.x, "prediction")["lower"],
         "statsmodels",
-        lambda own: own.theirs().get_prediction(own.ones).conf_int(obs=True)[:, 0],
+        lambda data: data.theirs().get_prediction(data.ones).conf_int(obs=True)[:, 0],
     ),
     "diagnostics": (
-        lambda own: own.ours().diagnostics()["cooks_distance"],
+        lambda data: data.ours().diagnostics()["cooks_distance"],
         "statsmodels",
-        lambda own: own.theirs().get_influence().cooks_distance[0],
+        lambda data: data.theirs().get_influence().cooks_distance[0],
     ),
     "test": (
-        lambda own: own.ours().test("x1 = x2")["f"],
+        lambda data: data.ours().test("x1 = x2")["f"],
         "statsmodels",
-        lambda own: [own.theirs().f_test("x2 = x3").fvalue],
+        lambda data: [data.theirs().f_test("x2 = x3").fvalue],
     ),
     "anova": (
-        lambda own: fastols.ols(own.frame, PLAIN).anova()["f"][:4],
+        lambda data: fastols.ols(data.frame, PLAIN).anova()["f"][:4],
         "statsmodels",
-        lambda own: sm.stats.anova_lm(smf.ols(PLAIN, own.frame).fit())["F"][:4],
+        lambda data: sm.stats.anova_lm(smf.ols(PLAIN, data.frame).fit())["F"][:4],
     ),
     "vif": (
-        lambda own: own.ours().vif()["vif"],
+        lambda data: data.ours().vif()["vif"],
         "statsmodels",
-        lambda own: [
-            outliers_influence.variance_inflation_factor(own.ones, at) for at in range(1, 5)
+        lambda data: [
+            outliers_influence.variance_inflation_factor(data.ones, at) for at in range(1, 5)
         ],
     ),
     "checks": (
-        lambda own: own.ours().checks()["durbin_watson"],
+        lambda data: data.ours().checks()["durbin_watson"],
         "statsmodels",
         checks_by_statsmodels,
     ),
     "summary": (
-        lambda own: ((fit := own.ours()).summary(), fit.params)[1],
+        lambda data: ((fit := data.ours()).summary(), fit.params)[1],
         "statsmodels",
-        lambda own: (str((fit := own.theirs()).summary()), fit.params)[1],
+        lambda data: (str((fit := data.theirs()).summary()), fit.params)[1],
     ),
     "ridge": (
-        lambda own: fastols.ridge(x=own.x, y=own.y, alpha=9).params[1:],
+        lambda data: fastols.ridge(x=data.x, y=data.y, alpha=9).params[1:],
         "scikit-learn",
-        lambda own: Ridge(9).fit(own.x, own.y).coef_,
+        lambda data: Ridge(9).fit(data.x, data.y).coef_,
     ),
     "lasso": (
-        lambda own: fastols.lasso(x=own.x, y=own.y, alpha=1).params[1:],
+        lambda data: fastols.lasso(x=data.x, y=data.y, alpha=1).params[1:],
         "scikit-learn",
-        lambda own: Lasso(1, **TIGHT).fit(own.x, own.y).coef_,
+        lambda data: Lasso(1, **TIGHT).fit(data.x, data.y).coef_,
     ),
     "elastic_net": (
-        lambda own: fastols.elastic_net(x=own.x, y=own.y, alpha=1).params[1:],
+        lambda data: fastols.elastic_net(x=data.x, y=data.y, alpha=1).params[1:],
         "scikit-learn",
-        lambda own: ElasticNet(1, **TIGHT).fit(own.x, own.y).coef_,
+        lambda data: ElasticNet(1, **TIGHT).fit(data.x, data.y).coef_,
     ),
     "best_subset": (
-        lambda own: fastols.best_subset(x=own.x, y=own.y).models()["rss"],
+        lambda data: fastols.best_subset(x=data.x, y=data.y).models()["rss"],
         "NumPy",
         subsets_by_numpy,
     ),
     "all_subsets": (
-        lambda own: [min(fastols.all_subsets(x=own.x, y=own.y).models()["rss"].to_numpy())],
+        lambda data: [min(fastols.all_subsets(x=data.x, y=data.y).models()["rss"].to_numpy())],
         "NumPy",
-        lambda own: subsets_by_numpy(own)[-1:],
+        lambda data: subsets_by_numpy(data)[-1:],
     ),
     "stepwise": (
-        lambda own: fastols.stepwise(x=own.x, y=own.y).models()["rss"],
+        lambda data: fastols.stepwise(x=data.x, y=data.y).models()["rss"],
         "NumPy",
-        lambda own: subsets_by_numpy(own, is_forward=True),
+        lambda data: subsets_by_numpy(data, is_forward=True),
     ),
     "rolling": (
-        lambda own: fastols.rolling(
-            own.polars.drop_nulls([*X, "arr_delay"]), PLAIN, window=100
+        lambda data: fastols.rolling(
+            data.polars.drop_nulls([*X, "arr_delay"]), PLAIN, window=100
         ).params[150, 1:],
         "polars-ds",
         rolling_by_polars,
     ),
     "scan": (
-        lambda own: fastols.scan(x=own.x[:, 1:], y=own.y, controls=own.x[:, :1]).params,
+        lambda data: fastols.scan(x=data.x[:, 1:], y=data.y, controls=data.x[:, :1]).params,
         "NumPy",
         scan_by_numpy,
     ),
     "knn": (
-        lambda own: fastols.knn(x=own.jittered, y=own.y).predict(x=own.x[::10])["prediction"],
+        lambda data: fastols.knn(x=data.jittered, y=data.y).predict(x=data.x[::10])["prediction"],
         "pykdtree",
-        lambda own: by_pykdtree(own.jittered, own.y, own.x[::10].copy(), 5),
+        lambda data: by_pykdtree(data.jittered, data.y, data.x[::10].copy(), 5),
     ),
 }
 
 
 @pytest.fixture(scope="module")
-def flights(tmp_path_factory):
-    return functools.lru_cache(1)(lambda size: Flights(size, tmp_path_factory.mktemp("flights")))
+def folder_for(tmp_path_factory):
+    return functools.cache(lambda size: tmp_path_factory.mktemp("flights"))
 
 
-@pytest.mark.parametrize(("job", "size"), SWEEP)
-def test_flights(timed, flights, job, size):
-    own, (ours, name, theirs), answers = flights(size), JOBS[job], []
-    timed(f"{job}, {size}", name, lambda: theirs(own), answers.append)
-    expected = np.asarray(answers[0])
-    margin = 1e-4 * abs(expected).max()  # the peers' updates and iterations stop at about this
-    timed(
-        f"{job}, {size}",
-        "fastols",
-        lambda: ours(own),
-        lambda result: assert_allclose(np.asarray(result), expected, atol=margin),
-    )
+@pytest.mark.parametrize("case", SWEEP)
+def test_flights(contest, folder_for, case):
+    job, size = SWEEP[case]
+    rows, (ours, name, theirs), answers = flights_of(size, folder_for(size)), JOBS[job], []
+    if job in FILE_FORMS:  # written now, so that no contender's time includes it
+        rows.saved(*FILE_FORMS[job])
+
+    def check(result):
+        expected = np.asarray(answers[0])
+        margin = 1e-4 * abs(expected).max()  # the peers' updates and iterations stop at about this
+        assert_allclose(np.asarray(result), expected, atol=margin)
+
+    contest(lambda: ours(rows), check, [Contender(name, lambda: theirs(rows), answers.append)])

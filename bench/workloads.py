@@ -1,10 +1,22 @@
 """Seeded tables to fit. The predictors' means are far from zero, as in real data."""
 
 import functools
+import os
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+
+SMOKE = "FASTOLS_BENCH_SMOKE"  # in the environment, so that other processes see it too
+
+
+def is_smoke():
+    return SMOKE in os.environ
+
+
+def sized(count, in_smoke):
+    """Give a count, or at most `in_smoke` in a run that only checks the cases."""
+    return min(count, in_smoke) if is_smoke() else count
 
 
 class Shape(NamedTuple):
@@ -14,6 +26,10 @@ class Shape(NamedTuple):
 
     def __str__(self):
         return f"{self.groups:,} × {self.rows:,} × {self.predictors}"
+
+    def sized(self):
+        groups = sized(self.groups, 400 if self.rows <= 200 else 3)
+        return Shape(groups, sized(self.rows, 4_000), self.predictors)
 
     @property
     def names(self):
@@ -41,7 +57,13 @@ def make_table(shape, sizes=None):
     return pa.table({**columns, "y": y})
 
 
-table_of = functools.lru_cache(maxsize=1)(make_table)
+_main_table = functools.cache(make_table)
+_latest_table = functools.lru_cache(maxsize=1)(make_table)
+
+
+def table_of(shape):
+    """Give a shared table. The main one is kept for the whole run, as many cases use it."""
+    return (_main_table if shape == MAIN.sized() else _latest_table)(shape)
 
 
 def replaced(table, **columns):
@@ -50,6 +72,15 @@ def replaced(table, **columns):
 
 def shuffled(table):
     return table.take(np.random.default_rng(1).permutation(len(table)))
+
+
+def in_order(table, order):
+    return shuffled(table) if order == "shuffled" else table
+
+
+def with_clusters(table, shape):
+    """Deal each group's rows into ten clusters, named in `firm`."""
+    return replaced(table, firm=np.tile(np.arange(shape.rows) % 10, shape.groups))
 
 
 def with_text_keys(table, kind="string"):
