@@ -8,7 +8,7 @@ from fastols.data.grouping import windows
 from fastols.data.sources import base as sources
 from fastols.fitting import states
 from fastols.inference.covariance import clustered
-from fastols.spec.formula import learning
+from fastols.spec.formula import survey
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,7 +31,7 @@ def _tiny_windows(monkeypatch):
     monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**15)
     monkeypatch.setattr(windows, "_SORT_CELLS", 2**15)
     monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
-    monkeypatch.setattr(learning, "_TASK_ROWS", 2**6)
+    monkeypatch.setattr(survey, "_TASK_ROWS", 2**6)
     monkeypatch.setattr(clustered, "_UNMERGED_CELLS", 2**4)
     monkeypatch.setattr(states, "_SHARD_CELLS", 2**11)
     monkeypatch.setattr(states, "_UNMERGED_BYTES", 2**12)

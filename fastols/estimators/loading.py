@@ -51,8 +51,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
 
 
-def merge(fits: Iterable[Fit | str | os.PathLike[str]]) -> Fit:
+def merge(fits: Iterable[Fit | str | os.PathLike[str]], *, allow_repeats: bool = False) -> Fit:
     """Give the fit to all the rows of several fits of one model, or of their files.
+
+    A batch of rows that two of them hold is refused, unless `allow_repeats` is true.
 
     Examples
     --------
@@ -68,4 +70,4 @@ def merge(fits: Iterable[Fit | str | os.PathLike[str]]) -> Fit:
         raise ArgumentError(f"Only fits from ols can be merged, not a {kind.__name__}.")
     if not loaded:
         raise ArgumentError("There are no fits to merge.")
-    return Fit(merge_analyses([fit._analysis for fit in loaded]))
+    return Fit(merge_analyses([fit._analysis for fit in loaded], allow_repeats))

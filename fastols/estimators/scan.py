@@ -25,8 +25,8 @@ from fastols.fitting.states import group_states
 from fastols.results import model_tables as results
 from fastols.results.summary import status_counts
 from fastols.spec.arguments import JobOptions, Request, check_level, make_request
-from fastols.spec.formula.design import node_precision
 from fastols.spec.formula.parse import Atom, Parsed
+from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import SHIFT, Floats
 from fastols_kernels.linear.solve import Solution
@@ -185,9 +185,7 @@ def _swap_last_columns(states: Floats, n_columns: int) -> None:
 def _solve(job: Job, states: Floats) -> Solution:
     """Solve swapped states, judging each candidate's rank by its own type."""
     design, settings = job.design, job.settings()
-    precisions = [
-        node_precision(atom.node, job.source.types, design.learnt) for atom in design.target_atoms
-    ]
+    precisions = [ErrorModel(design.learnt).of(atom.node).relative for atom in design.target_atoms]
     settings.precision[-2] = coarsest = max(precisions)
     solution = solve(states, settings, job.threads)
     for precision in set(precisions) - {coarsest}:

@@ -35,7 +35,9 @@ def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Window | None]
     return keys, models, only_window
 
 
-def estimate(job: Job, refine: bool = True) -> tuple[Analysis, Window | None]:
+def estimate(
+    job: Job, refine: bool = True, is_part: bool = False
+) -> tuple[Analysis, Window | None]:
     """Fit every model with the classical covariance. Give its window too, if there was only one."""
     keys, models, only_window = _fit(job, refine)
     # A level that only dropped rows have would leave every model short of full rank.
@@ -44,6 +46,6 @@ def estimate(job: Job, refine: bool = True) -> tuple[Analysis, Window | None]:
         and models.n_dropped.any()
         and not (models.rank == len(job.design.terms)).any()
     )
-    if is_suspect and (narrower := job.without_unused_levels()):
-        return estimate(narrower, refine)
+    if is_suspect and (narrower := job.without_unused_levels(is_part)):
+        return estimate(narrower, refine, is_part)
     return Analysis(job, models, job.labels(keys)), only_window

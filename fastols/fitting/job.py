@@ -15,12 +15,13 @@ from fastols.data.sources.base import AbsentSource, Source
 from fastols.data.sources.views import GroupView, OrderedView
 from fastols.engine.solving import solve
 from fastols.errors import ColumnError
+from fastols.fitting.batches import Batch
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols.spec.formula.design import Design, make_design
-from fastols.spec.formula.evaluate import Learnt
-from fastols.spec.formula.learning import Survey, learn
+from fastols.spec.formula.learning import with_used_levels
 from fastols.spec.formula.parse import Parsed
+from fastols.spec.formula.survey import Survey
 from fastols_kernels.layout import Flags, Floats
 from fastols_kernels.linear.solve import Settings, Solution
 
@@ -44,27 +45,22 @@ class Job:
     predicting: bool = False  # the rows have no targets
     # The values of each ordered dictionary key, as the data first declared them.
     declared: dict[str, pa.Array] = field(default_factory=dict)
+    batches: Sequence[Batch] | None = None  # that the models hold, if not just the source's rows
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             **vars(self),
-            "source": AbsentSource("the rows were not pickled with the fit"),
+            "source": AbsentSource("the rows were not pickled with the fit", self.source),
             "cluster": None,
         }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Fill in what a job that version 0.1 pickled lacks."""
-        fields = [pa.field(name, pa.null()) for name in state["grouping"].names]
-        vars(self).update({"key_fields": fields, "cluster": None, **state})
 
     @property
     def inputs(self) -> list[str]:
         """The data's columns that the job reads."""
         names = self.design.predictor_inputs if self.predicting else self.design.inputs
         weights = [] if self.weights is None else [self.weights]
-        return list(
-            dict.fromkeys([*names, *weights, *self.roles.values(), *self.grouping.stored_names])
-        )
+        keys = [*self.grouping.stored_names, *self.design.learnt.key_names]
+        return list(dict.fromkeys([*names, *weights, *self.roles.values(), *keys]))
 
     def _checked_weights(self, rows: Rows) -> Column | None:
         if self.weights is None:
@@ -165,7 +161,9 @@ class Job:
             source=source,
             grouping=Grouping(),
             key_fields=[],
-            design=self.design.for_targets(targets),
+            design=replace(
+                self.design.for_targets(targets), learnt=self.design.learnt.for_group(key)
+            ),
         )
 
     def in_order(self, order_by: str | None) -> "Job":
@@ -187,23 +185,14 @@ class Job:
             usable if self.weights is None else usable & (as_floats(rows.columns[self.weights]) > 0)
         )
 
-    def without_unused_levels(self, earlier: Learnt | None = None) -> "Job | None":
+    def without_unused_levels(self, is_part: bool = False) -> "Job | None":
         """Give the job without the levels that occur only in dropped rows, if there are any."""
-        old = self.design.learnt
-        if all(levels.is_closed for levels in old.levels.values()):
-            return None
-        survey = Survey(
-            self.source,
-            self.threads,
-            self.progress,
-            self.cluster,
-            earlier,
-            (self.inputs, self.usable),
-        )
-        new = learn(self.parsed, old.text, survey, old)
+        old, usable = self.design.learnt, (self.inputs, self.usable)
+        survey = Survey(self.source, self.threads, self.progress, self.cluster, usable=usable)
+        new = with_used_levels(self.design.factors, old, survey, is_part)
         if all(
             len(new.levels[node].values) in (0, len(levels.values))
             for node, levels in old.levels.items()
         ):
             return None
-        return replace(self, design=make_design(self.parsed, self.source.types, new))
+        return replace(self, design=make_design(self.parsed, new))

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.kinds import canonical_type, kind_of
+from fastols.data.columns.values import from_python, python_value, spellings
 from fastols.data.grouping.keys import encoded_as, first_at_or_after
 from fastols.data.output import tables
 from fastols.data.output.report import cell, printable
@@ -34,11 +36,17 @@ def as_formula(design: Design, targets: list[str]) -> str:
     return printable(f"{_sum_of(targets)} ~ {_sum_of(predictors)}")
 
 
-def _as_scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
-    value = value.as_py() if isinstance(value, pa.Scalar) else value
-    if pa.types.is_integer(kind) and isinstance(value, float) and not value.is_integer():
-        raise ValueError("a fraction would be truncated")
-    return pa.scalar(value, kind)
+def _as_scalar(value: Any, column: pa.Array, field: pa.Field) -> pa.Scalar:
+    (scalar,), (is_foreign,) = from_python([value], column, kind_of(canonical_type(field.type)))
+    if is_foreign:
+        raise ValueError("no key of this type has that value")
+    return scalar
+
+
+def _shown(key: pa.Array, field: pa.Field) -> str:
+    is_plain = key.null_count or pa.types.is_floating(key.type)
+    kind = kind_of(canonical_type(field.type))
+    return cell(key[0].as_py()) if is_plain else spellings(key, kind)[0]
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,7 @@ class Labels:
         pairs = list(zip(self.fields, self.keys, strict=True))
         if pairs and self.n_groups == 1:
             text += " for " + ", ".join(
-                f"{field.name} = {cell(key[0].as_py())}" for field, key in pairs
+                f"{field.name} = {_shown(key, field)}" for field, key in pairs
             )
         elif pairs:
             text += " by " + ", ".join(field.name for field in self.fields)
@@ -104,16 +112,16 @@ class Labels:
     def name_of(self, model: int) -> Any:
         """Give what names a model: its key values, then its target if there are several."""
         group, target = divmod(int(model), len(self.targets))
-        parts = [key[group].as_py() for key in self.keys]
+        parts = [
+            python_value(key[group], kind_of(canonical_type(field.type)))
+            for key, field in zip(self.keys, self.fields, strict=True)
+        ]
         parts += [self.targets[target]] if len(self.targets) > 1 or not parts else []
         return parts[0] if len(parts) == 1 else tuple(parts)
 
     def _find_group(self, values: tuple[Any, ...]) -> int:
         with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-            key = [
-                _as_scalar(value, column.type)
-                for value, column in zip(values, self.keys, strict=True)
-            ]
+            key = list(map(_as_scalar, values, self.keys, self.fields))
             group, is_found = first_at_or_after(self.keys, key) if key else (0, True)
             if is_found:
                 return group

@@ -5,25 +5,35 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from fastols.data.columns.kinds import DATE, NUMBER, TIME, Kind
 from fastols.data.columns.rows import plain_type
+from fastols.data.columns.values import are_same_clock
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.windows import Grouping
 from fastols.data.sources.base import AbsentSource
 from fastols.errors import ArgumentError, ColumnError, listing
+from fastols.fitting import batches
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.batches import Batch
+from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.fitting.labels import as_formula
-from fastols.fitting.new_data import text_columns
-from fastols.fitting.recoding import check_recodable, recode
-from fastols.fitting.states import Groups, group_states, merge_groups
+from fastols.fitting.new_data import with_remembered
+from fastols.fitting.recoding import check_recodable, recode, unit_ratio
+from fastols.fitting.states import Groups, merge_groups
 from fastols.spec.arguments import make_request
 from fastols.spec.formula.design import Design, make_design
-from fastols.spec.formula.evaluate import Learnt
-from fastols.spec.formula.levels import choose_levels, merge_seen
-from fastols.spec.formula.moments import merge_moments
-from fastols.spec.formula.parse import Parsed, unbundled
+from fastols.spec.formula.learning import check_degrees, levels_of, note_moments
+from fastols.spec.formula.learnt import Learnt
+from fastols.spec.formula.moments import Moments
+from fastols.spec.formula.parse import unbundled
+from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
+from fastols.spec.formula.survey import Findings, merge_findings
+from fastols_kernels.layout import N_ROWS
+
+_SAMPLE_CELLS = 2**18
+_MOST_DAYS = 4e6  # from 1970 to any date; a timestamp counts that many seconds in 46 days
 
 
 def _check_extensible(analysis: Analysis) -> None:
@@ -73,58 +83,78 @@ def _check_same_model(first: Job, other: Job) -> None:
         raise ColumnError(f"{node.columns()[0]!r} is a factor in some rows, and numbers in others.")
 
 
-def _common_design(parsed: Parsed, designs: Sequence[Design]) -> Design:
-    """Give the design that all the rows together would have had."""
-    everything = [design.learnt for design in designs]
-    learnt = Learnt(everything[0].text)
-    for node in everything[0].moments:
-        parts = [own.moments[node] for own in everything]
-        learnt.moments[node] = merge_moments(parts, max(max(len(own.spreads) for own in parts), 1))
-    for atom in designs[0].factors:
-        seen = merge_seen([own.levels[atom.node].seen for own in everything])
-        learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, seen)
-    return make_design(parsed, lambda _: [pa.float64()], learnt)
-
-
-def _joined(jobs: Sequence[Job], pieces: Sequence[Groups], design: Design) -> Analysis:
-    """Merge the groups of several jobs, in a design that has learnt from all of them."""
-    first, threads = jobs[0], jobs[-1].threads
-    nothing = [pa.int8()]
-    floor = make_design(first.parsed, lambda _: nothing, design.learnt).precision
-    worst: dict[str, float] = {}
-    for job in jobs:
-        predictors = np.array([0.0] * job.design.intercept + job.design.precision)
-        for effect in job.design.effects:
-            worst[effect.name] = max(
-                worst.get(effect.name, 0), predictors[effect.places].max(initial=0)
+def _common_kind(name: str, kinds: Sequence[Kind]) -> Kind:
+    """Give a column's kind in the first fit that knows it, if the others can be converted."""
+    first = next((kind for kind in kinds if kind.name), kinds[0])
+    for kind in kinds:
+        is_timed = kind.unit or first.unit
+        is_convertible = kind.is_dated and first.is_dated and are_same_clock(kind, first)
+        has_local_days = {kind.name, first.name} == {"date", "time"} and not are_same_clock(
+            TIME, kind if kind.zone else first
+        )
+        if kind.name and is_timed and kind != first and (not is_convertible or has_local_days):
+            raise ColumnError(
+                f"Column {name!r} held {first} in one fit, and {kind} in another. Convert it, and "
+                "fit again."
             )
-    precision = [worst[effect.name] for effect in design.effects for _ in effect.places]
-    design = replace(design, precision=np.maximum(precision, floor).tolist())
-    columns = [
-        keying.alike(f"Key column {name!r}", [piece.keys[at] for piece in pieces])
-        for at, name in enumerate(first.grouping.names)
-    ]
-    fields = [
-        field if plain_type(field.type) == own[0].type else field.with_type(own[0].type)
-        for field, own in zip(first.key_fields, columns, strict=True)
-    ]
-    source = AbsentSource("this fit was joined from others", *(job.source for job in jobs))
-    job = replace(
-        first,
-        source=source,
-        design=design,
-        grouping=Grouping(first.grouping.names),
-        key_fields=fields,
-        threads=threads,
-        cluster=None,
+    return first
+
+
+def _with_kinds(job: Job, others: Sequence[Job]) -> Job:
+    """Settle the units of a fit that recorded none, where another fit shows that they are times."""
+    learnt = job.design.learnt
+    settled = {
+        name: DATE if kind.typical < _MOST_DAYS else TIME
+        for name, kind in learnt.kinds.items()
+        if kind.typical
+        and any(other.design.learnt.kinds.get(name, NUMBER).is_dated for other in others)
+    }
+    return replace(
+        job, design=replace(job.design, learnt=replace(learnt, kinds=learnt.kinds | settled))
     )
-    recoded = []
-    for at, (own, (_, states)) in enumerate(zip(jobs, pieces, strict=True)):
-        flat = recode(states.reshape(-1, states.shape[2]), own.design, design, threads)
-        shaped = flat.reshape(*states.shape[:2], flat.shape[1])
-        recoded.append(Groups([column[at] for column in columns], shaped))
-    keys, states = merge_groups(recoded, job)
-    return Analysis(job, job.models(states.reshape(-1, states.shape[2])), job.labels(keys))
+
+
+def _common_design(jobs: Sequence[Job], have_rows: Sequence[bool]) -> Design:
+    """Give the design that all the rows together would have had."""
+    parts, first = [job.design.learnt for job in jobs], jobs[0]
+    learnt = Learnt(parts[0].text, key_names=parts[0].key_names)
+    for name in parts[0].kinds:
+        kinds = [part.kinds[name] for part in parts if name in part.kinds]
+        is_label = name in first.grouping.names or name in first.roles.values()
+        learnt.kinds[name] = kinds[0] if is_label else _common_kind(name, kinds)
+        learnt.precisions[name] = max(part.precisions.get(name, 0.0) for part in parts)
+    learnt.sizes = {
+        node: size for part in reversed(parts) for node, size in part.sizes.items() if size
+    }
+
+    def findings(part: Learnt, has_rows: bool) -> Findings:
+        ratios = {operand: unit_ratio(operand, part, learnt) for operand in part.moments}
+        moments = {
+            operand: Moments(count, centres * ratios[operand], spreads * ratios[operand])
+            for operand, (count, centres, spreads) in part.moments.items()
+        }
+        # The levels of a fit with no usable rows are only those of dropped ones.
+        is_counted = has_rows or not any(have_rows)
+        return Findings(
+            {node: levels.seen for node, levels in part.levels.items() if is_counted},
+            moments,
+            part.keys,
+        )
+
+    seen, moments, learnt.keys = merge_findings(list(map(findings, parts, have_rows)), learnt)
+    note_moments(learnt, moments, ErrorModel(learnt))
+    for atom in first.design.factors:
+        learnt.levels[atom.node] = levels_of(atom, seen[atom.node], learnt)
+    check_degrees(first.parsed, learnt)
+    design = make_design(first.parsed, learnt)
+    if learnt.levels or learnt.moments:  # restating a column rounds it, even one of whole numbers
+        is_built = [
+            effect.has_factor or len(effect.atoms) > 1
+            for effect in design.effects
+            for _ in effect.places
+        ]
+        design.precision = np.maximum(design.precision, 4 * ROUNDOFF * np.array(is_built)).tolist()
+    return design
 
 
 def _groups(analysis: Analysis) -> Groups:
@@ -134,52 +164,120 @@ def _groups(analysis: Analysis) -> Groups:
     )
 
 
-def merge_analyses(analyses: Sequence[Analysis]) -> Analysis:
+def _in_plain_order(job: Job) -> Design:
+    """Give a job's design with its levels sorted, which is the same from any source."""
+    learnt = job.design.learnt
+    levels = {
+        node: levels._replace(places=np.arange(len(levels.places)), omitted=0)
+        for node, levels in learnt.levels.items()
+    }
+    return replace(job.design, learnt=replace(learnt, levels=levels))
+
+
+def batches_of(analysis: Analysis) -> list[Batch]:
+    """List the batches of rows that some models hold. Those that cannot be added to list none."""
+    job, (keys, states) = analysis.job, _groups(analysis)
+    if job.batches is not None:
+        return list(job.batches)
+    try:
+        _check_extensible(analysis)
+    except ArgumentError:
+        return []
+    design, learnt = job.design, job.design.learnt
+    n_sampled = max(_SAMPLE_CELLS // (states.shape[1] * design.n_columns**2), 1)
+    sample = np.arange(0, len(states), len(states) // n_sampled + 1)
+    sampled_keys = keying.take(keys, sample)
+    plain = recode(states[sample], sampled_keys, design, _in_plain_order(job), job.threads)
+    moments = [(found.centres[0], found.spreads[0]) for found in learnt.moments.values()]
+    sums, tolerances = batches.statistics_of(
+        plain.reshape(-1, plain.shape[2]), design.n_columns, moments
+    )
+    labels = [*keys, *(levels.values for levels in learnt.levels.values())]
+    digest, n_rows = (
+        batches.digest_of(labels, analysis.models.states),
+        int(states[:, :1, N_ROWS].sum()),
+    )
+    return [
+        Batch(
+            digest,
+            sums.tolist(),
+            tolerances.tolist(),
+            n_rows,
+            job.source.filter,
+            job.source.identities,
+        )
+    ]
+
+
+def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) -> Analysis:
     """Give the analysis of all the rows of several."""
     if len(analyses) == 1:
         return analyses[0]
-    jobs = [analysis.job for analysis in analyses]
+    held: list[Batch] = []
     for analysis in analyses:
         _check_extensible(analysis)
-        _check_same_model(jobs[0], analysis.job)
-    design = _common_design(jobs[0].parsed, [job.design for job in jobs])
-    return _joined(jobs, list(map(_groups, analyses)), design)
+        _check_same_model(analyses[0].job, analysis.job)
+        added = batches_of(analysis)
+        batches.check_new(added, () if allow_repeats else held)
+        held += added
+    jobs = [analysis.job for analysis in analyses]
+    jobs, pieces = [_with_kinds(job, jobs) for job in jobs], list(map(_groups, analyses))
+    first, threads = jobs[0], jobs[-1].threads
+    design = _common_design(jobs, [bool(states[:, :, N_ROWS].any()) for _, states in pieces])
+    columns = [
+        keying.alike(f"Key column {name!r}", [piece.keys[at] for piece in pieces])
+        for at, name in enumerate(first.grouping.names)
+    ]
+    fields = [
+        field if plain_type(field.type) == arrays[0].type else field.with_type(arrays[0].type)
+        for field, arrays in zip(first.key_fields, columns, strict=True)
+    ]
+    job = replace(
+        first,
+        source=AbsentSource("this fit was joined from others", *(job.source for job in jobs)),
+        design=design,
+        grouping=Grouping(first.grouping.names),
+        key_fields=fields,
+        threads=threads,
+        cluster=None,
+        batches=held,
+    )
+    recoded = [
+        Groups(
+            [column[at] for column in columns], recode(states, keys, part.design, design, threads)
+        )
+        for at, (part, (keys, states)) in enumerate(zip(jobs, pieces, strict=True))
+    ]
+    keys, states = merge_groups(recoded, job)
+    return Analysis(job, job.models(states.reshape(-1, states.shape[2])), job.labels(keys))
 
 
-def update(analysis: Analysis, data: Any, options: dict[str, Any]) -> Analysis:
+def update(analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats: bool) -> Analysis:
     """Give the analysis with some more rows."""
     _check_extensible(analysis)
-    old, learnt = analysis.job, analysis.job.design.learnt
+    old, learnt = replace(analysis.job, batches=batches_of(analysis)), analysis.job.design.learnt
+    if options.get("filter") is None:
+        batches.check_filter_given(old.batches or ())
     settled: dict[str, Any] = {
         "weight_kind": "frequency" if old.frequency else "variance",
         "intercept": old.parsed.intercept,
+        "earlier": learnt,
     }
     if data is not None:
         settled |= {
             "model": unbundled(old.parsed),
             "by": old.grouping.names,
             "weights": old.weights,
+            "roles": old.roles,
         }
-        settled |= {"roles": old.roles, "texts": text_columns(old)}
         if any(
             atom.labels for term in (settled["model"].targets, *old.parsed.terms) for atom in term
         ):
             raise ArgumentError("This fit was made from arrays, so pass the new rows as x= and y=.")
-    for argument in options.keys() & {
-        *settled,
-        "cov",
-        "formula",
-        *(("x", "y") * (data is not None)),
-    }:
+    fixed = {*settled, "cov", "formula", *(("x", "y") * (data is not None))}
+    for argument in options.keys() & fixed:
         raise ArgumentError(f"update keeps the fit's model, so it takes no {argument}=.")
-    marks: dict[str, Any] = {
-        "missing": list(learnt.text.missing) if learnt.text.has_marks else None
-    }
-    text: dict[str, Any] = (
-        {**marks, "decimal": learnt.text.decimal} if learnt.text.were_given else {}
-    )
-    job = make_request(data, None, **(text | options), **settled).job(learnt)
+    job = make_request(data, None, **with_remembered(options, learnt.text), **settled).job()
     _check_same_model(old, job)
-    if job.design.terms != old.design.terms:
-        job = job.without_unused_levels(learnt) or job
-    return _joined([old, job], [_groups(analysis), group_states(job)], job.design)
+    added, _ = estimate(job, refine=False, is_part=True)
+    return merge_analyses([analysis._replace(job=old), added], allow_repeats)

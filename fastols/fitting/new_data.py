@@ -2,25 +2,29 @@
 
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastols.data.cluster import Cluster
-from fastols.data.columns.numbers import as_floats
-from fastols.data.columns.rows import Rows, join_rows
-from fastols.data.columns.text import is_text
+from fastols.data.columns.numbers import as_floats, check_numeric
+from fastols.data.columns.rows import Rows, join_rows, type_of
+from fastols.data.columns.text import TextOptions
 from fastols.data.grouping.windows import Grouping
 from fastols.data.sources.arrays import as_array, from_arrays
-from fastols.data.sources.base import MemorySource, Source
+from fastols.data.sources.base import MemorySource, Source, check_same_labels
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.reading import Reading, check_array_options, check_reading
+from fastols.data.sources.schema import SchemaView, conform
 from fastols.errors import ArgumentError, ColumnError, listing
 from fastols.fitting.job import Job
 from fastols.spec.arguments import check_weights, one_column
-from fastols.spec.formula.learning import check_new_types
+from fastols.spec.formula.column_checks import check_new_types
+
+_MOST_LABELS = 2**16
 
 
 def _input_labels(job: Job) -> dict[str, tuple[str, ...] | None]:
@@ -46,10 +50,13 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
         for name, labels in inputs.items()
         for label in ((name,) if labels is None else labels)
     ]
-    x = as_array("x", x)
-    if getattr(x, "ndim", 1) == 1:
+    check_same_labels({"x": x, "by": by, "weights": weights})
+    x = as_array("x", x, may_be_text=True)
+    is_lone_column = getattr(x, "ndim", 1) == 1 and list(inputs.values()) == [None]
+    if getattr(x, "ndim", 1) == 1 and not is_lone_column:
+        check_numeric("x", type_of(x), "an array of predictors")
         x = as_floats(x)[None, :] if len(x) == len(names) > 1 else as_floats(x)[:, None]
-    if x.shape[-1] != len(names):
+    if not is_lone_column and x.shape[-1] != len(names):
         raise ColumnError(
             f"x has {x.shape[-1]} columns, but the model needs {len(names)}: {listing(names)}."
         )
@@ -62,25 +69,39 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
         )
         raise ArgumentError(f"This fit takes {needs}.")
     given = _whole(source, list(source.names))
-    matrix = given.columns.pop("x")
+    matrix = given.columns.pop("x0" if is_lone_column else "x")
     columns = dict(zip(job.grouping.names, map(given.columns.pop, keys), strict=True))
     for index, (name, labels) in enumerate(inputs.items()):
-        columns[name] = matrix[:, index] if labels is None else matrix
-    return MemorySource.of(columns | given.columns, given.n_rows), Grouping(
-        job.grouping.names, n_stacks
+        columns[name] = matrix if is_lone_column or labels is not None else matrix[:, index]
+    grouping = Grouping(job.grouping.names, n_stacks)
+    if n_stacks and job.design.learnt.key_names:  # each row needs its key, to find its transforms
+        columns[grouping.names[0]] = pa.chunked_array(grouping.keys_of(given))
+    source = MemorySource.of(columns | given.columns, given.n_rows)
+    return SchemaView(source, job.design.learnt.text), grouping
+
+
+def _as_one_row(series: Any, job: Job) -> Any:
+    """Give a pandas Series whose labels are the model's inputs as a row, and any other as it is."""
+    names = [label for name, labels in _input_labels(job).items() for label in labels or (name,)]
+    row = (
+        {str(label): value for label, value in series.items()}
+        if len(series) <= _MOST_LABELS
+        else {}
     )
-
-
-def text_columns(job: Job) -> frozenset[str]:
-    """Name the keys and factors that the job had as text, which a new CSV file must keep so."""
-    levels = job.design.learnt.levels.items()
-    factors = [name for node, own in levels if is_text(own.values.type) for name in node.columns()]
-    return frozenset([*factors, *(field.name for field in job.key_fields if is_text(field.type))])
+    is_named = series.index.dtype.kind not in "iu" or len(names) > 1
+    if is_named and len(row) == len(series) and set(names) <= set(row):
+        return [row]
+    if len(names) > 1 and list(series.index) != list(range(len(names))):
+        raise ColumnError(
+            f"A Series is one new row, so its labels must include {listing(names)}, but they are "
+            f"{listing(list(series.index[:20]))}."
+        )
+    return series
 
 
 def _from_table(job: Job, data: Any, reading: Reading) -> Source:
     """Open a table, and gather its columns into a matrix if the model was fitted to one."""
-    source = open_source(data, reading._replace(texts=text_columns(job)))
+    source = open_source(data, reading._replace(texts=job.design.learnt.text_columns))
     for name, labels in _input_labels(job).items():
         if labels is not None:
             source.check_names(labels)
@@ -93,6 +114,24 @@ def _from_table(job: Job, data: Any, reading: Reading) -> Source:
                 rows.n_rows,
             )
     return source
+
+
+def _with_learnt(job: Job, **changes: Any) -> Job:
+    return replace(job, design=replace(job.design, learnt=replace(job.design.learnt, **changes)))
+
+
+def with_remembered(options: Mapping[str, Any], text: TextOptions) -> dict[str, Any]:
+    """Add to some read options the fit's way of reading text, where they give none."""
+    remembered = {
+        "missing": list(text.missing) if text.has_marks else None,
+        "decimal": text.decimal if text.were_given else None,
+        "date_format": text.date_format,
+    }
+    known = {name: value for name, value in remembered.items() if value is not None}
+    return {
+        **options,
+        **{name: value for name, value in known.items() if options.get(name) is None},
+    }
 
 
 def prediction_job(
@@ -110,11 +149,11 @@ def prediction_job(
     if (data is None) == (x is None):
         raise ArgumentError("Pass the rows to predict: a table, or an array as x=.")
     data = x if data is None else data
-    reading, learnt = check_reading(**read_options), job.design.learnt
-    if reading.text.were_given:
-        job = replace(job, design=replace(job.design, learnt=replace(learnt, text=reading.text)))
+    data = _as_one_row(data, job) if hasattr(data, "iloc") and data.ndim == 1 else data
+    reading = check_reading(**with_remembered(read_options, job.design.learnt.text))
+    if reading.text != job.design.learnt.text:
+        job = _with_learnt(job, text=reading.text)
     reading = reading._replace(
-        text=job.design.learnt.text,
         threads=job.threads,
         labels=frozenset(keep) - {*job.design.inputs, job.weights or ""},
     )
@@ -123,7 +162,7 @@ def prediction_job(
             "weights= takes a column's name, or an array with a weight for each row."
         )
     is_listed = isinstance(data, list | tuple) and not (
-        data and isinstance(data[0], str | os.PathLike)
+        data and isinstance(data[0], str | os.PathLike | Mapping)
     )
     is_series = getattr(data, "ndim", 0) == 1 and not getattr(
         getattr(data, "dtype", None), "names", None
@@ -147,6 +186,15 @@ def prediction_job(
     if name is not None:
         check_weights(name, source)
     source.check_names([*job.design.predictor_inputs, *grouping.stored_names, *keep])
+    learnt = job.design.learnt
+    # A key or an order that is only copied is brought to its kind too.
+    names = [
+        *job.design.predictor_inputs,
+        *grouping.stored_names,
+        *set(keep) & {job.roles.get("order_by")},
+    ]
+    source, kinds = conform(source, learnt.kinds, filter(None, names), learnt.text)
+    job = job if kinds == learnt.kinds else _with_learnt(job, kinds=kinds)
     check_new_types(job.design.predictor_atoms, job.design.learnt, source)
     predicting = job.for_new_rows(source, grouping, name)
     is_shared = job.cluster and source.shards(1)

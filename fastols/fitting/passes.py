@@ -43,17 +43,7 @@ class Visit(NamedTuple):
 
 def groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
     """Find the window's keys among the fit's. New data may hold them in other types."""
-    if not known:
-        return np.zeros(1, np.int64)
-    if all(key.type == other.type for key, other in zip(window.keys, known, strict=True)):
-        return keying.locate(window.keys, known)
-    pairs = [
-        keying.conformed(f"Key column {name!r}", key, other.type)
-        for name, key, other in zip(names, window.keys, known, strict=True)
-    ]
-    places, distinct = keying.rank([key for key, _ in pairs])
-    is_foreign = np.any([marks for _, marks in pairs], axis=0)
-    return np.where(is_foreign, -1, keying.locate(distinct, known)[places])
+    return keying.find(names, window.keys, known) if known else np.zeros(1, np.int64)
 
 
 def visits_to(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -9,8 +10,10 @@ import pyarrow as pa
 
 from fastols.data.output.report import Report
 from fastols.data.sources.reading import ReadOptions
+from fastols.data.sources.schema import with_order
 from fastols.errors import UnknownKeyError, check_choice
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.merging import update
 from fastols.fitting.new_data import prediction_job
 from fastols.inference import checks, collinearity, hypotheses, rowwise
 from fastols.results import model_tables as results
@@ -289,9 +292,13 @@ class Fit:
         >>> round(table["durbin_watson"][0].as_py(), 4)
         3.4
         """
-        self._job.source.check_rereadable("checks()")
-        name = None if order_by is None else one_column("order_by", order_by, self._job.source)
-        return checks.checks_table(self._analysis, name, whole_number("lags", lags, 1))
+        analysis, job = self._analysis, self._job
+        job.source.check_rereadable("checks()")
+        name = None if order_by is None else one_column("order_by", order_by, job.source)
+        if name is not None:
+            source = with_order(job.source, name, job.design.learnt.text)
+            analysis = analysis._replace(job=replace(job, source=source))
+        return checks.checks_table(analysis, name, whole_number("lags", lags, 1))
 
     def summary(self, checks: bool = True) -> Report:
         """Describe one model in full, or a batch by the spread of its results.
@@ -351,15 +358,18 @@ class Fit:
 
         save_linear(self._analysis, path)
 
-    def update(self, data: Any = None, **options: Any) -> "Fit":
+    def update(self, data: Any = None, *, allow_repeats: bool = False, **options: Any) -> "Fit":
         """Give a new fit to this one's rows and some more, without reading the old ones again.
 
         Parameters
         ----------
         data
             The new rows, in any form that `ols` takes. They may have new groups and levels.
+        allow_repeats
+            Whether to count a batch of rows again that the fit already holds.
         **options
             `x`, `y`, `by` and `weights` for arrays; or those of `ols` that say how to read and run.
+            If the fit had a `filter`, pass one again, or ``filter=False`` for all the new rows.
 
         Examples
         --------
@@ -368,9 +378,7 @@ class Fit:
         >>> fit.update({"x": [3, 4], "y": [2, 4]}).params.round(6).tolist()
         [0.5, 0.8]
         """
-        from fastols.fitting.merging import update
-
-        return Fit(update(self._analysis, data, options))
+        return Fit(update(self._analysis, data, options, allow_repeats))
 
     def __getitem__(self, key: Any) -> "Fit":
         """Give the model of a key: a value, or a tuple with one for each key column.

@@ -3,7 +3,8 @@
 import numbers
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +14,20 @@ from fastols.data.cluster import Cluster
 from fastols.data.columns.bundles import BUNDLE, FEWEST_BUNDLED
 from fastols.data.columns.numbers import is_numeric
 from fastols.data.columns.rows import plain_type
-from fastols.data.columns.text import TextOptions, is_text
+from fastols.data.columns.text import TextOptions
 from fastols.data.grouping.windows import Grouping
 from fastols.data.sources.arrays import from_arrays
 from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.reading import ReadOptions, check_array_options, check_reading
+from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
 from fastols.errors import ArgumentError, ColumnError, check_choice
 from fastols.fitting.job import Job
+from fastols.spec.formula.column_checks import possible_dates
 from fastols.spec.formula.designing import design_for
-from fastols.spec.formula.evaluate import Learnt
-from fastols.spec.formula.learning import Survey
-from fastols.spec.formula.parse import Parsed, column_atom, parse
+from fastols.spec.formula.learnt import Learnt
+from fastols.spec.formula.parse import Parsed, column_atom, parse, parse_right_side
+from fastols.spec.formula.survey import Survey
 
 
 class JobOptions(ReadOptions, total=False):
@@ -130,15 +133,26 @@ def _of_columns(y: Any, x: Any, intercept: bool | None, source: Source, many: st
 
 
 def _of_formula(
-    formula: Any, y: Any, x: Any, intercept: bool | None, free: Sequence[str]
+    formula: Any, y: Any, x: Any, intercept: bool | None, source: Source, taken: set[str]
 ) -> Parsed:
     if not isinstance(formula, str):
         raise ArgumentError(
             f"The formula must be text such as 'y ~ a + b', not a {type(formula).__name__}."
         )
-    if y is not None or x is not None:
-        raise ArgumentError("Pass a formula, or y= and x=, but not both.")
-    parsed = parse(formula, free)
+    is_right_side = formula.lstrip().startswith("~")
+    if x is not None or (y is not None and not is_right_side):
+        raise ArgumentError(
+            "Pass a formula, or y= and x=, but not both. y= can go with a right side, as '~ a * b'."
+        )
+    targets = column_names("y", y)
+    taken = taken | set(targets)
+    free = dict.fromkeys(name for name in source.free_names if name not in taken)
+    reserved = (name for name in source.names if name not in free)
+    if y is None:
+        parsed = parse(formula, list(free), reserved)
+    else:
+        atoms = _additive({}, _named(targets, source, True), None).targets
+        parsed = parse_right_side(formula, list(free), reserved)._replace(targets=atoms)
     if intercept not in (None, parsed.intercept):
         raise ArgumentError(
             "A formula sets its own intercept: write '0 +' to have none, and leave out intercept=."
@@ -161,18 +175,23 @@ class Request(NamedTuple):
     controls: Parsed | None
     cluster: Cluster | None
 
-    def job(self, earlier: Learnt | None = None) -> Job:
-        """Learn the formula's levels and transforms, adding to what `earlier` rows taught."""
+    earlier: Learnt | None = None  # from the rows that these are to join
+
+    def job(self) -> Job:
+        """Learn the formula's levels and transforms."""
         if self.controls is not None:
             raise ArgumentError("Only scan takes controls=. Add them to the predictors.")
         source, parsed = self.source, self.parsed
-        survey = Survey(source, self.threads, self.progress, self.cluster, earlier)
+        survey = Survey(
+            source, self.threads, self.progress, self.cluster, self.grouping.stored_names
+        )
+        others = [*self.grouping.stored_names, *self.roles.values()]
         return Job(
             source,
             parsed,
-            design_for(parsed, self.text, survey),
+            design_for(parsed, self.text, survey, others, self.earlier),
             self.grouping,
-            [pa.field(name, source.types(name)[0]) for name in self.grouping.names],
+            [pa.field(name, source.input_type(name)) for name in self.grouping.names],
             self.weights,
             self.frequency,
             self.threads,
@@ -193,7 +212,7 @@ class Request(NamedTuple):
 
 def _controls(controls: Any) -> Parsed:
     if isinstance(controls, str) and "~" in controls:
-        return parse("_ ~" + controls.partition("~")[2], ())
+        return parse_right_side(controls.partition("~")[2], ())
     return _additive(dict.fromkeys(column_names("controls", controls)), {}, None)
 
 
@@ -214,7 +233,7 @@ def make_request(
     roles: Mapping[str, Any] | None = None,
     controls: Any = None,
     many: str = "y",
-    texts: frozenset[str] = frozenset(),
+    earlier: Learnt | None = None,
     **read_options: Any,
 ) -> Request:
     """Check a call's arguments.
@@ -243,6 +262,7 @@ def make_request(
                 "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
             )
         source, predictors, targets, keys, n_stacks, fixed = from_arrays(x, y, by, given, controls)
+        source = SchemaView(source, text)
         held = None if controls is None else _additive(fixed, {}, None)
         names, parsed = {role: role for role in given}, _additive(predictors, targets, intercept)
     else:
@@ -250,6 +270,7 @@ def make_request(
             raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
         keys, n_stacks = column_names("by", by), None
         labels = frozenset([*keys, *column_names("cluster", given.get("cluster"))])
+        texts = earlier.text_columns if earlier else frozenset()
         source = open_source(data, reading._replace(labels=labels, texts=texts, threads=n_threads))
         source.check_names(keys)
         names = {role: one_column(role, value, source) for role, value in given.items()}
@@ -266,14 +287,17 @@ def make_request(
         elif formula is None:
             parsed = _of_columns(y, x, intercept, source, many)
         else:
-            free = [name for name in source.free_names if name not in taken]
-            parsed = _of_formula(formula, y, x, intercept, free)
+            parsed = _of_formula(formula, y, x, intercept, source, taken)
     source.check_names(parsed.columns())
-    if source.is_text and "order_by" in names and is_text(source.types(names["order_by"])[0]):
-        raise ColumnError(
-            f"Column {names['order_by']!r} was read as text, which would sort by its spelling. "
-            "For dates pass date_format=, and for numbers missing= or decimal=."
-        )
+    if earlier:
+        used = [*parsed.columns(), *keys, *names.values()]
+        source, kinds = conform(source, earlier.kinds, used, text)
+        earlier = replace(earlier, kinds=kinds)
+    else:
+        source.check_names(held.columns() if held else ())
+        dated = [name for part in (parsed, held) if part for name in possible_dates(part, source)]
+        source = with_dates(source, dated, text)
+        source = with_order(source, names["order_by"], text) if "order_by" in names else source
     for name in [*keys, *names.values()]:
         source.types(name)  # files may disagree
     weight_name = names.pop("weights", None)
@@ -293,6 +317,7 @@ def make_request(
         names,
         held,
         Cluster.of(client, source),
+        earlier,
     )
 
 

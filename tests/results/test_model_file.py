@@ -3,7 +3,6 @@
 import datetime
 import hashlib
 import json
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -128,16 +127,6 @@ def test_files_of_version_1_still_open():
     ]
 
 
-def test_a_fit_that_version_0_1_pickled_still_opens(reloaded):
-    """It holds the same rows as the linear file, with the levels declared as q, p."""
-    fit = pickle.loads((FIXTURES / "fit-0.1.pickle").read_bytes())
-    new = {"g": ["a"], "x": [5], "level": ["q"], "y": [14.5]}
-    for own in (fit, reloaded(fit)):
-        assert_allclose(own["a"].params, [12.5, 0.8, -10])
-        assert_allclose(own.predict(new)["prediction"], [14.5])
-        assert_allclose(own.update(new).predict(new)["prediction"], [14.5])
-
-
 def rewritten(path, change):
     table = pq.read_table(path)
     description = json.loads(table.schema.metadata[b"fastols"])
@@ -151,7 +140,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: own.update(version=2, written_by="9.0"), "version 2.*Upgrade to fastols 9.0"),
+        (lambda own: own.update(version=3, written_by="9.0"), "version 3.*Upgrade to fastols 9.0"),
         (lambda own: own.update(precision=[]), "damaged"),
         (lambda own: own["model"]["terms"].pop(), "damaged"),
         (lambda own: own["model"]["terms"][0][0][0].__setitem__(0, "load"), "not an operation"),

@@ -29,7 +29,7 @@ X = np.ones((4, 2))
         (DATA, {"formula": "y ~ price +"}, "Cannot read the formula"),
         (DATA, {"formula": "price"}, "must have the form"),
         (DATA, {"formula": "y ~ 0"}, "a predictor or an intercept"),
-        (DATA, {"formula": "y ~ Intercept"}, "named 'Intercept'"),
+        (DATA, {"y": "y", "x": "Intercept"}, "named 'Intercept'"),
         (DATA, {"y": "y"}, "both y= and x="),
         (DATA, {"y": "y", "x": ["price", "price"]}, "names 'price' twice"),
         ({"x": B_X, "y": B_Y[:3]}, {"formula": "y ~ x"}, "'x' has 4 rows, 'y' has 3 rows"),

@@ -1,12 +1,16 @@
 """Numbers that are stored as text."""
 
 import functools
+import numbers
+import re
 import unicodedata
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastols.data.columns.names import backticked
 from fastols.data.columns.rows import decoded, plain_type
 from fastols.errors import ArgumentError, ColumnError, listing
 
@@ -19,6 +23,13 @@ _DAY_AND_MONTH = (
 _DATE = r"^({1}{0}{2}|{2}{0}{1})([ T,].*)?$".format(
     "[-/., ]+", _DAY_AND_MONTH.format("[-/., ]+"), r"(19|20)\d\d"
 )
+_MISSORTED = (
+    r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)",
+    r"^\D*\d\d?\D+(19|20)\d\d$",  # the year comes last, as in 03/2024 and Q1 2024
+    r"(?i)\d ?[ap]m$",
+    r"^-\d",
+)
+_MOST_SKELETONS = 4  # of numbered labels such as t9 and t10; identifiers have many more
 _USUAL_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null", "none"}
 
 
@@ -35,6 +46,15 @@ class TextOptions(NamedTuple):
     decimal: str = "."
     were_given: bool = False
     has_marks: bool = False  # `missing` was given, if only as an empty list
+    date_format: str | None = None
+
+    @property
+    def numeric_marks(self) -> list[Decimal]:
+        """The marks that are numbers, such as -999, which are missing in numeric columns too."""
+        plain = (mark.replace(self.decimal, ".") for mark in self.missing)
+        return [
+            Decimal(mark) for mark in plain if re.match(_NUMBER, mark) and mark.lower() != "nan"
+        ]
 
     def without_marks(self, array: pa.Array) -> pa.Array:
         """Turn the marks of a missing value into nulls."""
@@ -56,23 +76,24 @@ class TextOptions(NamedTuple):
         return plain.cast(pa.float64())
 
 
-def text_options(missing: Any, decimal: Any) -> TextOptions:
+def text_options(missing: Any, decimal: Any, date_format: str | None = None) -> TextOptions:
     """Check the `missing` and `decimal` arguments."""
     if missing is decimal is None:
-        return TextOptions()
-    marks = [missing] if isinstance(missing, str) else missing or []
-    if not isinstance(marks, list | tuple | set) or not all(
-        isinstance(mark, str) for mark in marks
-    ):
-        raise ArgumentError(f"missing takes text, such as missing=['?', 'NA'], not {missing!r}.")
+        return TextOptions(date_format=date_format)
+    marks = (
+        missing if isinstance(missing, list | tuple | set) else [missing] * (missing is not None)
+    )
+    if not all(isinstance(mark, str | numbers.Real) for mark in marks):
+        raise ArgumentError(
+            f"missing takes text or numbers, such as missing=['?', -999], not {missing!r}."
+        )
     if decimal not in (None, ".", ","):
         raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r}.")
-    return TextOptions(
-        tuple(mark.strip() for mark in marks),
-        decimal or ".",
-        True,
-        missing is not None,
+    decimal = decimal or "."
+    spelt = (
+        mark.strip() if isinstance(mark, str) else str(mark).replace(".", decimal) for mark in marks
     )
+    return TextOptions(tuple(spelt), decimal, True, missing is not None, date_format)
 
 
 def _is_numeral(values: list[str]) -> list[bool]:
@@ -85,13 +106,37 @@ def looks_numeric(values: list[str]) -> bool:
     return 2 * sum(_is_numeral(real)) > len(real)
 
 
+def _mostly(values: list[str] | pa.Array, pattern: str) -> bool:
+    texts = pa.array(values, pa.string()) if isinstance(values, list) else values
+    return 2 * pc.match_substring_regex(texts, pattern).true_count > len(values)
+
+
+def check_sortable(name: str, values: pa.Array, is_from_csv: bool) -> None:
+    """Refuse distinct texts as an order, where their spelling would not sort as their meaning."""
+    shapes = pc.unique(pc.replace_substring_regex(values, r"\d", "0"))
+    n_skeletons = len(pc.unique(pc.replace_substring_regex(shapes, "0+", "0")))
+    is_uneven = n_skeletons < len(shapes) and n_skeletons <= _MOST_SKELETONS
+    if is_from_csv or is_uneven or any(_mostly(values, pattern) for pattern in _MISSORTED):
+        raise ColumnError(
+            f"Column {name!r} was read as text, such as {listing(values[:3].to_pylist())}, which "
+            "would sort by its spelling. For dates pass date_format=, and for numbers missing= or "
+            "decimal=. Otherwise make it an ordered category."
+        )
+
+
+def check_not_dates(name: str, values: list[str]) -> None:
+    """Refuse a column that would be a factor with a level for each date."""
+    if _mostly(values, _DATE):
+        examples = listing(list(dict.fromkeys([*values[:2], values[-1]])))
+        raise ColumnError(
+            f"Column {name!r} holds {examples}, which look like dates. Convert them, or pass "
+            "date_format=, such as '%b %d, %Y', and mend any that are not. To keep each as a "
+            f"level, write C({_quoted(name)})."
+        )
+
+
 def check_levels_from_text(name: str, values: list[str], options: TextOptions) -> None:
     """Refuse a CSV column that would be a factor only by an accident of spelling."""
-
-    def mostly(pattern: str) -> bool:
-        matches = pc.match_substring_regex(pa.array(values, pa.string()), pattern)
-        return 2 * matches.true_count > len(values)
-
     folded = [unicodedata.normalize("NFKC", value).casefold() for value in values]
     spellings = dict(zip(folded, values, strict=True))
     twins = [
@@ -100,13 +145,7 @@ def check_levels_from_text(name: str, values: list[str], options: TextOptions) -
         if (other := spellings[plain]) != value
         for own in (value, other)
     ]
-    if mostly(_DATE):
-        cause = (
-            f"{listing(list(dict.fromkeys([*values[:2], values[-1]])))}, which look like dates. "
-            "Pass "
-            "date_format=, such as '%b %d, %Y', and mend any that are not"
-        )
-    elif mostly(_AMOUNT):
+    if _mostly(values, _AMOUNT):
         cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"
     elif twins:
         cause = f"{listing(twins[:2])}, which differ only in case or in encoding. Spell them alike"
@@ -123,7 +162,7 @@ def check_levels_from_text(name: str, values: list[str], options: TextOptions) -
 
 
 def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() else backticked(name)
 
 
 def are_labels(values: list[str]) -> bool:

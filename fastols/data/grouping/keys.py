@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.data.columns.rows import common_type, decoded, is_dated
+from fastols.data.columns.rows import common_type, decoded
+from fastols.data.columns.values import conformed
 from fastols.engine.buffers import empty
 from fastols.engine.sorting import tally
 from fastols.errors import ColumnError
@@ -270,40 +271,26 @@ def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
     return np.where(rows < 0, -1, rows + first)
 
 
-def _family(kind: pa.DataType) -> object:
-    types = pa.types
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
-        return "number"
-    if is_dated(kind):
-        return "moment"
-    return (
-        "text"
-        if kind in (pa.string(), pa.large_string())
-        else str(kind).removeprefix("large_").partition("[")[0]
-    )
+def find(names: Sequence[str], keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
+    """Do as `locate` does, for keys that may be in other types than the known ones."""
+    if all(key.type == other.type for key, other in zip(keys, known, strict=True)):
+        return locate(keys, known)
+    pairs = [
+        conformed(f"Key column {name!r}", key, other)
+        for name, key, other in zip(names, keys, known, strict=True)
+    ]
+    places, distinct = rank([key for key, _ in pairs])
+    is_foreign = np.any([marks for _, marks in pairs], axis=0)
+    return np.where(is_foreign, -1, locate(distinct, known)[places])
 
 
-def conformed(name: str, array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Flags]:
-    """Give new data's values in the type of a fit's, and mark those that the type cannot hold."""
-    array = decoded(array)
-    is_foreign = np.zeros(len(array), bool)
-    if array.type == kind or array.null_count == len(array):
-        return array if array.type == kind else pa.nulls(len(array), kind), is_foreign
-    if pa.types.is_null(kind):
-        return pa.nulls(len(array)), np.asarray(array.is_valid())
-    try:
-        if _family(array.type) == _family(kind):
-            if pa.types.is_floating(array.type):  # pandas keeps whole numbers with gaps as floats
-                array = pc.if_else(pc.is_nan(array), None, array)
-            cast = array.cast(kind, safe=False)
-            return cast, np.asarray(
-                pc.not_equal(cast.cast(array.type, safe=False), array).fill_null(False)
-            )
-    except pa.ArrowException:
-        pass
-    raise ColumnError(
-        f"{name} has type {array.type} here, but had type {kind} in the fit. Convert it."
-    )
+def rank_by_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
+    """Do as `rank` does, and more quickly where equal keys lie together."""
+    if not len(keys[0]):
+        return rank(keys)
+    starts, heads = find_runs(keys)
+    places, distinct = rank(heads)
+    return np.repeat(places, np.diff(starts, append=len(keys[0]))), distinct
 
 
 def alike(name: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
@@ -311,6 +298,16 @@ def alike(name: str, arrays: Sequence[pa.Array]) -> list[pa.Array]:
     kinds = dict.fromkeys(array.type for array in arrays)
     if len(kinds) == 1:
         return list(arrays)
+    # The earliest type that holds every value is kept, so a model's keys stay as they were.
+    for known in arrays:
+        with contextlib.suppress(ColumnError):
+            pairs = [conformed(name, array, known) for array in arrays]
+            is_narrower = pa.types.is_floating(known.type) and any(
+                len(pc.unique(new)) < len(pc.unique(old))
+                for (new, _), old in zip(pairs, arrays, strict=True)
+            )
+            if not is_narrower and not any(is_foreign.any() for _, is_foreign in pairs):
+                return [array for array, _ in pairs]
     with contextlib.suppress(pa.ArrowException):
         if (kind := common_type(kinds)) is not None:
             return [array.cast(kind) for array in arrays]
@@ -322,11 +319,12 @@ def encoded_as(array: pa.Array, kind: pa.DataType, declared: pa.Array | None = N
     if array.type == kind:
         return array
     if pa.types.is_dictionary(kind):
-        values = pc.unique(
-            pa.concat_arrays([array[:0] if declared is None else declared, array]).drop_null()
-        )
+        values = pa.concat_arrays([array[:0] if declared is None else declared, array]).drop_null()
+        _, first_mentions = np.unique(rank([values])[0], return_index=True)
+        values = values.take(np.sort(first_mentions))
         fits = len(values) <= np.iinfo(kind.index_type.to_pandas_dtype()).max
-        indices = pc.index_in(array, values).cast(kind.index_type if fits else pa.int32())
+        found = positions(array, values)
+        indices = pa.array(found, mask=found < 0).cast(kind.index_type if fits else pa.int32())
         return pa.DictionaryArray.from_arrays(
             indices, encoded_as(values, kind.value_type), ordered=kind.ordered
         )

@@ -8,7 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import Column
-from fastols.data.sources.base import MemorySource, Source, as_column, common_length
+from fastols.data.sources.base import (
+    MemorySource,
+    Source,
+    as_column,
+    check_same_labels,
+    common_length,
+)
 from fastols.data.sources.opening import open_source
 from fastols.errors import ArgumentError, ColumnError
 
@@ -37,6 +43,8 @@ def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
     if not (is_list and np.ndim(values[0]) > 0) and getattr(values, "ndim", 1) == 1:
         return as_column(name, values)
     try:
+        if is_list and any(map(np.ma.is_masked, values)):
+            values = np.ma.array(values)
         if np.ma.is_masked(values):
             values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
         array = np.asarray(values)
@@ -106,6 +114,7 @@ def _from_stacks(x: Column, others: Mapping[str, Any]) -> Arrays:
 def from_arrays(x: Any, y: Any, by: Any, others: Mapping[str, Any], controls: Any = None) -> Arrays:
     """Name the arrays of a call that has no `data`. Those in `others` keep their names."""
     others = {name: values for name, values in others.items() if values is not None}
+    check_same_labels({"x": x, "y": y, "by": by, "controls": controls, **others})
     if isinstance(x, list | tuple):
         x = as_array("x", x)
     if getattr(x, "ndim", 0) == 3:

@@ -1,9 +1,10 @@
 """Every kind of input, behind one interface: names, types, and stretches of rows."""
 
+import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
-from pathlib import Path
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ import pyarrow as pa
 
 from fastols.data.columns.bundles import BUNDLE
 from fastols.data.columns.rows import Column, Rows, rows_of, type_of
-from fastols.errors import ColumnError, DataError, suggestion
+from fastols.data.columns.values import array_of, array_of_times
+from fastols.data.sources.locations import Location
+from fastols.errors import ColumnError, DataError, FastOLSError, suggestion
 
 _STRETCH_BYTES = 2**25
+_PREVIEW_ROWS = 2**16
 
 
 class Source(ABC):
@@ -23,15 +27,16 @@ class Source(ABC):
     n_rows: int | None = None  # if it is known before reading
     n_stored_rows = 0  # in files, before any filter, if their footers say
     is_in_memory = False
-    files: Sequence[Path] = ()
+    files: Sequence[Location] = ()
     _n_index_names = 0  # the last of the names
     _places: dict[str, int] | None = None
     obstacle: str | None = None  # why the rows cannot be read again
     is_text = False  # the types were inferred from text
+    filter: str | None = None  # the condition that the rows were chosen by
     advice = ""  # for when a column seems to be missing
     offset = 0  # the rows of the data before these, if this is a shard
     is_shard = needs_offset = False
-    saved_in: Sequence[Path] = ()  # the file of a loaded model
+    saved_in: Sequence[Location] = ()  # the file of a loaded model
 
     @property
     def free_names(self) -> Sequence[str]:
@@ -40,9 +45,15 @@ class Source(ABC):
         return [name for name in self.names[is_free] if not name.startswith("__index_level_")]
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Location]:
         """The files that no output may replace."""
         return [*self.files, *self.saved_in]
+
+    @property
+    def identities(self) -> list[str]:
+        """What each file would be known again by. It is a hash, so it gives no path away."""
+        identities = filter(None, (file.identity for file in self.files))
+        return [hashlib.sha256(os.fsencode(text)).hexdigest()[:16] for text in identities]
 
     @property
     def places(self) -> dict[str, int]:
@@ -85,6 +96,14 @@ class Source(ABC):
         """Offer these columns as one named `BUNDLE`, and tell whether that was possible."""
         return False
 
+    def input_type(self, name: str) -> pa.DataType:
+        """Give the type that the user gave a column, in which results give it back."""
+        return self.types(name)[0]
+
+    def preview(self, names: Sequence[str]) -> Iterator[Rows]:
+        """Give the first rows or more, and leave them to be read."""
+        return self.read(names, 1)
+
     @abstractmethod
     def types(self, name: str) -> Sequence[pa.DataType]:
         """Give the type that a column is read as, then any others that it is stored as."""
@@ -100,6 +119,7 @@ class AbsentSource(Source):
     def __init__(self, reason: str, *earlier: Source) -> None:
         self.names, self.obstacle = [], reason
         self.files = [file for source in earlier for file in source.files]
+        self.filter = earlier[0].filter if len(earlier) == 1 else None
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         raise DataError(f"Column {name!r} cannot be read: {self.obstacle}.")
@@ -112,21 +132,28 @@ def as_column(name: str, values: Any) -> Column:
     """Give anything array-like as NumPy numbers or as Arrow, without a copy where possible."""
     if isinstance(values, pa.ChunkedArray):
         return values
+    dtype: Any = getattr(values, "dtype", None)
+    letter = dtype.kind if isinstance(dtype, np.dtype) else "O"
     try:
-        dtype = getattr(values, "dtype", None)
-        if isinstance(dtype, np.dtype) and dtype.kind != "O":
-            if dtype.kind in "fiub" and not np.ma.is_masked(values):
-                native = np.float64 if dtype.itemsize > 8 else dtype.newbyteorder("=")
-                return np.asarray(values, native)
-            if dtype.kind in "mM" and np.datetime_data(dtype)[0] not in ("s", "ms", "us", "ns"):
-                in_days = dtype.kind == "M" and np.datetime_data(dtype)[0] in "YMWD"
-                values = values.astype(f"{dtype.kind}8[{'D' if in_days else 's'}]")
+        if letter in "fiub" and not np.ma.is_masked(values):
+            return np.asarray(values, np.float64 if dtype.itemsize > 8 else dtype.newbyteorder("="))
+        if letter in "mM":
+            array = array_of_times(values)
         elif type(values).__module__.startswith("polars"):
-            return pa.chunked_array(values)
-        array = pa.array(values, from_pandas=not isinstance(values, pa.Array))
+            array = pa.chunked_array(values)
+        else:
+            array = values if isinstance(values, pa.Array) else _with_masks(values)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise ColumnError(f"Column {name!r} is not a flat array of one type: {error}") from error
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def _with_masks(values: Any) -> pa.Array:
+    """Make an array of Python's objects, among which may be NumPy's mark of a masked value."""
+    try:
+        return array_of(values, nan_is_null=True)
+    except pa.ArrowException:
+        return array_of([None if value is np.ma.masked else value for value in values], True)
 
 
 class MemorySource(Source):
@@ -194,23 +221,48 @@ class StreamSource(Source):
     def __init__(
         self,
         schema: pa.Schema,
-        batches: Callable[[], Iterable[pa.RecordBatch]],
+        batches: Callable[[Sequence[str]], Iterable[pa.RecordBatch]],
         can_reread: bool,
+        chooses_columns: bool = False,
     ) -> None:
+        """`batches` is told the wanted columns. Unless it `chooses_columns`, it gives them all."""
+        self._chooses_columns = chooses_columns
         self.names = schema.names
         self.obstacle = None if can_reread else "they come from a stream that can be read only once"
-        self._schema, self._batches = schema, batches
+        self._schema, self._open = schema, batches
+        self._head: list[pa.RecordBatch] | None = None
+        self._unread: Iterator[pa.RecordBatch] | None = None  # a stream that a preview began
 
     def types(self, name: str) -> Sequence[pa.DataType]:
         return [self._schema.field(name).type]
 
-    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        schema = pa.schema([self._schema.field(name) for name in names])
+    def _batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         try:
-            for rows in stretches((batch.select(names) for batch in self._batches()), schema):
-                yield rows
-        except (pa.ArrowException, OSError) as error:
+            yield from self._open(names)
+        except FastOLSError:
+            raise
+        except Exception as error:  # another library's, of any kind
             raise DataError(f"The data could not be read to its end: {error}") from error
+
+    def _stretches(self, batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[Rows]:
+        schema = pa.schema([self._schema.field(name) for name in names])
+        return stretches((batch.select(names) for batch in batches), schema)
+
+    def preview(self, names: Sequence[str]) -> Iterator[Rows]:
+        if self._chooses_columns:
+            return self.read(names, 1)
+        if self._head is None:
+            rest, self._head, n_rows = self._batches(names), [], 0
+            while n_rows < _PREVIEW_ROWS and (batch := next(rest, None)) is not None:
+                self._head.append(batch)
+                n_rows += batch.num_rows
+            self._unread = chain(self._head, rest)
+        return self._stretches(self._head, names)
+
+    def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        batches, self._unread = self._unread or self._batches(names), None
+        for rows in self._stretches(batches, names):
+            yield rows
         n_rows = rows.first + rows.n_rows
         if self.n_rows not in (None, n_rows):
             raise DataError(
@@ -220,8 +272,21 @@ class StreamSource(Source):
         self.n_rows = n_rows
 
 
+def check_same_labels(arrays: Mapping[str, Any]) -> None:
+    """Refuse pandas objects whose rows would pair by place otherwise than by label."""
+    indexes = [(name, array.index) for name, array in arrays.items() if hasattr(array, "iloc")]
+    for name, index in indexes[1:]:
+        if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
+            raise ColumnError(
+                f"{indexes[0][0]!r} and {name!r} have different indexes, so their rows may not "
+                "belong together. Align them, as with reindex(), or pair them by place with "
+                "to_numpy()."
+            )
+
+
 def common_length(columns: Mapping[str, Any]) -> int:
     """Give the length that all columns share, or refuse them."""
+    check_same_labels(columns)
     lengths = {}
     for name, column in columns.items():
         if (

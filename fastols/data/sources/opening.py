@@ -1,6 +1,6 @@
 """From anything that `data=` accepts to a source."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,10 @@ import pyarrow as pa
 from fastols.data.columns import bundles
 from fastols.data.columns.rows import Column
 from fastols.data.sources.base import MemorySource, Source, StreamSource, as_column, common_length
+from fastols.data.sources.filters import FilteredView
 from fastols.data.sources.paths import names_files
 from fastols.data.sources.reading import Reading
+from fastols.data.sources.schema import SchemaView
 from fastols.errors import ArgumentError, ColumnError, DataError
 
 
@@ -62,13 +64,39 @@ def _from_stream(data: Any) -> Source:
     unread = [new_reader()]
     is_one_shot = isinstance(data, pa.RecordBatchReader) or hasattr(data, "__next__")
     return StreamSource(
-        unread[0].schema, lambda: unread.pop() if unread else new_reader(), not is_one_shot
+        unread[0].schema, lambda _: unread.pop() if unread else new_reader(), not is_one_shot
     )
 
 
+def _from_lazy_frame(frame: Any) -> Source:
+    try:
+        schema = pa.table(frame.clear().collect()).schema
+    except Exception as error:  # Polars', of any kind
+        raise DataError(f"The LazyFrame does not give a table of columns: {error}") from error
+
+    def batches(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        import polars
+
+        # A name such as ^a$ would be a pattern, so columns are chosen by place.
+        places = [schema.get_field_index(name) for name in names] or [0]
+        for part in frame.select(polars.nth(places)).collect_batches():
+            yield from pa.table(part).to_batches()
+
+    return StreamSource(schema, batches, can_reread=True, chooses_columns=True)
+
+
+def _from_records(records: Sequence[Mapping[Any, Any]]) -> Source:
+    names = dict.fromkeys(name for record in records for name in record)
+    return _from_mapping({name: [record.get(name) for record in records] for name in names})
+
+
+def are_records(data: object) -> bool:
+    """Tell whether data is a list of rows, each a dict."""
+    is_filled_list = isinstance(data, list | tuple) and len(data) > 0
+    return is_filled_list and all(isinstance(row, Mapping) for row in data)  # type: ignore[attr-defined]
+
+
 def _open(data: Any, reading: Reading) -> Source:
-    if isinstance(data, Source):
-        return data
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     if isinstance(data, pa.Table):
@@ -77,6 +105,8 @@ def _open(data: Any, reading: Reading) -> Source:
         )
     if isinstance(data, Mapping):
         return _from_mapping(data)
+    if are_records(data):
+        return _from_records(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _from_mapping({name: data[name] for name in data.dtype.names})
     if names_files(data):
@@ -96,6 +126,8 @@ def _open(data: Any, reading: Reading) -> Source:
             0,
             partial(bundles.from_polars, frame),
         )
+    if ("polars", "LazyFrame") in kinds:
+        return _from_lazy_frame(data.clone())
     if ("pyarrow", "Dataset") in kinds:
         from fastols.data.sources.datasets import DatasetSource
 
@@ -104,21 +136,19 @@ def _open(data: Any, reading: Reading) -> Source:
         return _from_stream(data.to_reader())
     if hasattr(type(data), "__arrow_c_stream__"):
         return _from_stream(data)
-    mend = "Pass a table, a data frame, a dict of arrays or a path, or pass arrays as x= and y=."
-    if ("polars", "LazyFrame") in kinds:
-        mend = "Call its collect() first."
-    raise DataError(f"fastols cannot read data from a {type(data).__name__}. {mend}")
+    raise DataError(
+        f"fastols cannot read data from a {type(data).__name__}. Pass a table, a data frame, a "
+        "dict of arrays or a path, or pass arrays as x= and y=."
+    )
 
 
 def open_source(data: Any, reading: Reading | None = None) -> Source:
     """Give the source for anything that `data=` accepts."""
     reading = reading or Reading()
-    source = _open(data, reading)
-    for option in ("separator", "skip_rows", "encoding", "date_format"):
+    source = data if isinstance(data, Source) else SchemaView(_open(data, reading), reading.text)
+    for option in ("separator", "skip_rows", "encoding"):
         if getattr(reading, option) is not None and not source.advice:
             raise ArgumentError(f"{option}= is for CSV files, and the data is not one.")
-    if reading.filter is None:
+    if reading.filter is None or reading.filter is False:
         return source
-    from fastols.data.sources.filters import FilteredView
-
-    return FilteredView(source, reading.filter)
+    return FilteredView(source, reading.filter, reading.text)

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
 
 def check_array_options(options: Iterable[str]) -> None:
     """Refuse the options that mean nothing for bare arrays."""
-    if set(options) - {"missing", "decimal"}:
+    if set(options) - {"missing", "decimal", "date_format"}:
         raise ArgumentError("filter= and the options for CSV go with data, not with arrays.")
 
 
@@ -70,7 +70,7 @@ def check_reading(
     if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
         raise ArgumentError(f"skip_rows must be a whole number from 0 up, not {skip_rows!r}.")
     reading = Reading(
-        text_options(missing, decimal),
+        text_options(missing, decimal, texts.get("date_format")),
         skip_rows=skip_rows,
         filter=filter,
         filesystem=filesystem,

@@ -13,6 +13,8 @@ from fastols.data.grouping.windows import Grouping
 from fastols.data.sources.base import Source
 from fastols_kernels.layout import Ints
 
+_NO_GROUPS = Grouping()
+
 
 def _taken(column: Column, rows: Ints) -> Column:
     if isinstance(column, np.ndarray):
@@ -33,14 +35,22 @@ def taken_rows(rows: Rows, places: Ints) -> Rows:
 class View(Source):
     """Another source's columns."""
 
-    def __init__(self, source: Source, grouping: Grouping) -> None:
+    def __init__(self, source: Source, grouping: Grouping = _NO_GROUPS) -> None:
         self._source, self._grouping = source, grouping
         self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
         self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
-        self.needs_offset = source.needs_offset
-        self.is_text = source.is_text
-        self.advice = source.advice
-        self._n_index_names = source._n_index_names
+        self.needs_offset, self.filter = source.needs_offset, source.filter
+        self.is_text, self.advice = source.is_text, source.advice
+
+    @property
+    def free_names(self) -> Sequence[str]:
+        return self._source.free_names
+
+    def input_type(self, name: str) -> pa.DataType:
+        return self._source.input_type(name)
+
+    def preview(self, names: Sequence[str]) -> Iterator[Rows]:
+        return self._source.preview(names)
 
     def check_names(self, wanted: Iterable[str]) -> None:
         self._source.check_names(wanted)
@@ -76,10 +86,8 @@ class GroupView(View):
             return np.arange(size) + size * self._key[0][0].as_py()
         if not rows.n_rows:
             return np.arange(0)
-        starts, heads = keying.find_runs(self._grouping.keys_of(rows))
-        places, distinct = keying.rank(heads)
-        is_own = keying.locate(distinct, self._key)[places] == 0
-        return np.flatnonzero(np.repeat(is_own, np.diff(starts, append=rows.n_rows)))
+        places, distinct = keying.rank_by_runs(self._grouping.keys_of(rows))
+        return np.flatnonzero((keying.locate(distinct, self._key) == 0)[places])
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         first = 0
@@ -142,7 +150,7 @@ class ExtendedView(View):
     """The rows with one more column."""
 
     def __init__(self, source: Source, name: str, column: Column) -> None:
-        super().__init__(source, Grouping())
+        super().__init__(source)
         self._name, self._column, self.n_rows = name, column, source.n_rows
         self.needs_offset = True
 

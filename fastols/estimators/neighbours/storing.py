@@ -1,6 +1,5 @@
 """Neighbour models in a file: a row for each training row. The trees are built again on loading."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
 from fastols.data.output import tables
+from fastols.data.sources.locations import Location
 from fastols.engine.buffers import bounds_of
 from fastols.engine.planting import Members
 from fastols.estimators.neighbours.index import Method, check_method
@@ -16,7 +16,12 @@ from fastols.fitting.gathering import Origin
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.results.model_file import container
-from fastols.results.model_file.jobs import describe_job, restore_job, restore_keys
+from fastols.results.model_file.jobs import (
+    describe_job,
+    restore_job,
+    restore_keys,
+    transform_columns,
+)
 from fastols_kernels.layout import Ints
 
 
@@ -32,6 +37,7 @@ def save_neighbours(
         "point": container.lists(training.coordinates.T[rows]),
         "targets": container.lists(training.targets.T[rows]),
         "k": container.lists(ks[groups]),
+        **transform_columns(job, groups),
     }
     keys = zip(job.grouping.names, keying.take(labels.keys, groups), strict=True)
     description = {
@@ -44,10 +50,10 @@ def save_neighbours(
 
 
 def restore_neighbours(
-    table: pa.Table, description: dict[str, Any], path: Path
+    table: pa.Table, description: dict[str, Any], path: Location
 ) -> tuple[Job, Training, Method, Ints]:
     """Undo `save_neighbours`."""
-    job, fields = restore_job(description, path)
+    job, fields = restore_job(description, table, path)
     n_dims, n_targets = job.design.n_columns - 2, len(job.design.targets)
     groups, keys = restore_keys(table, fields)
     bounds = bounds_of(np.bincount(groups, minlength=len(keys[0]) if keys else 1))

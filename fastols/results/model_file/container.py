@@ -18,7 +18,7 @@ from fastols.data.sources.locations import Location, locate
 from fastols.errors import DataError, FastOLSError
 from fastols_kernels.layout import Floats
 
-VERSION = 1
+VERSION = 2
 _DESCRIPTION, _DIGEST = b"fastols", b"fastols.sha256"
 _ROW_GROUP_BYTES = 2**26
 

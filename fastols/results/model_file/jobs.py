@@ -1,27 +1,35 @@
 """A job without its rows, as JSON: the formula's terms, what it learnt, and the columns' roles."""
 
+import base64
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.bundles import BUNDLE
+from fastols.data.columns.kinds import Kind, register_pandas_types
 from fastols.data.columns.rows import decoded
 from fastols.data.columns.text import TextOptions
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.windows import Grouping
 from fastols.data.sources.base import AbsentSource
+from fastols.data.sources.locations import Location
+from fastols.fitting.batches import Batch
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels, as_formula
+from fastols.results.model_file import container
 from fastols.results.model_file.container import pack_array, unpack_array
+from fastols.results.model_file.migrations import migrated
 from fastols.spec.arguments import thread_count
 from fastols.spec.formula.design import make_design
-from fastols.spec.formula.evaluate import Learnt
-from fastols.spec.formula.levels import Seen, choose_levels
+from fastols.spec.formula.learning import levels_of, transform_degrees
+from fastols.spec.formula.learnt import Learnt, Rounding
+from fastols.spec.formula.levels import Seen
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import Atom, Parsed, unbundled
 from fastols.spec.formula.syntax import MOST_DEGREE, OPERATIONS, Coding, Node
+from fastols_kernels.layout import Ints
 
 
 def _node(tree: list[Any]) -> Node:
@@ -42,6 +50,30 @@ def _optional(convert: Any, value: Any) -> Any:
     return None if value is None else convert(value)
 
 
+def _packed(moments: Moments) -> Any:
+    """Give a row for each group: its count, its centres, and then its spreads."""
+    return np.vstack(moments).T
+
+
+def _unpacked(rows: Any) -> Moments:
+    counts, centres, spreads = np.split(
+        np.array(rows, np.float64).T, [1, np.shape(rows)[1] // 2 + 1]
+    )
+    if len(centres) != len(spreads) + 1 or not len(spreads):
+        raise ValueError("a transform's numbers are not whole")
+    return Moments(counts[0], centres, spreads)
+
+
+def transform_columns(job: Job, groups: Ints) -> dict[str, pa.Array]:
+    """Give a column for each transform that is learnt by group, given each row's group."""
+    learnt = job.design.learnt
+    return {
+        f"transform_{number}": container.lists(_packed(moments)[groups])
+        for number, (node, moments) in enumerate(learnt.moments.items())
+        if learnt.is_by_group(node)
+    }
+
+
 def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
     """Describe all but the rows and the keys' values."""
     design, learnt = job.design, job.design.learnt
@@ -57,6 +89,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         {
             "node": node,
             "levels": pack_array(own.seen.values),
+            "names": own.names,
             "declared": _optional(pack_array, own.seen.declared),
             "is_ordered": own.seen.is_ordered,
         }
@@ -67,7 +100,22 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "model": unbundled(job.parsed)._asdict(),
         "terms": design.terms,
         "targets": labels.targets,
+        "columns": [
+            {
+                "name": name,
+                "kind": kind.name,
+                "unit": kind.unit,
+                "zone": kind.zone,
+                "typical": kind.typical,
+                "precision": learnt.precisions[stored],
+            }
+            for stored, kind in learnt.kinds.items()
+            for name in (job.parsed.targets[0].labels or () if stored == BUNDLE else [stored])
+        ],
         "precision": design.precision,
+        "noise": design.noise,
+        "sizes": list(learnt.sizes.items()),
+        "batches": [batch._asdict() for batch in job.batches or ()],
         "keys": keys,
         "is_grouped": bool(job.grouping.names),
         "weights": job.weights,
@@ -75,39 +123,69 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "roles": job.roles,
         "text": learnt.text._asdict(),
         "factors": factors,
-        "transforms": [{"node": node, **own._asdict()} for node, own in learnt.moments.items()],
+        "transforms": [
+            {
+                "node": node,
+                "rounding": learnt.roundings[node],
+                "moments": None if learnt.is_by_group(node) else _packed(moments)[0].tolist(),
+            }
+            for node, moments in learnt.moments.items()
+        ],
     }
 
 
-def _learnt(description: dict[str, Any]) -> Learnt:
+def _learnt(
+    description: dict[str, Any], parsed: Parsed, table: pa.Table, fields: list[pa.Field]
+) -> Learnt:
     text = description["text"]
     learnt = Learnt(TextOptions(**{**text, "missing": tuple(text["missing"])}))
-    for own in description["transforms"]:
-        moments = Moments(own["n_values"], tuple(own["centres"]), tuple(own["spreads"]))
-        learnt.moments[_node(own["node"])] = moments
-    for own in description["factors"]:
-        node, declared = _node(own["node"]), _optional(unpack_array, own["declared"])
-        seen = Seen(unpack_array(own["levels"]), declared, own["is_ordered"])
-        learnt.levels[node] = choose_levels("", node.coding, seen)
+    for column in description["columns"]:
+        learnt.kinds[column["name"]] = Kind(
+            *(column[field] for field in ("kind", "unit", "zone", "typical"))
+        )
+        learnt.precisions[column["name"]] = float(column["precision"])
+    learnt.sizes = {_node(tree): float(size) for tree, size in description["sizes"]}
+    degrees = transform_degrees(parsed)
+    for number, transform in enumerate(description["transforms"]):
+        node = _node(transform["node"])
+        rows: Any = [transform["moments"]]
+        if transform["moments"] is None:
+            groups, learnt.keys = restore_keys(table, fields)
+            learnt.key_names = tuple(field.name for field in fields)
+            firsts = table[f"transform_{number}"].take(np.unique(groups, return_index=True)[1])
+            rows = container.numbers(firsts, 2 * degrees[node] + 2)
+        learnt.moments[node] = _unpacked(rows)
+        learnt.roundings[node] = Rounding(*map(float, transform["rounding"]))
+    for factor in description["factors"]:
+        node, declared = _node(factor["node"]), _optional(unpack_array, factor["declared"])
+        seen = Seen(unpack_array(factor["levels"]), declared, factor["is_ordered"])
+        levels = levels_of(Atom(node, ""), seen, learnt)
+        learnt.levels[node] = levels._replace(names=list(map(str, factor["names"])))
     return learnt
 
 
-def restore_job(description: dict[str, Any], path: Path) -> tuple[Job, list[pa.Field]]:
+def restore_job(
+    description: dict[str, Any], table: pa.Table, path: Location
+) -> tuple[Job, list[pa.Field]]:
     """Undo `describe_job`. Give the key columns too."""
+    description = migrated(description, table)
+    if any(b"pandas." in base64.b64decode(key["type"]) for key in description["keys"]):
+        register_pandas_types()
+    fields = [pa.field(key["name"], unpack_array(key["type"]).type) for key in description["keys"]]
     model = description["model"]
     terms = tuple(tuple(map(_atom, term)) for term in model["terms"])
     parsed = Parsed(
         tuple(map(_atom, model["targets"])), terms, bool(model["intercept"]), model["keeps_levels"]
     )
-    design = make_design(parsed, lambda _: [pa.float64()], _learnt(description))
+    design = make_design(parsed, _learnt(description, parsed, table, fields))
     if design.terms != description["terms"]:  # a search chose some
         design, _ = design.keeping(np.isin(design.terms[design.intercept :], description["terms"]))
     design = design.for_targets(description["targets"])
     found = design.terms, design.targets, len(design.precision)
     if found != (description["terms"], description["targets"], len(description["precision"])):
         raise ValueError("its formula does not give its terms")
-    design = replace(design, precision=list(map(float, description["precision"])))
-    fields = [pa.field(key["name"], unpack_array(key["type"]).type) for key in description["keys"]]
+    precision, noise = np.array([description["precision"], description["noise"]], float).tolist()
+    design = replace(design, precision=precision, noise=noise)
     grouped = fields if description["is_grouped"] else []
     source = AbsentSource("a model file does not hold them")
     source.saved_in = [path]
@@ -127,6 +205,9 @@ def restore_job(description: dict[str, Any], path: Path) -> tuple[Job, list[pa.F
     job.declared = {
         key["name"]: unpack_array(key["order"]) for key in description["keys"] if key["order"]
     }
+    job.batches = _optional(
+        lambda batches: [Batch(**batch) for batch in batches], description["batches"]
+    )
     return job, fields
 
 

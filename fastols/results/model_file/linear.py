@@ -1,17 +1,25 @@
 """Linear models in a file: a row for each, with its state and its solution."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.sources.locations import Location
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.labels import Labels
+from fastols.fitting.merging import batches_of
 from fastols.fitting.models import Robust
 from fastols.results.model_file import container
-from fastols.results.model_file.jobs import describe_job, plain_labels, restore_job, restore_keys
+from fastols.results.model_file.jobs import (
+    describe_job,
+    plain_labels,
+    restore_job,
+    restore_keys,
+    transform_columns,
+)
 from fastols_kernels.layout import Floats, state_size
 from fastols_kernels.linear.solve import N_SUMMARY, Solution, basis_size
 
@@ -37,18 +45,20 @@ def save_linear(
         }
     description = {
         "kind": "penalised" if penalised else "linear",
-        **describe_job(job, labels),
+        **describe_job(replace(job, batches=batches_of(analysis)), labels),
         "covariance": robust and robust.name,
         "is_selected": models.is_selected,
         "n_alphas": penalised and penalised["alphas"].shape[1],
     }
-    table = plain_labels(labels).table({name: container.lists(own) for name, own in arrays.items()})
+    columns = {name: container.lists(values) for name, values in arrays.items()}
+    columns |= transform_columns(job, np.arange(len(labels)) // len(labels.targets))
+    table = plain_labels(labels).table(columns)
     container.write(table, description, path, job.source.files)
 
 
-def restore_linear(table: pa.Table, description: dict[str, Any], path: Path) -> Analysis:
+def restore_linear(table: pa.Table, description: dict[str, Any], path: Location) -> Analysis:
     """Undo `save_linear`."""
-    job, fields = restore_job(description, path)
+    job, fields = restore_job(description, table, path)
     design, (groups, keys) = job.design, restore_keys(table, fields)
     labels, n_columns = Labels(fields, keys, job.declared, design.targets), design.n_columns
     if not np.array_equal(groups, np.arange(len(labels)) // len(design.targets)):

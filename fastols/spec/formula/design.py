@@ -4,30 +4,27 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.columns.numbers import precision
 from fastols.data.columns.rows import Column, Rows, one_array, type_of
-from fastols.data.columns.text import is_text
 from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, FormulaError
 from fastols.spec.formula.coding import Piece, Use, code_terms
-from fastols.spec.formula.evaluate import Evaluator, Learnt, keeping_infinities
+from fastols.spec.formula.evaluate import Evaluator, keeping_infinities
+from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.parse import Atom, Parsed
-from fastols.spec.formula.syntax import TESTS, Node
+from fastols.spec.formula.rounding import ErrorModel
+from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import Flags
-
-Types = Callable[[str], Sequence[pa.DataType]]  # those that a column is stored as
 
 INTERCEPT = "Intercept"
 MOST_TERMS = 10_000
 _MOST_FACTORS = 8  # in one interaction
-_ROUNDING = 2.0**-51
 _ZERO = bytes(8)
 
 
@@ -54,7 +51,8 @@ class Design:
     effects: list[Effect]
     targets: list[str]
     intercept: bool
-    precision: list[float]  # of each predictor
+    precision: list[float]  # each predictor's rounding error, as a share of its values
+    noise: list[float]  # and the part of that error which does not shrink with them
     pieces: list[Piece]
     target_atoms: Sequence[Atom]
     offsets: list[Atom]
@@ -133,6 +131,7 @@ class Design:
             terms=terms,
             effects=effects,
             precision=list(itertools.compress(self.precision, is_kept)),
+            noise=list(itertools.compress(self.noise, is_kept)),
             pieces=pieces,
             factors=[atom for atom in self.factors if atom in atoms],
             left_out=[atom for atom in everything if atom not in atoms],
@@ -186,16 +185,14 @@ class Design:
             for atom in self.factors
         }
 
-        def plain(node: Node) -> Column:
-            column = rows.columns[node.value] if node.operation == "column" else None
-            return evaluator.numbers(node) if column is None or is_text(type_of(column)) else column
-
         predictors = []
         for piece in self.pieces:
             node = piece[0].atom.node
             is_plain = len(piece) == 1 and node.operation == "column" and node not in codes
             predictors.append(
-                plain(node) if is_plain else self.piece_values(piece, evaluator, codes).T
+                evaluator.in_place(node)
+                if is_plain
+                else self.piece_values(piece, evaluator, codes).T
             )
         holes = [own < 0 for own in codes.values() if len(own) and own.min() < 0]
         for column in map(rows.columns.__getitem__, required):
@@ -218,7 +215,7 @@ class Design:
             taken = self.offset(rows) + (0 if taken is None else taken)
         # A target has one type in every chunk, so it is converted if any chunk may need that.
         if taken is None and not codes and not required:
-            return predictors + [plain(atom.node) for atom in self.target_atoms]
+            return predictors + [evaluator.in_place(atom.node) for atom in self.target_atoms]
         targets = [evaluator.numbers(atom.node) for atom in self.target_atoms]
         if taken is not None:
             targets = [keeping_infinities(np.subtract, target.T, taken).T for target in targets]
@@ -234,21 +231,6 @@ def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
     return [name] if labels is None else labels
 
 
-def node_precision(node: Node, types: Types, learnt: Learnt) -> float:
-    """Estimate the relative rounding error in a node's values."""
-    if node in learnt.levels or node.operation in ("constant", "is", *TESTS):
-        return 0.0
-    if node.operation == "column":
-        return max(_ROUNDING if is_text(kind) else precision(kind) for kind in types(node.value))
-    inherited = max(node_precision(operand, types, learnt) for operand in node.operands)
-    moments = learnt.moments.get(node.operands[0])
-    if node.operation in ("center", "scale", "poly") and moments and moments.spreads:
-        inherited *= math.hypot(
-            1, moments.centres[0] / moments.spreads[0]
-        )  # centring hides the size
-    return max(inherited, _ROUNDING)
-
-
 def _too_wide(name: str, width: int) -> ArgumentError:
     return ArgumentError(
         f"With {name} the model has {width:,} terms, and the limit is {MOST_TERMS:,}. Use fewer "
@@ -256,7 +238,7 @@ def _too_wide(name: str, width: int) -> ArgumentError:
     )
 
 
-def make_design(parsed: Parsed, types: Types, learnt: Learnt) -> Design:
+def make_design(parsed: Parsed, learnt: Learnt) -> Design:
     """Lay out a model's columns, once its levels are known."""
     offsets = [
         term[0] for term in parsed.terms if len(term) == 1 and term[0].node.operation == "offset"
@@ -273,7 +255,7 @@ def make_design(parsed: Parsed, types: Types, learnt: Learnt) -> Design:
         ):
             raise FormulaError(f"An interaction can join at most {_MOST_FACTORS} factors.")
     terms = [INTERCEPT] * parsed.intercept
-    effects, pieces, precisions = [], [], []
+    effects, pieces, roundings, errors = [], [], [], ErrorModel(learnt)
     coded = (
         [[tuple(Use(atom, False) for atom in term)] for term in formula_terms]
         if parsed.keeps_levels
@@ -287,9 +269,7 @@ def make_design(parsed: Parsed, types: Types, learnt: Learnt) -> Design:
             if len(terms) + width > MOST_TERMS:
                 raise _too_wide(name, len(terms) + width)
             terms += [":".join(reversed(names)) for names in itertools.product(*reversed(labels))]
-            precisions += [
-                sum(node_precision(use.atom.node, types, learnt) for use in piece)
-            ] * width
+            roundings += [errors.product(use.atom.node for use in piece)] * width
             pieces.append(piece)
         nodes = frozenset(atom.node for atom in term)
         if term[0].labels is None:
@@ -321,7 +301,8 @@ def make_design(parsed: Parsed, types: Types, learnt: Learnt) -> Design:
         effects,
         targets,
         parsed.intercept,
-        precisions,
+        [rounding.relative for rounding in roundings],
+        [rounding.absolute for rounding in roundings],
         pieces,
         parsed.targets,
         offsets,

@@ -1,29 +1,35 @@
 """From a parsed model to its design, which is remembered if no row had a say in it."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from fastols.data.columns.numbers import is_numeric
-from fastols.data.columns.text import TextOptions
+from fastols.data.columns.text import TextOptions, is_text
 from fastols.spec.formula.design import Design, make_design
-from fastols.spec.formula.learning import Survey, learn
+from fastols.spec.formula.learning import learn
+from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.parse import Parsed
+from fastols.spec.formula.survey import Survey
 
 _MOST_DESIGNS, _MOST_NAMES = 64, 200
 _known: dict[Any, Design] = {}
 
 
-def design_for(parsed: Parsed, text: TextOptions, survey: Survey) -> Design:
-    """Check the columns' types, learn what the model needs from the rows, and lay it out."""
-    source, names = survey.source, parsed.columns()
+def design_for(
+    parsed: Parsed,
+    text: TextOptions,
+    survey: Survey,
+    other_names: Sequence[str],
+    earlier: Learnt | None = None,
+) -> Design:
+    """Learn what the model needs from the rows, and lay it out. The arguments are `learn`'s."""
+    source, names = survey.source, [*parsed.columns(), *other_names]
     source.check_names(names)
-    kinds = [tuple(source.types(name)) for name in names]
-    key = parsed, text, *kinds
-    if (design := _known.get(key)) is None:
-        learnt = learn(parsed, text, survey)
-        design = make_design(parsed, source.types, learnt)
-        is_fixed = not (learnt.levels or learnt.moments) and all(
-            is_numeric(own[0]) for own in kinds
-        )
+    key = parsed, text, *other_names, *(tuple(source.types(name)) for name in names)
+    if earlier or (design := _known.get(key)) is None:
+        learnt = learn(parsed, text, survey, other_names, earlier)
+        design = make_design(parsed, learnt)
+        has_text = any(is_text(source.types(name)[0]) for name in parsed.columns())
+        is_fixed = not (earlier or learnt.levels or learnt.moments or learnt.sizes or has_text)
         if is_fixed and len(design.terms) + len(design.targets) <= _MOST_NAMES:
             if len(_known) >= _MOST_DESIGNS:
                 _known.clear()

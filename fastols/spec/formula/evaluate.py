@@ -1,28 +1,23 @@
 """Computes a formula's expressions on one chunk of rows, in float64 with NaN for null."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fastols.data.columns import comparisons
+from fastols.data.columns.kinds import DATE, NUMBER, SECONDS_PER_DAY, kind_of
 from fastols.data.columns.numbers import as_floats
-from fastols.data.columns.rows import Rows, decoded, one_array, type_of
-from fastols.data.columns.text import TextOptions, is_text
-from fastols.spec.formula.levels import Levels
-from fastols.spec.formula.moments import Moments, orthogonal_columns
-from fastols.spec.formula.syntax import TESTS, Node
+from fastols.data.columns.rows import Column, Rows, one_array, type_of
+from fastols.data.columns.text import is_text
+from fastols.data.grouping import keys as keying
+from fastols.engine.caching import cached
+from fastols.spec.formula.learnt import POOLED, Learnt
+from fastols.spec.formula.moments import cleared, transformed
+from fastols.spec.formula.syntax import TESTS, TRANSFORMS, Node
 
-
-@dataclass
-class Learnt:
-    """What the first pass found. Predictions use it unchanged."""
-
-    text: TextOptions
-    moments: dict[Node, Moments] = field(default_factory=dict)  # of a transform's operand
-    levels: dict[Node, Levels] = field(default_factory=dict)  # of each atom that is a factor
+_CONSTANT_MARGIN = 8  # how far one value may lie from the mean, in bounds of their spread
 
 
 def keeping_infinities(operation: Callable[..., Any], *operands: Any) -> Any:
@@ -41,8 +36,8 @@ def keeping_infinities(operation: Callable[..., Any], *operands: Any) -> Any:
 class Evaluator:
     """Evaluates nodes on some rows, each once."""
 
-    def __init__(self, rows: Rows, learnt: Learnt, known: dict[Node, Any] | None = None) -> None:
-        self._rows, self._learnt, self._values = rows, learnt, dict(known or {})
+    def __init__(self, rows: Rows, learnt: Learnt) -> None:
+        self._rows, self._learnt, self._values = rows, learnt, dict[Node, Any]()
 
     def numbers(self, node: Node) -> Any:
         """Give a value for each row; for a polynomial, a row of values for each degree."""
@@ -75,37 +70,86 @@ class Evaluator:
             else node.operation in ("add", "subtract")
         )
 
+    @cached
+    def _groups(self) -> Any:
+        """Each row's place among the groups that have their own moments."""
+        keys = [one_array(self._rows.columns[name]) for name in self._learnt.key_names]
+        places, distinct = keying.rank_by_runs(keys)
+        return self._learnt.groups_of(distinct)[places]
+
     def _transform(self, node: Node, values: Any) -> Any:
-        moments = self._learnt.moments[node.operands[0]]
-        if not moments.n_values:  # there was no finite value to learn from
-            return values if node.value is None else np.tile(values, (node.value, 1))
-        if node.operation == "poly":
-            return keeping_infinities(lambda x: orthogonal_columns(x, moments, node.value), values)
-        centred = values - moments.centres[0]
-        if node.operation == "center" or not moments.spreads:
-            return centred
-        return centred / (moments.spreads[0] * (moments.n_values / (moments.n_values - 1)) ** 0.5)
+        operand = node.operands[0]
+        moments, degree = self._learnt.moments[operand], node.value or 1
+        if not len(moments.n_values):  # there are no groups, so no row has a model
+            return values if node.value is None else np.tile(values, (degree, 1))
+        groups = self._groups if self._learnt.is_by_group(operand) else POOLED
+        if not moments.spreads[0].all():  # a constant must give zeros, not its rounding errors
+            noises = _CONSTANT_MARGIN * self._learnt.roundings[operand].at(moments.centres[0])
+            centres, limits = (
+                moments.centres[0][groups],
+                (noises * (moments.spreads[0] == 0))[groups],
+            )
+            with np.errstate(over="ignore"):
+                values = np.where(abs(values - centres) <= limits, centres, values)
+
+        def columns(numbers: Any) -> Any:
+            found = transformed(numbers, node.operation, degree, moments, groups)
+            return found[0] if node.value is None else cleared(np.array(found), moments, groups)
+
+        return keeping_infinities(columns, values)
+
+    def _column(self, name: str) -> Any:
+        column = self._rows.columns[name]
+        if is_text(type_of(column)):
+            return as_floats(self._learnt.text.numbers(name, one_array(column)))
+        return as_floats(column) / SECONDS_PER_DAY if self._counts_days(name) else as_floats(column)
+
+    def _counts_days(self, name: str) -> bool:
+        """Tell whether a column holds timestamps, where the model was fitted to dates."""
+        is_date = self._learnt.kinds.get(name) == DATE
+        return is_date and kind_of(type_of(self._rows.columns[name])).name == "time"
+
+    def in_place(self, node: Node) -> Column:
+        """Give a node's numbers, as the data's own column if kernels can read that."""
+        if node.operation != "column" or self._counts_days(node.value):
+            return self.numbers(node)
+        column = self._rows.columns[node.value]
+        return self.numbers(node) if is_text(type_of(column)) else column
+
+    def _compare(self, node: Node) -> Any:
+        """Compare a column by its own type. Give None where it must be taken as numbers."""
+        operation, (first, second) = node.operation, node.operands
+        if first.operation == "constant":
+            operation, first, second = comparisons.MIRRORED[operation], second, first
+        array = self.categories(first)
+        if second.operation == "column":
+            if NUMBER in (self._learnt.kinds.get(side.value) for side in (first, second)) and (
+                is_text(array.type) or is_text(self.categories(second).type)
+            ):
+                return None
+            names = first.value, second.value
+            return comparisons.compare_columns(names, array, operation, self.categories(second))
+        is_plain = kind_of(array.type) == NUMBER and array.type != pa.float64()
+        if not is_plain and not isinstance(second.value, str):
+            return None
+        return comparisons.compare_with_constant(first.value, array, operation, second.value)
 
     def _compute(self, node: Node) -> Any:
         operation = node.operation
         if operation == "constant":
             return np.float64(node.value)
         if operation == "column":
-            column = self._rows.columns[node.value]
-            is_numeral = is_text(type_of(column))
-            return as_floats(
-                self._learnt.text.numbers(node.value, one_array(column)) if is_numeral else column
-            )
-        if operation == "is":
-            return as_floats(pc.equal(decoded(self.categories(node.operands[0])), node.value))
+            return self._column(node.value)
+        if node.compares_columns and (results := self._compare(node)) is not None:
+            return as_floats(results)
         if operation == "pick":  # one column of a matrix
             matrix = self._rows.columns[node.operands[0].value]
             is_table = isinstance(matrix, pa.Table)
             return as_floats(matrix.column(node.value) if is_table else matrix[:, node.value])
         operands = [self.numbers(operand) for operand in node.operands]
-        if operation in ("offset", "positive"):
+        if operation in ("offset", "positive", "pooled"):
             return operands[0]
-        if operation in ("center", "scale", "poly"):
+        if operation in TRANSFORMS:
             return self._transform(node, operands[0])
         if operation == "powers":
             return np.array(

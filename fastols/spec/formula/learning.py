@@ -1,182 +1,38 @@
-"""The first pass, which finds factors' levels and transforms' parameters, if there are any."""
+"""Checks a formula's columns, and learns what it needs from the rows before they are fitted."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
-from fastols.data.columns.numbers import check_numeric
-from fastols.data.columns.rows import Rows, plain_type
+from fastols.data.columns.kinds import FACTOR, NUMBER, kind_of
+from fastols.data.columns.numbers import precision
+from fastols.data.columns.rows import plain_type
 from fastols.data.columns.text import (
     TextOptions,
     are_labels,
     check_levels_from_text,
+    check_not_dates,
     is_text,
     looks_numeric,
     numbers_as_text,
 )
 from fastols.data.sources.base import Source
-from fastols.engine import workers
-from fastols.engine.progress import Progress
 from fastols.errors import ColumnError, FormulaError
-from fastols.spec.formula.evaluate import Evaluator, Learnt
-from fastols.spec.formula.levels import MOST_LEVELS, Seen, choose_levels, merge_seen, see
-from fastols.spec.formula.moments import Moments, merge_moments, moments_of
+from fastols.spec.formula.column_checks import check_kinds, check_numbers, numeric_columns
+from fastols.spec.formula.evaluate import Evaluator
+from fastols.spec.formula.learnt import Learnt
+from fastols.spec.formula.levels import MOST_LEVELS, Levels, Seen, choose_levels
+from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import Atom, Parsed
-from fastols.spec.formula.syntax import Node
-from fastols_kernels.layout import Flags
+from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
+from fastols.spec.formula.survey import Survey, survey_rows
+from fastols.spec.formula.syntax import TRANSFORMS, Node
 
-_TASK_ROWS = 2**16
-TRANSFORMS = ("center", "scale", "poly")
-
-
-class Survey(NamedTuple):
-    """Where to look, and how."""
-
-    source: Source
-    threads: int
-    progress: bool | None
-    cluster: Cluster | None = None
-    earlier: Learnt | None = None  # from other rows of the same model
-    # If given: more columns to read, and which rows count toward the levels.
-    usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
-
-
-def _numeric_columns(node: Node) -> list[str]:
-    """List the columns that a node does arithmetic on."""
-    if node.operation == "is" or (node.operation == "C" and node.operands[0].operation == "column"):
-        return []
-    if node.operation == "column":
-        return [node.value]
-    return [name for operand in node.operands for name in _numeric_columns(operand)]
-
-
-def _may_be_factor(node: Node, source: Source) -> bool:
-    if node.operation != "column":
-        return node.operation == "C"
-    kind = source.types(node.value)[0]
-    return is_text(kind) or pa.types.is_dictionary(kind)
-
-
-def _check_types(atoms: Sequence[Atom], role: str, source: Source, text: TextOptions) -> None:
-    for atom in atoms:
-        for name in _numeric_columns(atom.node):
-            kind = source.types(name)[0]
-            if not is_text(kind):
-                check_numeric(name, kind, role)
-            elif not text.were_given:
-                sample = Evaluator(next(source.read([name], 1)), Learnt(text)).categories(
-                    Node("column", name)
-                )
-                raise numbers_as_text(name, see(sample).values[:MOST_LEVELS].to_pylist(), text)
-        for node in atom.node.walk():
-            if node.operation == "is" and not is_text(source.types(node.columns()[0])[0]):
-                raise ColumnError(
-                    f"In {atom.name}: column {node.columns()[0]!r} is not text, so it cannot equal "
-                    f"{node.value!r}."
-                )
-
-
-def check_new_types(atoms: Sequence[Atom], learnt: Learnt, source: Source) -> None:
-    """Refuse rows to predict whose columns cannot play the parts that they had in the fit."""
-    _check_types(
-        [atom for atom in atoms if atom.node not in learnt.levels or atom.node.operation == "C"],
-        "a predictor",
-        source,
-        learnt.text,
-    )
-
-
-def _one_pass(
-    factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
-) -> tuple[dict[Node, Seen], dict[Node, Moments]]:
-    seen: dict[Node, Seen] = {}
-    moments = {node: Moments(0, (), ()) for node in degrees}
-    more, usable = survey.usable or ((), None)
-    names = list(
-        dict.fromkeys([*(name for node in [*factors, *degrees] for name in node.columns()), *more])
-    )
-
-    def look(rows: Rows, open_factors: list[Node], span: slice) -> tuple[list[Seen], list[Moments]]:
-        evaluator = Evaluator(rows.take(span), learnt)
-        categories = [evaluator.categories(node) for node in open_factors]
-        if usable and categories:
-            is_usable = usable(rows.take(span))
-            categories = [array.filter(is_usable) for array in categories]
-        numbers = [evaluator.numbers(node) for node in degrees]
-        return list(map(see, categories)), [
-            moments_of(values[np.isfinite(values)], degree)
-            for values, degree in zip(numbers, degrees.values(), strict=True)
-        ]
-
-    with Progress("Surveying", survey.source.n_rows, survey.progress and None) as progress:
-        for rows in survey.source.read(names, survey.threads):
-            spans = rows.cut(_TASK_ROWS) or ([] if seen else [slice(0, 0)])
-            # Short rounds let a factor with too many levels stop the pass early.
-            for first in range(0, len(spans), 16):
-                wanted = [
-                    node
-                    for node in factors
-                    if node not in seen or len(seen[node].values) <= MOST_LEVELS
-                ]
-                if not wanted and not degrees:
-                    return seen, moments
-                found = workers.run(
-                    functools.partial(look, rows, wanted), spans[first : first + 16], survey.threads
-                )
-                for index, node in enumerate(wanted):
-                    earlier = [seen[node]] if node in seen else []
-                    seen[node] = merge_seen(earlier + [own[index] for own, _ in found])
-                for index, (node, degree) in enumerate(degrees.items()):
-                    moments[node] = merge_moments(
-                        [moments[node], *(own[index] for _, own in found)], degree
-                    )
-            progress.advance(rows.n_rows)
-    return seen, moments
-
-
-def _on_shard(source: Source, usable: Any, *wanted: Any) -> Any:
-    factors, degrees, learnt = wanted
-    return _one_pass(factors, degrees, learnt, Survey(source, 1, False, usable=usable))
-
-
-def _look(
-    factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
-) -> tuple[dict[Node, Seen], dict[Node, Moments]]:
-    """Survey the rows, wherever they are, and add what earlier ones showed."""
-    if survey.cluster:
-        found = survey.cluster.gather(
-            survey.source, _on_shard, survey.usable, factors, degrees, learnt
-        )
-    else:
-        found = [_one_pass(factors, degrees, learnt, survey)]
-    if earlier := survey.earlier:
-        found.insert(0, ({node: own.seen for node, own in earlier.levels.items()}, earlier.moments))
-    return (
-        {node: merge_seen([seen[node] for seen, _ in found if node in seen]) for node in factors},
-        {
-            node: merge_moments([own[node] for _, own in found], degree)
-            for node, degree in degrees.items()
-        },
-    )
-
-
-def _settle_factor(atom: Atom, seen: Seen, learnt: Learnt, is_from_text: bool) -> None:
-    """Record a factor's levels, unless it turns out to be numbers that are stored as text."""
-    if atom.node.operation == "column" and is_text(seen.values.type):
-        values = seen.values[:: len(seen.values) // MOST_LEVELS + 1].to_pylist()
-        if looks_numeric(values) and not (
-            seen.declared is not None and (seen.is_ordered or are_labels(values))
-        ):
-            if learnt.text.were_given:
-                return
-            raise numbers_as_text(atom.node.value, values, learnt.text)
-        if is_from_text:
-            check_levels_from_text(atom.node.value, values, learnt.text)
-    learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, seen)
+_SAMPLE_RUNS, _SAMPLE_ROWS = 8, 128
+# A low quantile, so that groups of large values do not lend their rounding to those of small ones.
+_TYPICAL = 0.25
 
 
 def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
@@ -189,36 +45,149 @@ def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
     }
 
 
+def transform_degrees(parsed: Parsed) -> dict[Node, int]:
+    """Give each transform's operand, with the highest degree that is learnt of it."""
+    degrees: dict[Node, int] = {}
+    for node in learnt_transforms(parsed):
+        degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)
+    return degrees
+
+
+def levels_of(atom: Atom, seen: Seen | None, learnt: Learnt) -> Levels:
+    """Give a factor's levels, from the values that were seen or else as its formula lists them."""
+    node = atom.node.operands[0] if atom.node.operation == "C" else atom.node
+    kind = learnt.kinds.get(node.value, NUMBER) if node.operation == "column" else NUMBER
+    return choose_levels(atom.name, atom.node.coding, seen, kind)
+
+
+def note_moments(learnt: Learnt, moments: dict[Node, Moments], errors: ErrorModel) -> None:
+    """Record the moments of some operands. What varies by rounding alone is a constant."""
+    for operand, found in moments.items():
+        rounding = learnt.roundings[operand] = errors.of(operand)
+        learnt.moments[operand] = found.without_spread_below(rounding.at(found.centres[0]))
+
+
+def check_degrees(parsed: Parsed, learnt: Learnt) -> None:
+    """Refuse a polynomial that the values cannot support. For one group, its status says so."""
+    for node, atom in learnt_transforms(parsed).items():
+        moments = learnt.moments[node.operands[0]]
+        if node.operation != "poly" or learnt.is_by_group(node.operands[0]):
+            continue
+        n_distinct = np.count_nonzero(moments.spreads) + 1
+        if moments.n_values[0] and n_distinct <= node.value:
+            raise FormulaError(
+                f"In {atom.name}: the degree must be below the number of distinct values, "
+                f"{n_distinct}."
+            )
+
+
+def _typical_size(node: Node, source: Source, learnt: Learnt) -> float:
+    """Give the size of an expression's values, from a few runs among the first rows."""
+    rows = next(source.preview(list(dict.fromkeys([*node.columns(), *learnt.key_names]))))
+    step = max(rows.n_rows // _SAMPLE_RUNS, _SAMPLE_ROWS)
+    runs = [slice(at, min(at + _SAMPLE_ROWS, rows.n_rows)) for at in range(0, rows.n_rows, step)]
+    samples = [np.ravel(Evaluator(rows.take(run), learnt).numbers(node)) for run in runs]
+    sizes = np.sort(abs(np.concatenate([[], *samples])))
+    sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+    return float(sizes[int(_TYPICAL * len(sizes))]) if len(sizes) else 0.0
+
+
+def _may_be_factor(node: Node, source: Source, earlier: Learnt | None) -> bool:
+    if node.operation != "column":
+        return node.operation == "C"
+    if earlier:
+        return node in earlier.levels
+    arrow_type = source.types(node.value)[0]
+    return is_text(arrow_type) or pa.types.is_dictionary(arrow_type)
+
+
+def _is_factor(atom: Atom, seen: Seen, text: TextOptions, is_from_text: bool) -> bool:
+    """Tell a factor from numbers that are stored as text, and refuse one that is an accident."""
+    if atom.node.operation != "column" or not is_text(seen.values.type) or seen.is_ordered:
+        return True
+    values = seen.values[:: len(seen.values) // MOST_LEVELS + 1].to_pylist()
+    check_not_dates(atom.node.value, values)
+    if looks_numeric(values) and not (seen.is_dictionary and are_labels(values)):
+        if text.were_given:
+            return False
+        raise numbers_as_text(atom.node.value, values, text)
+    if is_from_text:
+        check_levels_from_text(atom.node.value, values, text)
+    return True
+
+
+def _described(names: Iterable[str], text: TextOptions, source: Source) -> Learnt:
+    """Note each column's kind, and the rounding of the coarsest type that it is stored in."""
+    learnt = Learnt(text)
+    for name in names:
+        types = source.types(name)
+        learnt.kinds[name] = kind_of(types[0])
+        learnt.precisions[name] = max(
+            ROUNDOFF if is_text(kind) else precision(kind) for kind in types
+        )
+    return learnt
+
+
+def _factors(parsed: Parsed, learnt: Learnt, source: Source, earlier: Learnt | None) -> list[Atom]:
+    """Check the columns' types, and list the atoms that may be factors."""
+    predictors = dict.fromkeys(atom for term in parsed.terms for atom in term)
+    factors = [atom for atom in predictors if _may_be_factor(atom.node, source, earlier)]
+    plain_factors = {atom for atom in factors if atom.node.operation != "C"}
+    numeric = [atom for atom in predictors if atom not in plain_factors]
+    if not earlier:
+        check_kinds(parsed.atoms(), source)
+    check_numbers(parsed.targets, "a target", source, learnt.text)
+    check_numbers(numeric, "a predictor", source, learnt.text)
+    for atom in [*parsed.targets, *numeric]:
+        for name in numeric_columns(atom.node, source):
+            if learnt.kinds[name] == FACTOR:
+                learnt.kinds[name] = NUMBER
+    for atom in factors:
+        arrow_type = source.types(atom.node.columns()[0])[0]
+        if pa.types.is_nested(plain_type(arrow_type)) and not pa.types.is_struct(
+            plain_type(arrow_type)
+        ):
+            raise ColumnError(f"{atom.name} has type {arrow_type}, which cannot be a factor.")
+    return factors
+
+
+def _is_ready(node: Node, learnt: Learnt) -> bool:
+    transforms = (inner for inner in node.walk() if inner.operation in TRANSFORMS)
+    return all(inner.operands[0] in learnt.moments for inner in transforms)
+
+
+def _without_baseline(atom: Atom) -> Atom:
+    """A few more rows of a model may lack its baseline. Joining them to the others restores it."""
+    if atom.node.operation != "C":
+        return atom
+    return atom._replace(node=atom.node._replace(value=atom.node.coding._replace(baseline=None)))
+
+
 def learn(
-    parsed: Parsed, text: TextOptions, survey: Survey, before: Learnt | None = None
+    parsed: Parsed,
+    text: TextOptions,
+    survey: Survey,
+    other_names: Sequence[str] = (),
+    earlier: Learnt | None = None,
 ) -> Learnt:
     """Check the columns' types, and learn what the formula needs from all the rows.
 
-    Given what was learnt `before`, it finds only the factors' levels again.
+    The kinds of some `other_names` are noted too. If these are more rows for a model that has
+    learnt from `earlier` ones, their columns play the same parts as those did.
     """
-    source, learnt = survey.source, Learnt(text, dict(before.moments) if before else {})
-    predictors = list(dict.fromkeys(atom for term in parsed.terms for atom in term))
-    is_factor = {atom: _may_be_factor(atom.node, source) for atom in predictors}
-    _check_types(parsed.targets, "a target", source, text)
-    _check_types(
-        [atom for atom in predictors if not is_factor[atom] or atom.node.operation == "C"],
-        "a predictor",
-        source,
-        text,
-    )
-    factors = []
-    for atom in filter(is_factor.get, predictors):
-        kind = source.types(atom.node.columns()[0])[0]
-        if pa.types.is_nested(plain_type(kind)) and not pa.types.is_struct(plain_type(kind)):
-            raise ColumnError(f"{atom.name} has type {kind}, which cannot be a factor.")
+    source, transforms = survey.source, learnt_transforms(parsed)
+    learnt = _described(dict.fromkeys([*parsed.columns(), *other_names]), text, source)
+    learnt.kinds |= {
+        name: earlier.kinds[name] for name in learnt.kinds if earlier and name in earlier.kinds
+    }
+    factors = _factors(parsed, learnt, source, earlier)
+    for atom in factors:
         if atom.node.coding.levels is not None:
-            learnt.levels[atom.node] = choose_levels(atom.name, atom.node.coding, None)
-        elif before is None or atom.node in before.levels:
-            factors.append(atom)
-    transforms = learnt_transforms(parsed)
-    degrees: dict[Node, int] = {}
-    for node in () if before else transforms:
-        degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)
+            learnt.levels[atom.node] = levels_of(atom, None, learnt)
+    factors = [atom for atom in factors if atom.node not in learnt.levels]
+    degrees = transform_degrees(parsed)
+    if any(operand.operation != "pooled" for operand in degrees):
+        learnt.key_names = survey.key_names
     if factors or transforms:
         source.check_rereadable(
             f"Finding the levels of {factors[0].name}, unless they are listed as in C(x, "
@@ -226,28 +195,44 @@ def learn(
             if factors
             else f"Learning {next(iter(transforms.values())).name}"
         )
-
-    def is_ready(node: Node) -> bool:
-        return all(
-            inner.operands[0] in learnt.moments
-            for inner in node.walk()
-            if inner.operation in TRANSFORMS
-        )
-
+    errors = ErrorModel(learnt, lambda node: _typical_size(node, source, learnt))
     while factors or degrees:  # a transform of a transform needs a pass of its own
-        ready = [atom for atom in factors if is_ready(atom.node)]
-        ready_degrees = {node: degree for node, degree in degrees.items() if is_ready(node)}
-        seen, moments = _look([atom.node for atom in ready], ready_degrees, learnt, survey)
-        learnt.moments.update(moments)
-        for node, atom in transforms.items():
-            own = moments.get(node.operands[0])
-            if node.operation == "poly" and own and own.n_values and len(own.spreads) < node.value:
-                raise FormulaError(
-                    f"In {atom.name}: the degree must be below the number of distinct values, "
-                    f"{len(own.centres)}."
-                )
+        ready = [atom for atom in factors if _is_ready(atom.node, learnt)]
+        ready_degrees = {
+            node: degree for node, degree in degrees.items() if _is_ready(node, learnt)
+        }
+        seen, moments, keys = survey_rows(
+            [atom.node for atom in ready], ready_degrees, learnt, survey
+        )
+        learnt.keys = keys or learnt.keys
+        note_moments(learnt, moments, errors)
         for atom in ready:
-            _settle_factor(atom, seen[atom.node], learnt, source.is_text)
+            if earlier:
+                learnt.levels[atom.node] = levels_of(
+                    _without_baseline(atom), seen[atom.node], learnt
+                )
+            elif _is_factor(atom, seen[atom.node], text, source.is_text):
+                learnt.levels[atom.node] = levels_of(atom, seen[atom.node], learnt)
+            else:
+                learnt.kinds[atom.node.value] = NUMBER
         factors = [atom for atom in factors if atom not in ready]
         degrees = {node: degree for node, degree in degrees.items() if node not in moments}
+    if not earlier:
+        check_degrees(parsed, learnt)
+    for term in [*parsed.terms, *((target,) for target in parsed.targets)]:
+        if len(term) > 1 or term[0].node.operands:
+            errors.product(atom.node for atom in term)  # which measures the sizes that it needs
     return learnt
+
+
+def with_used_levels(
+    factors: Sequence[Atom], learnt: Learnt, survey: Survey, is_part: bool
+) -> Learnt:
+    """Find the factors' levels again, among the rows that the survey calls usable."""
+    factors = [atom for atom in factors if not learnt.levels[atom.node].is_closed]
+    seen = survey_rows([atom.node for atom in factors], {}, learnt, survey).seen if factors else {}
+    levels = {
+        atom.node: levels_of(_without_baseline(atom) if is_part else atom, seen[atom.node], learnt)
+        for atom in factors
+    }
+    return replace(learnt, levels=learnt.levels | levels)

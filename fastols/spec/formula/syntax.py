@@ -11,6 +11,7 @@ from fastols.errors import FormulaError, listing, suggestion
 
 ELEMENTWISE = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs", "sin", "cos")
 FUNCTIONS = ("I", *ELEMENTWISE, "center", "scale", "poly", "offset", "C")
+TRANSFORMS = ("center", "scale", "poly")  # these learn from the rows
 MOST_DEGREE = 30
 
 _OPERATORS = {
@@ -32,17 +33,10 @@ _OPERATORS = {
     ast.BitAnd: "logical_and",
     ast.BitOr: "logical_or",
 }
-TESTS = (
-    "less",
-    "less_equal",
-    "greater",
-    "greater_equal",
-    "equal",
-    "not_equal",
-    "logical_and",
-    "logical_or",
-)
-OPERATIONS = {*_OPERATORS.values(), *FUNCTIONS, "column", "constant", "is", "powers"}
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+TESTS = (*COMPARISONS, "logical_and", "logical_or")
+OPERATIONS = {*_OPERATORS.values(), *FUNCTIONS, "column", "constant", "pooled", "powers"}
+_SYNONYMS = {"ln": "log", "factor": "C", "as.factor": "C", "standardize": "scale"}
 _SUM_CODINGS = ("Sum", "contr.sum")
 _DUMMY_CODINGS = ("Treatment", "contr.treatment")
 
@@ -56,7 +50,10 @@ class Coding(NamedTuple):
 
 
 class Node(NamedTuple):
-    """An operation: `column`, `constant`, `is`, `pick`, a function, or a NumPy operator."""
+    """An operation: `column`, `constant`, `pick`, `pooled`, a function, or a NumPy operator.
+
+    `pooled` changes no value. It marks a transform's operand as learnt from all groups together.
+    """
 
     operation: str
     value: Any = None  # a column's name, a constant, a polynomial's degree, or a Coding
@@ -66,6 +63,12 @@ class Node(NamedTuple):
     def coding(self) -> Coding:
         """How the node is coded, if it is a factor."""
         return self.value if self.operation == "C" else Coding()
+
+    @property
+    def compares_columns(self) -> bool:
+        """Whether the node compares a column, as it is, with a constant or with another."""
+        sides = {operand.operation for operand in self.operands}
+        return self.operation in COMPARISONS and sides in ({"column"}, {"column", "constant"})
 
     def walk(self) -> Iterator["Node"]:
         """Give this node and every node below it."""
@@ -84,6 +87,15 @@ def _dotted(tree: ast.expr) -> str | None:
     if isinstance(tree, ast.Attribute) and (owner := _dotted(tree.value)):
         return f"{owner}.{tree.attr}"
     return tree.id if isinstance(tree, ast.Name) else None
+
+
+def _joined(operation: str, nodes: list[Node]) -> Node:
+    if len(nodes) == 1:
+        return nodes[0]
+    half = len(nodes) // 2
+    return Node(
+        operation, None, (_joined(operation, nodes[:half]), _joined(operation, nodes[half:]))
+    )
 
 
 class _Reader:
@@ -109,6 +121,12 @@ class _Reader:
         if "x" in names and "x" not in given:
             raise self._fault(f"{_dotted(call.func)}() needs a column.")
         return given
+
+    def _flag(self, given: dict[str, ast.expr], name: str) -> bool:
+        value = self._literal(given[name]) if name in given else False
+        if value not in (True, False):
+            raise self._fault(f"{name} must be True or False.")
+        return bool(value)
 
     def _coding(self, given: dict[str, ast.expr]) -> Coding:
         levels = self._literal(given["levels"]) if "levels" in given else None
@@ -139,20 +157,21 @@ class _Reader:
             .removeprefix("numpy.")
         )
         if name not in FUNCTIONS:
-            raise self._fault(
-                f"there is no function {name!r}. {suggestion(name, FUNCTIONS, most=20)}"
-            )
+            hint = suggestion(name, FUNCTIONS, 20, synonyms=_SYNONYMS)
+            raise self._fault(f"there is no function {name!r}. {hint}")
         if name in ("poly", "offset", "C") and not is_whole:
             raise self._fault(f"{name}() cannot stand inside another expression.")
         options = {"poly": ("degree", "raw"), "C": ("contrasts", "levels")}.get(name, ())
-        given = self._arguments(call, "x", *options)
+        given = self._arguments(call, "x", *options, *["pooled"] * (name in TRANSFORMS))
         operands = (self.read(given["x"]),)
+        if self._flag(given, "pooled") and not self._flag(given, "raw"):
+            operands = (Node("pooled", None, operands),)
         if name == "poly":
             degree = self._literal(given["degree"]) if "degree" in given else 1
             if type(degree) is not int or not 1 <= degree <= MOST_DEGREE:
                 raise self._fault(f"the degree must be a whole number from 1 to {MOST_DEGREE}.")
             return Node(
-                "powers" if "raw" in given and self._literal(given["raw"]) else name,
+                "powers" if self._flag(given, "raw") else name,
                 degree,
                 operands,
             )
@@ -162,15 +181,36 @@ class _Reader:
             operands,
         )
 
-    def _comparison(self, tree: ast.Compare) -> Node:
-        sides, operation = [tree.left, *tree.comparators], _OPERATORS[type(tree.ops[0])]
-        for text, other in (sides, sides[::-1]):
-            if isinstance(text, ast.Constant) and isinstance(text.value, str):
-                if operation not in ("equal", "not_equal") or _dotted(other) is None:
-                    raise self._fault("text can only be compared with a column, by == or !=.")
-                matches = Node("is", text.value, (self.read(other),))
-                return Node(operation, None, (matches, Node("constant", 1.0)))
-        return Node(operation, None, tuple(map(self.read, sides)))
+    def _side(self, tree: ast.expr) -> Node:
+        """Read one side of a comparison. A constant stays as written, to take its column's type."""
+        number = tree.operand if isinstance(tree, ast.UnaryOp) else tree
+        if isinstance(number, ast.Constant) and isinstance(number.value, int | float | str):
+            value = self._literal(tree)
+            return Node(
+                "constant", value if isinstance(value, str) else max(min(value, 1e308), -1e308)
+            )
+        return self.read(tree)
+
+    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Node:
+        if (
+            isinstance(sign, ast.In | ast.NotIn)
+            and isinstance(right, ast.List | ast.Tuple)
+            and right.elts
+        ):
+            is_in = isinstance(sign, ast.In)
+            tests = [
+                self._comparison(left, ast.Eq() if is_in else ast.NotEq(), item)
+                for item in right.elts
+            ]
+            return _joined("logical_or" if is_in else "logical_and", tests)
+        if type(sign) not in _OPERATORS:
+            raise self._fault("compare by ==, !=, <, <=, >, >=, or `in` with a list.")
+        sides = self._side(left), self._side(right)
+        for side, other in (sides, sides[::-1]):
+            is_text = side.operation == "constant" and isinstance(side.value, str)
+            if is_text and other.operation != "column":
+                raise self._fault("text can only be compared with a column.")
+        return Node(_OPERATORS[type(sign)], None, sides)
 
     def read(self, tree: ast.expr, is_whole: bool = False) -> Node:
         """Turn Python's tree into ours."""
@@ -186,8 +226,9 @@ class _Reader:
             )
         if isinstance(tree, ast.UnaryOp) and type(tree.op) in _OPERATORS:
             return Node(_OPERATORS[type(tree.op)], None, (self.read(tree.operand),))
-        if isinstance(tree, ast.Compare) and len(tree.ops) == 1 and type(tree.ops[0]) in _OPERATORS:
-            return self._comparison(tree)
+        if isinstance(tree, ast.Compare):
+            sides = [tree.left, *tree.comparators]
+            return _joined("logical_and", list(map(self._comparison, sides, tree.ops, sides[1:])))
         raise self._fault(
             f"{ast.unparse(tree)} is not allowed. Use columns, numbers, arithmetic, comparisons, "
             f"and the functions {', '.join(FUNCTIONS)}."

@@ -245,7 +245,7 @@ def test_marks_that_were_not_listed_are_refused():
         ("y ~ C(a, Helmert)", "must be Sum"),
         ("y ~ C(a, Treatment('Q'))", "no level 'Q'. Did you mean 'q'"),
         ("y ~ C(a, levels=['p', 'q'])", "has 'r', which its levels do not list"),
-        ("y ~ I(x == 'p')", "'x' is not text"),
+        ("y ~ I(x == 'p')", "'x' holds numbers"),
         ("y ~ (x + z + k + w) ** 40", "too many terms"),
         ("y ~ C(time):C(x)", r"With C\(time\):C\(x\) the model has .* the limit is 10,000"),
     ],
