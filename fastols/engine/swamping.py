@@ -84,7 +84,7 @@ def _have_residuals(
 ) -> Flags:
     """Tell which runs of rows have a clear residual among their rows below a limit."""
     n_columns, row_sizes = len(columns.layout), _row_sizes(columns)
-    settings = Settings(np.zeros(n_columns), True, False, False)
+    settings = Settings(np.zeros(n_columns), np.zeros(n_columns), True, False, False)
     found = np.zeros(len(starts), bool)
     for _ in range(_MOST_TIERS):
         next_limits = np.zeros(len(starts))

@@ -96,8 +96,10 @@ class Job:
 
     def settings(self, thorough: bool = False, min_rows: float = 0.0) -> Settings:
         """Give what the solver needs to know of the model."""
-        precision = np.array([0.0, *self.design.precision, 0.0])
-        return Settings(precision, self.design.intercept, self.frequency, thorough, min_rows)
+        design = self.design
+        precision = np.array([0.0, *design.precision, design.target_rounding.relative])
+        noise = np.array([0.0, *design.noise, design.target_rounding.absolute])
+        return Settings(precision, noise, design.intercept, self.frequency, thorough, min_rows)
 
     def models(
         self, states: Floats, settings: Settings | None = None, solution: Solution | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
@@ -16,6 +17,8 @@ from fastols.data.columns.values import array_of, array_of_times
 from fastols.data.sources.locations import Location
 from fastols.errors import ColumnError, DataError, FastOLSError, suggestion
 
+# What pandas, R and others call the index of a frame that they wrote or read.
+UNNAMED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _STRETCH_BYTES = 2**25
 _PREVIEW_ROWS = 2**16
 
@@ -42,7 +45,7 @@ class Source(ABC):
     def free_names(self) -> Sequence[str]:
         """The columns that a dot in a formula may stand for: all but those of a pandas index."""
         is_free = slice(len(self.names) - self._n_index_names)
-        return [name for name in self.names[is_free] if not name.startswith("__index_level_")]
+        return [name for name in self.names[is_free] if not UNNAMED_INDEX.fullmatch(name)]
 
     @property
     def paths(self) -> list[Location]:

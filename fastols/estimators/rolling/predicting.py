@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from fastols.data.columns.numbers import tick_seconds
 from fastols.data.columns.rows import Column, Rows, common_type, decoded, is_dated, one_array
+from fastols.data.columns.values import conformed
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.ordering import Series, order_key
 from fastols.data.output import tables
@@ -82,14 +83,10 @@ class Timeline:
         """Give each row's group, or -1."""
         if not self._key_names:
             return np.zeros(rows.n_rows, np.int64)
-        pairs = [
-            keying.conformed(f"Key column {name!r}", one_array(rows.columns[name]), known.type)
-            for name, known in zip(self._key_names, self._keys, strict=True)
-        ]
-        places, distinct = keying.rank([key for key, _ in pairs])
-        found = keying.locate(distinct, self._keys)[places]
-        is_foreign = np.any([marks for _, marks in pairs], axis=0)
-        return np.where(is_foreign | (found < 0), -1, self._groups[found])
+        keys = [one_array(rows.columns[name]) for name in self._key_names]
+        places, distinct = keying.rank_by_runs(keys)
+        found = keying.find(self._key_names, distinct, self._keys)[places]
+        return np.where(found < 0, -1, self._groups[found])
 
     def _count_earlier(self, column: Column) -> Ints:
         """Count the fit's distinct times before each new one. None is before a null."""
@@ -105,7 +102,7 @@ class Timeline:
                 "fit. Convert it, or leave it out to predict from the latest windows."
             )
         if self._categories is not None:
-            new, is_foreign = keying.conformed(f"Column {self._order_by!r}", new, kind)
+            new, is_foreign = conformed(f"Column {self._order_by!r}", new, self._categories)
             places = keying.positions(new, self._categories)
             new = pa.array(places, mask=is_foreign | (places < 0))
         is_time = pa.types.is_temporal(new.type) and not pa.types.is_interval(new.type)

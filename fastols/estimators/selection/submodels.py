@@ -21,7 +21,9 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     )
     shifts = np.where(is_left_out, np.nan, models.states[:, SHIFT + columns])[:, 1:]
     states = refactored(models.states[:, :N_COUNTS], shifts, factors)
-    settings = models.settings._replace(precision=models.settings.precision[columns])
+    settings = models.settings._replace(
+        precision=models.settings.precision[columns], noise=models.settings.noise[columns]
+    )
     job = replace(job, design=design)
     return Analysis(job, replace(job.models(states, settings), is_selected=True), labels)
 
@@ -40,5 +42,7 @@ def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
     counts[:, [N_ROWS, WEIGHT_SUM]] = size
     shifts = np.nan_to_num(models.roots.means) * job.design.intercept
     states = pack_factors(counts, shifts, factors)
-    settings = models.settings._replace(precision=np.zeros(size), intercept=True)
+    settings = models.settings._replace(
+        precision=np.zeros(size), noise=np.zeros(size), intercept=True
+    )
     return Analysis(job, job.models(states, settings), labels)

@@ -16,7 +16,7 @@ from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, FormulaError
 from fastols.spec.formula.coding import Piece, Use, code_terms
 from fastols.spec.formula.evaluate import Evaluator, keeping_infinities
-from fastols.spec.formula.learnt import Learnt
+from fastols.spec.formula.learnt import Learnt, Rounding
 from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
@@ -64,6 +64,14 @@ class Design:
     def n_columns(self) -> int:
         """The columns in a state: ones, the predictors and a target."""
         return len(self.precision) + 2
+
+    @cached
+    def target_rounding(self) -> Rounding:
+        """The rounding within which a target is a constant. Targets share the finest of theirs."""
+        errors = ErrorModel(self.learnt)
+        roundings = [errors.of(atom.node) for atom in self.target_atoms]
+        # A stored value is off by half a step at most.
+        return Rounding(*(min(parts) / 2 for parts in zip(*roundings, strict=True)))
 
     @property
     def predictor_atoms(self) -> list[Atom]:

@@ -111,10 +111,12 @@ def _is_clear(
         bulk = multiply_add(slope * squares, slope, bulk)
         if row:  # the uncentred norm is at most the shift's and the shifted column's together
             shift_norm = abs(load(state, (SHIFT + row) * LANES)) * root_weight
-            rounding = solve.input_rounding(settings, row, shift_norm)
+            rounding = solve.input_rounding(settings, row, shift_norm, root_weight)
             noise = multiply_add(rounding * variance, rounding, noise)
             noise = multiply_add(settings.precision[row] ** 2, variance * squares, noise)
-    is_accurate = (rss > 0.0) & (bulk <= rss * (MOST_GROWTH - condition))
+    shift_norm = abs(load(state, (SHIFT + last) * LANES)) * root_weight
+    rounding = solve.input_rounding(settings, last, shift_norm + sqrt(bulk), root_weight)
+    is_accurate = (sqrt(rss) > rounding) & (bulk <= rss * (MOST_GROWTH - condition))
     return is_accurate & (noise * n_columns < 0.1), condition
 
 

@@ -65,7 +65,8 @@ _TRUSTED = 1e6  # an estimate this many times its rounding error survives the lo
 class Settings(NamedTuple):
     """What a state does not say about its model."""
 
-    precision: Floats  # per column: the relative rounding error of its source type
+    precision: Floats  # per column: the rounding error that it came with, as a share of its values
+    noise: Floats  # and the part of that error which does not shrink with them
     intercept: bool
     frequency: bool  # the weights count rows
     thorough: bool  # a second pass is cheap, so even the last digits are worth it
@@ -108,9 +109,9 @@ def new_workspace(n_columns: int, width: int) -> Workspace:
 
 
 @inline
-def input_rounding(settings: Settings, column: int, norm: Vector) -> Vector:
+def input_rounding(settings: Settings, column: int, norm: Vector, ones_norm: Vector) -> Vector:
     """Bound the norm of the rounding errors that a column came with, from its uncentred norm."""
-    return settings.precision[column] * norm
+    return multiply_add(settings.precision[column], norm, settings.noise[column] * ones_norm)
 
 
 @inner
@@ -145,7 +146,10 @@ def _unpack(
         put(square, column, width, top)
         norm = sqrt(multiply_add(top, top, centred))
         rounding = input_rounding(
-            settings, column, sqrt(multiply_add(uncentred_top, uncentred_top, centred))
+            settings,
+            column,
+            sqrt(multiply_add(uncentred_top, uncentred_top, centred)),
+            minimum(root_weight * scale, 1e300),
         )
         at = column * LANES
         store(work.shift, at, shift * scale * ones_size if settings.intercept else splat(0.0))
@@ -295,9 +299,7 @@ def solve_pack(
     residual = abs(fetch(triangles.factor, target * stride + target, width))
     # What the fit adds up and cancels: its rounding errors are proportional to this.
     bulk = _weighted_column(triangles, target, work.norms)
-    varies = sqrt(multiply_add(residual, residual, explained)) > FACTOR_NOISE * load(
-        work.norms, target * LANES
-    )
+    varies = sqrt(multiply_add(residual, residual, explained)) > load(work.noise, target * LANES)
     has_residuals = varies & (n_rows > rank)
     is_exact = ~has_residuals | (residual <= FACTOR_NOISE * bulk)
     explained = where(varies, explained, 0.0)
