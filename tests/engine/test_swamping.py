@@ -88,8 +88,7 @@ def test_heavy_rows(places, weight, intercept):
     weights[places] = weight
     fit = fastols.ols({**rows, "w": weights}, y="y", x=["x", "z"], weights="w", intercept=intercept)
     assert fit.statistics()["rss"][0].as_py() != 0
-    if fit.statistics()["status"][0].as_py() == "ok":
-        assert_right_or_null(fit.params, fit.bse, rows, weights, intercept)
+    assert_right_or_null(fit.params, fit.bse, rows, weights, intercept)
 
 
 @pytest.mark.parametrize("options", [{}, {"every": 1}, {"half_life": 1000}], ids=str)

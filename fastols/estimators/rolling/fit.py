@@ -17,15 +17,14 @@ from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource
 from fastols.data.sources.reading import ReadOptions
-from fastols.engine import workers
 from fastols.engine.buffers import ranges, sizes_of
 from fastols.engine.caching import cached
-from fastols.engine.solving import solution_rows
 from fastols.errors import ArgumentError, DataError, check_choice
 from fastols.estimators.rolling import last_rows
 from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.estimators.rolling.predicting import Timeline
 from fastols.estimators.rolling.series import Rule
+from fastols.estimators.rolling.statistics import window_statistics
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
@@ -35,15 +34,13 @@ from fastols.inference import rowwise
 from fastols.results import summary
 from fastols.results.delivery import deliver_rows
 from fastols.results.fit import Fit
-from fastols.results.model_tables import statistics_columns
 from fastols.spec.arguments import check_level, column_names
 from fastols.spec.formula.design import Design
-from fastols_kernels.layout import N_COUNTS, Ints
+from fastols_kernels.layout import Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CACHED_MODELS = 2**14  # their statistics are computed without leaving the processor's cache
 _ROW_FIELD = pa.field("row", pa.int64())
 
 
@@ -154,17 +151,7 @@ class RollingFit(Fit):
 
     def statistics(self) -> pa.Table:
         """Give a row for each model: its status, its counts, and how well it fits."""
-        models = self._models
-
-        def columns_of(span: slice) -> dict[str, pa.Array]:
-            counts, solution = models.states[span, :N_COUNTS], solution_rows(models.solution, span)
-            return statistics_columns(replace(models, states=counts, solution=solution, threads=1))
-
-        spans = workers.spans(len(self), _CACHED_MODELS) or [slice(0, 0)]
-        parts = workers.run(columns_of, spans, models.threads)
-        return self._labels.table(
-            {name: pa.chunked_array([part[name] for part in parts]) for name in parts[0]}
-        )
+        return self._labels.table(window_statistics(self._models))
 
     def predict(
         self,

@@ -304,9 +304,13 @@ def solve_pack(
     is_exact = ~has_residuals | (residual <= FACTOR_NOISE * bulk)
     explained = where(varies, explained, 0.0)
     is_marked = fetch(work.state, factor_row(target, target + 1) + target, width) < 0.0
-    is_lost = is_marked & is_exact & (n_rows > rank)
+    # Behind the shift, a heavy row leaves the residuals clear, but its rounding aliases columns.
+    is_outweighed = (rank < n_offered) & (
+        residual <= FACTOR_NOISE * abs(load(work.shift, target * LANES))
+    )
+    is_lost = is_marked & (is_exact | is_outweighed) & (n_rows > rank)
     lost = where(is_lost, math.nan, 0.0)
-    residual = where(is_exact, lost, residual)
+    residual = where(is_exact, 0.0, residual) + lost
     # The huge row may also be why a column seems aliased, and then no estimate means what it says.
     doubt = where(rank < n_offered, math.inf, _TRUSTED * ROUNDOFF * bulk)
 
@@ -335,6 +339,8 @@ def solve_pack(
         residual_error = where(has_residuals & suspect, bulk / residual, 0.0)
     estimate_error = where(suspect, worst * multiply_add(condition, residual, bulk), 0.0)
     error = minimum(ROUNDOFF * maximum(estimate_error, residual_error), 1.0)
+    # An error also sends a small fit the general way, which looks for heavy rows.
+    error = where(is_outweighed & has_residuals, 1.0, error)
     error = where(is_lost, where(rank < n_offered, 0.0, 1.0), error)
 
     status = where(rank < n_offered, RANK_DEFICIENT, OK)

@@ -20,6 +20,7 @@ import fastols
 from fastols.data.sources import base as sources
 from fastols.data.sources import formats
 from fastols.engine import sliding, spanning
+from fastols.estimators.rolling import statistics
 from tests.samples import assert_same_fit, grouped, in_batches, matrix, mixed, oracle
 
 matplotlib.use("agg")
@@ -163,6 +164,22 @@ def test_factors_offsets_and_frequency_weights():
     formula = "y ~ x + a + offset(z)"
     fit = roll(frame, formula, 15, weights="k", weight_kind="frequency")
     assert_same_fit(fit, refit(frame, formula, 15, weights="k", weight_kind="frequency"))
+
+
+@pytest.mark.parametrize("formula", ["y + z ~ x + a", "y ~ 0 + x", "y ~ 1", "I(2 * x) ~ x"])
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "w"}, {"weights": "k", "weight_kind": "frequency"}], ids=str
+)
+def test_statistics_are_those_of_any_fit(formula, options, monkeypatch):
+    monkeypatch.setattr(statistics, "_TASK_MODELS", 128)
+    frame = mixed(333)
+    frame.loc[::29, "y"], frame.loc[100, "x"] = np.nan, np.inf
+    fit = fastols.rolling(frame, formula, by="g", window=9, min_rows=0, **options)
+    table, expected = fit.statistics(), fastols.Fit.statistics(fit)
+    table.validate(full=True)
+    assert table.schema == expected.schema
+    assert [part.null_count for part in table] == [part.null_count for part in expected]
+    pd.testing.assert_frame_equal(table.to_pandas(), expected.to_pandas(), rtol=1e-12, atol=0)
 
 
 def test_min_rows_counts_usable_rows():

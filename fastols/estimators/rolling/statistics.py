@@ -1,0 +1,47 @@
+"""The columns of a rolling fit's `statistics()`."""
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output import tables
+from fastols.engine import workers
+from fastols.engine.buffers import empty, on_lines
+from fastols.engine.distributions import f_p_values
+from fastols.fitting.models import STATUSES, Models
+from fastols_kernels.layout import N_COUNTS, aligned, round_up
+from fastols_kernels.linear.solve import N_SUMMARY
+from fastols_kernels.linear.statistics import COUNTS, MEASURES, Table, write_statistics
+from fastols_kernels.simd.primitives import LANES
+
+_TASK_MODELS = 2**14
+_WORD = 64  # models whose validity bits share a word, and so must share a task
+
+
+def window_statistics(models: Models) -> dict[str, pa.Array]:
+    """Give each model's status, its counts, and how well it fits."""
+    counts, summary = models.states[:, :N_COUNTS], models.solution.summary
+    names, length, padded = (*COUNTS, *MEASURES), len(summary), round_up(len(summary), _WORD)
+    table = Table(on_lines(len(names), padded), np.zeros((len(names), padded // _WORD), np.int64))
+    p_values = empty(length)
+
+    def write(first: int) -> None:
+        span = slice(first, min(first + _TASK_MODELS, length))
+        f_test = np.empty((3, round_up(span.stop - first)))
+        rows, (packed,) = np.empty(LANES, np.int64), aligned(round_up(N_SUMMARY) * LANES)
+        some_counts = np.ascontiguousarray(counts[span])
+        write_statistics(
+            some_counts, summary[span], models.settings, first, rows, packed, table, f_test
+        )
+        f, df_model, df_resid = f_test[:, : span.stop - first]
+        p_values[span] = f_p_values(f, df_model, df_resid, 1)
+
+    workers.run(write, range(0, length, _TASK_MODELS), models.threads)
+    columns = {}
+    for name, values, validity in zip(names, *table, strict=True):
+        kind = pa.int64() if name in COUNTS else pa.float64()
+        columns[name] = pa.Array.from_buffers(
+            kind, length, [pa.py_buffer(validity), pa.py_buffer(values)]
+        )
+        if name == "f":
+            columns["f_p_value"] = tables.floats(p_values)
+    return columns | {"status": tables.cycled(STATUSES, 1, 1).take(columns["status"])}
