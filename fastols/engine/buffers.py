@@ -1,12 +1,12 @@
 """Memory for large results and scratch."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.engine.machine import usable_memory
 from fastols.errors import ArgumentError
 from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 
@@ -34,14 +34,12 @@ def zeros(*shape: int) -> Any:
 
 
 def check_fits(n_bytes: int, what: str, mend: str = "Ask for less at a time.") -> None:
-    """Refuse, before trying, what would take more than half of the machine's memory."""
-    if n_bytes > 2**30 and hasattr(os, "sysconf"):
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if 2 * n_bytes > total:
-            raise ArgumentError(
-                f"{what} would take {n_bytes / 2**30:,.0f} GiB, and this machine has "
-                f"{total / 2**30:,.0f}. {mend}"
-            )
+    """Refuse, before trying, what would take more than half of the memory that we may use."""
+    if 2 * n_bytes > (total := usable_memory()):
+        raise ArgumentError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and this machine or container has "
+            f"{total / 2**30:,.1f}. {mend}"
+        )
 
 
 def numpy_fields(array: Any) -> tuple[int, ...]:
