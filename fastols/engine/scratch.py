@@ -1,4 +1,4 @@
-"""Kernels' scratch, which each thread keeps: for a few rows, making it outlasts the arithmetic."""
+"""Kernels' working arrays. Each thread keeps them, since allocating can outlast a small fit."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -20,7 +20,10 @@ def _blocks(scratch: Any) -> Iterator[Any]:
 
 
 def reused(make: Maker) -> Maker:
-    """Make a function of sizes give the same arrays again, floats cleared, for one kernel call."""
+    """Make a function that allocates arrays give the same ones again, with their floats zeroed.
+
+    They are valid until the same thread next calls it with the same sizes.
+    """
     local = threading.local()
 
     def give(*sizes: int) -> tuple[Any, ...]:

@@ -60,10 +60,14 @@ def _on_threads(
 ) -> list[Result]:
     results: list[Any] = [None] * len(items)
     failures: list[tuple[int, BaseException]] = []
-    unclaimed = iter(range(len(items)))
+    unclaimed, claiming = iter(range(len(items))), threading.Lock()
+
+    def claim() -> int | None:
+        with claiming:  # without the GIL, two threads could draw one index from the iterator
+            return next(unclaimed, None)
 
     def work() -> None:
-        while not failures and (index := next(unclaimed, None)) is not None:
+        while not failures and (index := claim()) is not None:
             try:
                 results[index] = task(items[index])
             except BaseException as error:
