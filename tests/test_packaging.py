@@ -34,6 +34,7 @@ def test_the_wheel_has_both_packages_and_their_type_markers(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_extra(tmp_path):
     assert "100 ok" in run(AS_COMMAND, "demo", "--stores", "100", cwd=tmp_path).stdout
 
@@ -63,6 +64,7 @@ def test_help_loads_neither_numba_nor_pandas():
     assert run(code).returncode == 0
 
 
+@pytest.mark.slow
 def test_warmup_uses_every_kernel():
     code = """if True:
         import importlib, pkgutil, fastols_kernels
@@ -78,6 +80,7 @@ def test_warmup_uses_every_kernel():
     assert (result.returncode, result.stdout) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_the_first_fit_compiles_only_what_it_needs_and_says_so(tmp_path):
     import pty
@@ -89,5 +92,5 @@ def test_the_first_fit_compiles_only_what_it_needs_and_says_so(tmp_path):
         subprocess.run([sys.executable, "-c", code], stderr=terminal, env=variables, check=True)
     first, second, _ = os.read(reader, 1000).decode().split("|")
     assert ("compiling" in first, second) == (True, "")
-    compiled = {path.name.partition("-")[0] for path in tmp_path.rglob("*.nbi")}
+    compiled = {path.name.partition("-")[0] for path in tmp_path.rglob("*.nbc")}
     assert compiled == {"factor.factor_by_qr", "solve.solve_states"}

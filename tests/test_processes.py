@@ -19,6 +19,24 @@ from tests.samples import grouped, shuffled
 
 ROOT = Path(__file__).parents[1]
 SMALL_FIT = "import fastols; print(fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).params.round(9))"
+# A kernel that compiles quickly stands for all, where only the cache is on trial.
+TINY_KERNEL = """
+from fastols_kernels.compiler.jit import inner, kernel
+
+@inner
+def double(values, index):
+    return 2 * values[index]
+
+@kernel
+def last_doubled(values):
+    return double(values, len(values) - 1)
+"""
+TINY_CALL = """
+import numpy as np
+from tiny import last_doubled
+print(last_doubled(np.arange(4.0)), "loaded" if last_doubled.stats.cache_hits else "compiled")
+"""
+pytestmark = pytest.mark.slow
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
@@ -69,9 +87,108 @@ def test_calls_after_a_fork():
 def test_several_processes_on_an_empty_cache(tmp_path):
     racers = [start(SMALL_FIT, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(3)]
     assert [output_of(racer) for racer in racers] == ["[0.5 0.8]"] * 3
-    later = output_of(start(SMALL_FIT, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"))
-    assert "data loaded" in later
-    assert "data saved" not in later
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+    assert output_of(start(SMALL_FIT, NUMBA_CACHE_DIR=str(tmp_path))) == "[0.5 0.8]"
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")} == written != {}
+
+
+@pytest.fixture
+def call_tiny(tmp_path):
+    (tmp_path / "tiny.py").write_text(TINY_KERNEL)
+
+    def call(before="", **variables):
+        return output_of(start(before + TINY_CALL, cwd=tmp_path, **variables))
+
+    return call
+
+
+@pytest.mark.parametrize("stock", ["0", "1"])
+def test_a_damaged_cache_is_rebuilt(tmp_path, call_tiny, stock):
+    def garbled(content):
+        middle = len(content) // 2
+        return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "FASTOLS_STOCK_NUMBA": stock}
+    assert call_tiny(**variables) == "6.0 compiled"
+    for damage in (lambda _: b"", lambda content: content[:-9], garbled):
+        for path in tmp_path.rglob("*.nb[ic]"):
+            path.write_bytes(damage(path.read_bytes()))
+        assert call_tiny(**variables) == "6.0 compiled"
+    assert call_tiny(**variables) == "6.0 loaded"
+
+
+# The superuser can write anywhere, so this stands in for a read-only file system.
+READ_ONLY = """
+import os, sys
+def refuse_writes(event, details):
+    if event == "open" and "image" in str(details[0]) and details[2] & (os.O_WRONLY | os.O_RDWR):
+        raise PermissionError(details[0])
+sys.addaudithook(refuse_writes)
+os.access = lambda path, mode: "image" not in str(path)
+"""
+
+
+@pytest.mark.parametrize(("baked", "later"), [("", ""), ("image/cache",) * 2, ("", "scratch")])
+def test_a_read_only_cache_is_used(tmp_path, call_tiny, baked, later):
+    copy_of_install(tmp_path / "image")
+    variables = {"PYTHONPATH": str(tmp_path / "image"), "XDG_CACHE_HOME": str(tmp_path / "home")}
+    assert call_tiny(NUMBA_CACHE_DIR=baked, **variables) == "6.0 compiled"
+    assert call_tiny(READ_ONLY, NUMBA_CACHE_DIR=later, **variables) == "6.0 loaded"
+
+
+@on_posix
+@pytest.mark.parametrize("other", ["last_doubled", "numba.njit(lambda values: values[0])"])
+def test_a_fork_while_another_thread_compiles(tmp_path, call_tiny, other):
+    before = f"""if True:
+        import os, signal, sys, threading, time, numba, numpy as np
+        from numba.core import event
+        from tiny import last_doubled
+        class Pause(event.Listener):
+            def on_start(self, _):
+                if not begun.is_set():
+                    begun.set()
+                    time.sleep(1)
+            def on_end(self, _):
+                pass
+        begun = threading.Event()
+        event.register("numba:compile", Pause())
+        threading.Thread(target={other}, args=[np.arange(3)]).start()
+        begun.wait()
+        if os.fork():
+            sys.exit(os.wait()[1] != 0)
+        signal.alarm(100)
+    """.rstrip(" ")
+    assert call_tiny(before, NUMBA_CACHE_DIR=str(tmp_path)) == "6.0 compiled"
+
+
+@pytest.mark.parametrize(
+    ("version", "stock", "overrides"),
+    [("0.63.0", "", True), ("0.68.1", "1", False), ("0.69.0rc1", "", False), ("1.63", "", False)],
+)
+def test_overrides_are_only_for_tested_versions(version, stock, overrides):
+    code = f"""
+        import sys, numba
+        numba.__version__ = {version!r}
+        import fastols_kernels.linear.solve
+        print("fastols_kernels.compiler.overrides" in sys.modules)
+    """
+    assert output_of(start(code, FASTOLS_STOCK_NUMBA=stock)) == str(overrides)
+
+
+def test_other_numba_code_gains_no_conversion(tmp_path, call_tiny):
+    code = """
+        import numba, numpy as np, fastols_kernels.linear.solve, tiny
+        from numba.core.registry import cpu_target
+        tiny.last_doubled(np.ones(2))
+        to_pointer = numba.extending.intrinsic(
+            lambda _, array: (numba.none(numba.types.CPointer(array.dtype)), lambda *_: None)
+        )
+        try:
+            numba.njit(lambda values: to_pointer(values))(np.ones(2))
+        except Exception as error:
+            print("Cannot cast" in str(error), type(cpu_target.target_context).__name__)
+    """
+    assert output_of(start(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))) == "True CPUContext"
 
 
 def copy_of_install(folder):
@@ -88,20 +205,20 @@ def test_an_install_with_no_writable_folder(tmp_path):
         (blocker := package.with_name("__pycache__")).touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "below"))
     assert output_of(start(SMALL_FIT, cwd=tmp_path, **nowhere)) == "[0.5 0.8]"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_an_edit_to_any_kernel_file_renews_the_cache(tmp_path):
-    code = "from fastols_kernels.compiler import jit; print(jit._FINGERPRINT)"
+    code = "from fastols_kernels.compiler import target; print(target.FINGERPRINT)"
     callee = copy_of_install(tmp_path) / "simd" / "elementary.py"
     before = output_of(start(code, cwd=tmp_path))
     callee.write_text(callee.read_text() + "\n")
     assert output_of(start(code, cwd=tmp_path)) != before
 
 
-@pytest.mark.parametrize("target", ["avx2", "baseline", "bounds checked"])
+@pytest.mark.parametrize("target", ["avx2", "baseline", "bounds checked", "stock Numba"])
 def test_the_kernels_compiled_another_way(target, tmp_path):
-    from fastols_kernels.compiler.jit import CPU_FEATURES
+    from fastols_kernels.compiler.target import CPU_FEATURES
 
     if target == "avx2" and "+avx512f" not in CPU_FEATURES:
         pytest.skip("this processor has nothing wider to leave out")
@@ -109,12 +226,24 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"},
         "baseline": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
         "bounds checked": {"NUMBA_BOUNDSCHECK": "1"},
+        "stock Numba": {"FASTOLS_STOCK_NUMBA": "1"},
     }[target]
-    tests = ["tests/engine", "tests/data/sources/test_sources.py", "tests/inference"]
-    tests += ["tests/estimators"]
-    code = (
-        f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests}]))"
-    )
+    # A few tests for each family of kernels, so that most of the time goes to compiling.
+    wanted = [
+        "test_factoring.py",
+        "test_distributions.py",
+        "test_cases.py",
+        "test_hc3_on_every_shape",
+        "test_checks_agree_with_statsmodels",
+        "test_each_target_equals_its_fit_alone",
+        "test_every_window_equals_a_refit",
+        "test_against_scikit_learn",
+        "test_a_few_of_many_terms",
+        "test_a_path_agrees_with_scikit_learn",
+    ]
+    arguments = ["-qx", "-p", "no:cacheprovider", "-m", "not slow", "-k", " or ".join(wanted)]
+    arguments += ["tests/engine", "tests/inference", "tests/estimators"]
+    code = f"import pytest; raise SystemExit(pytest.main({arguments}))"
     assert "passed" in output_of(start(code, NUMBA_CACHE_DIR=str(tmp_path), **variables))
 
 

@@ -13,7 +13,8 @@ from numba.core import cgutils, config, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from fastols_kernels.compiler.jit import CPU_FEATURES, passed_as
+from fastols_kernels.compiler.jit import passed_as
+from fastols_kernels.compiler.target import CPU_FEATURES
 
 _FEATURES = CPU_FEATURES.split(",")
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
@@ -81,10 +82,10 @@ class Emitter:
 
     def item(self, array: Any, index: ir.Value, count: int = 1) -> ir.Value:
         """Point at `count` items of a flat array, checked if Numba checks bounds."""
-        if config.BOUNDSCHECK:
+        if not isinstance(FLOATS, types.CPointer):
             kind = FLOATS if array.type.elements[4] == F64.as_pointer() else types.int64[::1]
             fields = self.context.make_array(kind)(self.context, self.ir, array)
-            for end in (index, self.ir.add(index, I64(count - 1))):
+            for end in (index, self.ir.add(index, I64(count - 1))) if config.BOUNDSCHECK else ():
                 cgutils.do_boundscheck(self.context, self.ir, end, fields.nitems)
             array = fields.data
         return self.ir.gep(array, [index])
