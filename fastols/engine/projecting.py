@@ -8,9 +8,8 @@ import numpy as np
 
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
-from fastols_kernels.inference import rowwise, sandwich
+from fastols_kernels.inference import rowwise, sandwich, summing
 from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_basis
-from fastols_kernels.inference.sandwich import AS_CELLS, AS_MEATS, AS_ROWS, Scoring
 from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints, Segments, aligned, round_up
 from fastols_kernels.linalg import crossproducts, reading
 from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
@@ -21,7 +20,9 @@ from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
 
 _TILE_CAPACITY = 32
-_NO_CELLS, _NO_RING = (np.empty(0, np.int32), np.empty(0, np.int64)), np.empty(0)
+_BY_ROW = summing.Scoring(
+    summing.ROW_MEATS, 0, 0, np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0)
+)
 
 
 class Fitted(NamedTuple):
@@ -120,7 +121,11 @@ def _error_scratch(n_columns: int, width: int) -> tuple[Ints, sandwich.Workspace
 
 
 def _score(
-    fitted: Fitted, packs: list[tuple[int, Flags]], scoring: Scoring, tallies: Floats, out: Floats
+    fitted: Fitted,
+    packs: list[tuple[int, Flags]],
+    scoring: summing.Scoring,
+    tallies: Floats,
+    out: Floats,
 ) -> None:
     for width, wanted in packs:
         sandwich.score_rows(
@@ -146,50 +151,78 @@ def _packs(fitted: Fitted, is_wanted: Flags) -> list[tuple[int, Flags]]:
 def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
     """Give the heteroscedasticity-consistent meat of each segment with a model, and the tallies."""
     meats, tallies = empty(len(fitted.bases), (fitted.n_columns - 1) ** 2), new_tallies(fitted)
-    scoring = Scoring(AS_MEATS, power, *_NO_CELLS, 0, _NO_RING)
+    scoring = _BY_ROW._replace(power=power)
     _score(fitted, _packs(fitted, fitted.segments.slots >= 0), scoring, tallies, meats)
     return meats, tallies
 
 
-def short_series_meats(
-    fitted: Fitted, is_plain: Flags, lags: int, tallies: Floats, meats: Floats
+def _side_by_side(
+    fitted: Fitted,
+    is_wanted: Flags,
+    scoring: summing.Scoring,
+    tallies: Floats,
+    meats: Floats,
 ) -> Flags:
-    """Write the Newey-West meats of the marked segments that can run side by side, and mark those.
+    """Write the meats of the wanted segments that suit wide packs, and mark the others."""
+    if (is_short := dict(_packs(fitted, is_wanted)).get(LANES)) is None:
+        return is_wanted
+    longest = int((fitted.segments.stops - fitted.segments.starts)[is_short].max())
+    scratch = aligned(round_up(fitted.n_columns) * (max(longest, scoring.lags) + 2) * LANES)[0]
+    _score(fitted, [(LANES, is_short)], scoring._replace(scratch=scratch), tallies, meats)
+    return is_wanted ^ is_short
 
-    In a plain segment, every row is one period.
+
+def short_series_meats(
+    fitted: Fitted, is_wanted: Flags, lags: int, tallies: Floats, meats: Floats
+) -> Flags:
+    """Write the Newey-West meats of the wanted segments that are short, and mark the others.
+
+    Each of their rows must be one period.
     """
-    is_short = dict(_packs(fitted, is_plain)).get(LANES)
-    if is_short is None or lags > _TILE_CAPACITY:
-        return np.zeros_like(is_plain)
-    ring = aligned(fitted.n_columns * (lags + 2) * LANES)[0]
-    _score(
-        fitted, [(LANES, is_short)], Scoring(AS_MEATS, 0, *_NO_CELLS, lags, ring), tallies, meats
+    if lags > _TILE_CAPACITY:  # every lag adds a step to each pack
+        return is_wanted
+    scoring = _BY_ROW._replace(form=summing.MOVING_MEATS, lags=lags)
+    return _side_by_side(fitted, is_wanted, scoring, tallies, meats)
+
+
+def short_cluster_meats(
+    fitted: Fitted,
+    is_wanted: Flags,
+    cells: Codes,
+    bounds: Ints,
+    tallies: Floats,
+    meats: Floats,
+    counts: Floats,
+) -> Flags:
+    """Write the meats and counts of clusters of the short wanted segments, and mark the others."""
+    scoring = _BY_ROW._replace(
+        form=summing.CLUSTER_MEATS, cells=cells, cell_bounds=bounds, n_clusters=counts
     )
-    return is_short
+    return _side_by_side(fitted, is_wanted, scoring, tallies, meats)
 
 
 def row_scores(fitted: Fitted, is_wanted: Flags, tallies: Floats) -> Floats:
     """Give the scores and the count of each row in the wanted segments, and write their tallies."""
     scores = on_lines(fitted.columns.n_rows, round_up(fitted.n_columns))
-    scoring = Scoring(AS_ROWS, 0, *_NO_CELLS, 0, _NO_RING)
+    scoring = _BY_ROW._replace(form=summing.AS_ROWS)
     _score(fitted, _packs(fitted, is_wanted), scoring, tallies, scores)
     return scores
 
 
-def cell_scores(fitted: Fitted, cells: Codes, bounds: Ints) -> tuple[Floats, Floats]:
-    """Give the sums of the scores and the counts in each cell, and the tallies.
+def cell_scores(
+    fitted: Fitted, is_wanted: Flags, cells: Codes, bounds: Ints, tallies: Floats
+) -> Floats:
+    """Give the sums of the scores and counts in the wanted segments' cells, and write the tallies.
 
     `cells` has each row's cell, and `bounds` are those of each segment's cells.
     """
-    sums, tallies = on_lines(bounds[-1], round_up(fitted.n_columns)), new_tallies(fitted)
-    has_model = fitted.segments.slots >= 0
-    if np.count_nonzero(has_model) < len(
-        has_model
-    ):  # the kernel clears only the cells that it uses
-        sums.fill(0)
-    scoring = Scoring(AS_CELLS, 0, cells, bounds, 0, _NO_RING)
+    sums = on_lines(bounds[-1], round_up(fitted.n_columns))
+    has_model = is_wanted & (fitted.segments.slots >= 0)
+    if np.count_nonzero(has_model) < np.count_nonzero(is_wanted):
+        sums.fill(0)  # the kernel clears only the cells that it adds to
+    scoring = _BY_ROW._replace(form=summing.AS_CELLS, cells=cells, cell_bounds=bounds)
     _score(fitted, _packs(fitted, has_model), scoring, tallies, sums)
-    return sums, tallies
+    return sums
 
 
 def meat_roundings(states: Floats, summary: Floats, size: int) -> Floats:

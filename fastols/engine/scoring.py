@@ -43,13 +43,11 @@ def add_cells(sums: Floats, places: Ints, totals: Floats) -> None:
 
 
 def meats_of_cells(
-    sums: Floats, size: int, bounds: Ints, is_wanted: Flags
-) -> tuple[Floats, Floats]:
-    """Give the meat and the count of clusters of each wanted run of cells."""
-    meats, counts = empty(len(is_wanted), size**2), np.empty(len(is_wanted))
+    sums: Floats, size: int, bounds: Ints, is_wanted: Flags, meats: Floats, counts: Floats
+) -> None:
+    """Write the meat and the count of clusters of each wanted run of cells."""
     (work,) = _meat_scratch(size * sums.shape[1])
     clusters.meats_of_cells(_for_kernel(sums), size, bounds, is_wanted, work, meats, counts)
-    return meats, counts
 
 
 def _new_slots(ring_bounds: Ints, lags: int, size: int) -> moving_sums.Slots:

@@ -115,11 +115,11 @@ def ols(
             second_pass=covariance.purpose if covariance else None,
             **read_options,
         )
-        fitted = estimate(job)
+        analysis, at_hand = fitted = estimate(job)
+        if at_hand and job.source.is_in_memory:
+            analysis.models.snapshot = take_snapshot(at_hand.rows.columns.values())
     analysis, at_hand = fitted
     if covariance:
         # Nothing that depends on it has been computed yet.
         analysis.models.robust = robust_covariance(analysis, covariance, at_hand)
-    if at_hand and analysis.job.source.is_in_memory:
-        analysis.models.snapshot = take_snapshot(at_hand.rows.columns.values())
     return Fit(analysis)

@@ -81,7 +81,7 @@ def small_fit(
     )
     models = Models(solved[0], plan.settings, solved[1], threads, plan.factor_columns)
     analysis = Analysis(job, models, plan.labels)
+    models.snapshot = Snapshot((x, y))
     if not with_window:
-        models.snapshot = Snapshot((x, y))
         return analysis, None
     return analysis, whole_window(Rows(arrays, 0, len(y)), Numbers(columns, arrays))

@@ -143,7 +143,7 @@ class Models:
 
     @property
     def has_lost_digits(self) -> Flags:
-        """Whether a huge row hid the others' residuals. The state marks this by a sign."""
+        """Whether a huge row may hide the others' residuals. The state marks this by a sign."""
         return self.states[:, -1] < 0
 
     @statistic

@@ -11,6 +11,7 @@ from fastols.data.grouping import keys as keying
 from fastols.data.grouping.windows import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, empty, sizes_of
+from fastols.engine.caching import cached
 from fastols.engine.progress import Progress
 from fastols.engine.projecting import Fitted
 from fastols.errors import DataError
@@ -129,7 +130,7 @@ class Pass:
     ) -> None:
         if not job.predicting:
             job.source.check_rereadable(purpose)
-            if models.snapshot and not models.snapshot.is_current():
+            if not at_hand and models.snapshot and not models.snapshot.is_current():
                 raise _changed(purpose)
         if order_by and not (at_hand and is_in_order(at_hand, order_by)):
             job, at_hand = job.in_order(order_by), None
@@ -174,10 +175,14 @@ class Pass:
             numbers.owners,
         )
 
+    @cached
+    def _group_sizes(self) -> Floats:
+        return self.models.states[:, N_ROWS] + self.models.states[:, N_DROPPED]
+
     def split(self, part: Part, models: Ints) -> tuple[Flags, Flags]:
         """Mark the segments that have all the rows of a model's group, and those that have some."""
-        states, has_model = self.models.states, models >= 0
-        n_rows = states[:, N_ROWS][models] + states[:, N_DROPPED][models]
+        has_model = models >= 0
+        n_rows = self._group_sizes[models]
         is_whole = has_model & (sizes_of(part.bounds) == n_rows)
         return is_whole, has_model ^ is_whole
 

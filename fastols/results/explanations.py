@@ -96,7 +96,9 @@ def _null_errors(models: Models, terms: list[str]) -> Iterator[str]:
     unexplained = is_null.any(axis=1) | (has_residuals & np.isnan(models.rss))
     if not unexplained.any():
         return
-    reasons = {_LOST_DIGITS: models.has_lost_digits | np.isnan(models.rss)}
+    # Refinement may recover such a model's RSS, but not the residuals that robust errors need.
+    has_none = np.isnan(models.bse).all(axis=1)
+    reasons = {_LOST_DIGITS: np.isnan(models.rss) | (models.has_lost_digits & has_none)}
     if models.robust:
         reasons |= covariance_behind(models.robust).reasons_for_nulls(models)
     for reason, applies in reasons.items():

@@ -24,15 +24,17 @@ def choose_covariance(kind: Any, **arguments: Any) -> Covariance | None:
     `arguments` are those of the call that belong to some covariance, such as `lags`.
     """
     given = {name: value for name, value in arguments.items() if value is not None}
-    if not given and isinstance(kind, str) and kind == "classical":
+    name = kind if isinstance(kind, str) else ""
+    if name == "classical" and not given:
         return None
+    chosen = Covariance.by_kind.get(name)
+    if chosen and given.keys() == set(chosen.arguments):
+        return chosen(kind, **given)
     check_choice("cov", kind, ("classical", *Covariance.by_kind))
-    chosen = Covariance.by_kind.get(kind)
-    for name in sorted(set(given).symmetric_difference(chosen.arguments if chosen else ())):
-        takers = [other for other, cls in Covariance.by_kind.items() if name in cls.arguments]
-        partner = kind if kind in takers else takers[0]
-        raise ArgumentError(f"cov={partner!r} and {name}= go together. Pass both, or neither.")
-    return chosen(kind, **given) if chosen else None
+    odd = min(given.keys() ^ set(chosen.arguments if chosen else ()))
+    takers = [other for other, cls in Covariance.by_kind.items() if odd in cls.arguments]
+    partner = kind if kind in takers else takers[0]
+    raise ArgumentError(f"cov={partner!r} and {odd}= go together. Pass both, or neither.")
 
 
 def covariance_behind(robust: Robust) -> type[Covariance]:

@@ -22,10 +22,9 @@ _NO_SCORES = np.empty((0, 0))
 
 def _has_ties(periods: Ints, bounds: Ints) -> Flags:
     """Mark the segments in which two rows share a period."""
-    has_ties = np.zeros(len(bounds) - 1, bool)
     is_tied = np.append(False, periods[1:] == periods[:-1])
     is_tied[bounds[:-1]] = False
-    return np.logical_or.reduceat(is_tied, bounds[:-1]) if is_tied.any() else has_ties
+    return np.logical_or.reduceat(is_tied, bounds[:-1]) if is_tied.any() else is_tied[bounds[:-1]]
 
 
 class Autocorrelated(Covariance):
@@ -71,9 +70,8 @@ class Autocorrelated(Covariance):
                 is_plain = is_whole & (counts == sizes_of(bounds))
                 if len(periods):
                     is_plain &= ~_has_ties(periods, bounds)
-                is_left = is_whole ^ projecting.short_series_meats(
-                    fitted, is_plain, self._lags, tallies, sums
-                )
+                is_long = projecting.short_series_meats(fitted, is_plain, self._lags, tallies, sums)
+                is_left = (is_whole ^ is_plain) | is_long
             if np.count_nonzero(is_scored := is_left | is_partial):
                 scores = projecting.row_scores(fitted, is_scored, tallies)
             if longest := most_periods[visit.models[is_left]].max(initial=0):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.windows import Part, Window
 from fastols.engine import projecting, scoring, workers
-from fastols.engine.buffers import as_slice, ranges, sizes_of, zeros
+from fastols.engine.buffers import as_slice, empty, ranges, sizes_of, zeros
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models, positive
 from fastols.fitting.passes import Pass, Visit
@@ -29,7 +29,8 @@ class _PartCells(NamedTuple):
     of_rows: Codes
     bounds: Ints  # of each segment's cells
     is_whole: Flags  # for each segment, whether it has all of its group's rows
-    partial: Ints | slice  # the cells of groups that go on elsewhere
+    is_partial: Flags  # or only some
+    partial: Ints | slice  # the cells of those segments
     keys: list[pa.Array]  # the group and the cluster of each of those, if there are any
 
 
@@ -42,12 +43,12 @@ def _find_cells(
         part.bounds, *keying.exact_codes(clusters), is_partial
     )
     if not np.count_nonzero(is_partial):
-        return _PartCells(cells, bounds, is_whole, slice(0), [])
+        return _PartCells(cells, bounds, is_whole, is_partial, slice(0), [])
     sizes = sizes_of(bounds)[is_partial]
     partial = as_slice(ranges(bounds[:-1][is_partial], sizes))
     groups = np.repeat(models[is_partial] // len(second.job.design.targets), sizes)
     keys = [pa.array(groups), *keying.take(clusters, examples[partial])]
-    return _PartCells(cells, bounds, is_whole, partial, keys)
+    return _PartCells(cells, bounds, is_whole, is_partial, partial, keys)
 
 
 def _new_partial(keys: list[pa.Array], n_targets: int, row_size: int) -> Partial:
@@ -61,10 +62,27 @@ def _rank_pieces(pieces: Sequence[list[pa.Array]]) -> tuple[list[Any], list[pa.A
     return np.split(places, np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int)), keys
 
 
+def _sum_part(second: Pass, visit: Visit, cells: _PartCells, meats: Meats) -> Floats:
+    """Finish the models that lie in one segment, and give the sums of the others' cells."""
+    fitted, is_whole = second.fitted(visit), cells.is_whole & (visit.models >= 0)
+    size, tallies = fitted.n_columns - 1, projecting.new_tallies(fitted)
+    whole = empty(len(is_whole), size**2), np.empty(len(is_whole))
+    numbering, is_long = (cells.of_rows, cells.bounds), is_whole
+    if len(is_whole) > 1:
+        is_long = projecting.short_cluster_meats(fitted, is_whole, *numbering, tallies, *whole)
+    sums = projecting.cell_scores(fitted, is_long | cells.is_partial, *numbering, tallies)
+    second.note(visit, tallies)
+    if not np.count_nonzero(is_whole):
+        return sums[cells.partial]
+    scoring.meats_of_cells(sums, size, cells.bounds, is_long, *whole)
+    meats.set_whole(visit, is_whole, fitted.bases, *whole)
+    return sums[cells.partial].copy()  # a view would keep all the sums
+
+
 def _sum_window(
     second: Pass, window: Window, visits: list[Visit], column: str, meats: Meats
 ) -> Partial | None:
-    """Finish the models that lie in one segment, and give the sums of the others' cells."""
+    """Sum each part's clusters, which are numbered once for all the targets."""
     by_part: dict[int, list[Visit]] = {}
     for visit in visits:
         by_part.setdefault(visit.part.first_segment, []).append(visit)
@@ -73,15 +91,7 @@ def _sum_window(
     cells_of = dict(zip(by_part, found, strict=True))
 
     def visit_part(visit: Visit) -> Floats:
-        fitted, cells = second.fitted(visit), cells_of[visit.part.first_segment]
-        sums, tallies = projecting.cell_scores(fitted, cells.of_rows, cells.bounds)
-        second.note(visit, tallies)
-        if np.count_nonzero(is_whole := cells.is_whole & (visit.models >= 0)):
-            size = fitted.n_columns - 1
-            whole_meats, counts = scoring.meats_of_cells(sums, size, cells.bounds, is_whole)
-            meats.set_whole(visit, is_whole, fitted.bases, whole_meats, counts)
-            return sums[cells.partial].copy()  # a view would keep all the sums
-        return sums[cells.partial]
+        return _sum_part(second, visit, cells_of[visit.part.first_segment], meats)
 
     keys_of = {part: cells.keys for part, cells in cells_of.items() if cells.keys}
     if not keys_of:
@@ -146,12 +156,13 @@ class Clustered(Covariance):
         groups, n_targets = np.asarray(partial.keys[0]), partial.sums.shape[1]
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         runs = np.append(starts, len(groups)), np.ones(len(starts), bool)
-        meats, counts = zip(
-            *(scoring.meats_of_cells(partial.sums[:, at], size, *runs) for at in range(n_targets)),
-            strict=True,
-        )
+        meats, counts = empty(n_targets, len(starts), size**2), np.empty((n_targets, len(starts)))
+        for target in range(n_targets):
+            scoring.meats_of_cells(
+                partial.sums[:, target], size, *runs, meats[target], counts[target]
+            )
         models = groups[starts] * n_targets + np.arange(n_targets)[:, None]
-        return Terms(models.ravel(), np.concatenate(meats), np.concatenate(counts))
+        return Terms(models.ravel(), meats.reshape(-1, size**2), counts.ravel())
 
     def correction(self, models: Models, counts: Floats) -> Floats:
         return counts / positive(counts - 1) * (models.n - 1) / positive(models.df_resid)

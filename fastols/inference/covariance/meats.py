@@ -28,7 +28,7 @@ class Meats:
         n_models = len(models.states)
         self.values, self.counts = empty(n_models, (self._n_columns - 1) ** 2), np.zeros(n_models)
         self.unit_errors = empty(*models.solution.errors.shape)
-        self.has_value, self._has_errors = np.zeros((2, n_models), bool)
+        self.has_value, self._has_errors = np.zeros(n_models, bool), np.zeros(n_models, bool)
 
     def _errors(self, models: slice | Ints, bases: Floats, meats: Floats) -> Floats:
         return projecting.robust_unit_errors(

@@ -9,7 +9,7 @@ the design's condition.
 import math
 from typing import NamedTuple
 
-from fastols_kernels.compiler.jit import inline, inner, kernel
+from fastols_kernels.compiler.jit import inner, kernel
 from fastols_kernels.inference.projection import (
     IMBALANCE,
     LEAST_SLACK,
@@ -23,7 +23,20 @@ from fastols_kernels.inference.projection import (
     squared_length,
 )
 from fastols_kernels.inference.rowwise import RSE
-from fastols_kernels.inference.scores import clear
+from fastols_kernels.inference.summing import (
+    AS_CELLS,
+    AS_ROWS,
+    CLUSTER_MEATS,
+    MOVING_MEATS,
+    ROW_MEATS,
+    Scoring,
+    add_to_lane_cells,
+    clear_cells,
+    load_lane_cells,
+    open_lane_cells,
+    to_moving_sums,
+    write_rows,
+)
 from fastols_kernels.layout import N_ROWS, Columns, Flags, Floats, Ints, Segments
 from fastols_kernels.linalg.crossproducts import add_products, unblock
 from fastols_kernels.linalg.packs import (
@@ -36,9 +49,8 @@ from fastols_kernels.linalg.packs import (
     put,
     scatter_rows,
 )
-from fastols_kernels.linalg.tiles import Pack, Tile, load_tile, open_pack
+from fastols_kernels.linalg.tiles import Tile, load_tile, open_pack
 from fastols_kernels.linalg.triangles import Triangles
-from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.linear.solve import (
     BASIS_SCALE,
     BASIS_SQUARE,
@@ -47,42 +59,20 @@ from fastols_kernels.linear.solve import (
     RESIDUAL_NORM,
     N,
 )
-from fastols_kernels.simd.bits import bits_of
-from fastols_kernels.simd.memory import address_of_table, fence, stream_to
+from fastols_kernels.simd.memory import fence
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
-    Registers,
     Vector,
     lane_of,
     load,
     multiply_add,
-    registers,
     splat,
     sqrt,
     store,
-    transpose,
     where,
 )
 
-AS_MEATS, AS_ROWS, AS_CELLS = range(3)
 _HIGHEST_FLOOR = 1e-6  # of the classical variance; beyond this, a worst case is too high a bar
-
-
-class Scoring(NamedTuple):
-    """What becomes of the scores.
-
-    `AS_MEATS` gives each segment's meat. `AS_ROWS` gives each row's scores and then its count, and
-    `AS_CELLS` adds those to the row's cell.
-    """
-
-    form: int
-    power: int  # of (1 - leverage), by which a squared residual is divided
-    cells: Codes  # of each row
-    cell_bounds: Ints  # of each segment's cells
-    # With lags, the meats are of moving sums, as in `moving_sums`. The packs must then be wide,
-    # and every row a period.
-    lags: int
-    ring: Floats
 
 
 class Workspace(NamedTuple):
@@ -111,7 +101,7 @@ def _to_scores(
         squares = multiply_add(weight * residual, residual, squares)
         multiple = residual * precision
         if frequency and scoring.form != AS_ROWS:
-            multiple *= sqrt(count) if scoring.form == AS_MEATS else count
+            multiple *= sqrt(count) if scoring.form == ROW_MEATS else count
         if power > 0:
             slack = 1.0 - squared_length(tile, at) * precision
             multiple /= where(slack > LEAST_SLACK, slack if power == 2 else sqrt(slack), math.nan)
@@ -122,70 +112,18 @@ def _to_scores(
 
 
 @inner
-def _clear_cells(members: Ints, width: int, bounds: Ints, sums: Floats) -> None:
-    """Zero a pack's cells just before they are used, which also brings them into the cache."""
-    for lane in range(width):
+def _add_cell_products(
+    members: Ints, n_cells: int, scoring: Scoring, tile: Tile, products: Floats
+) -> None:
+    """Sum the outer products of a wide pack's cells, and write its counts of clusters."""
+    n_clusters = splat(0.0)
+    for first in range(0, n_cells, tile.capacity):
+        n_vectors = min(n_cells - first, tile.capacity)
+        n_clusters += load_lane_cells(first, n_vectors, scoring, tile)
+        add_products(tile, n_vectors, LANES, first == 0, products)
+    for lane in range(LANES):
         if members[lane] != EMPTY:
-            for cell in range(bounds[members[lane]], bounds[members[lane] + 1]):
-                clear(sums[cell], sums.shape[1])
-
-
-@inline
-def _add_to_cells(
-    tile: Tile, pack: Pack, row: int, block: Registers, left: int, cells: Codes, sums: Floats
-) -> None:
-    """Add a vector of each lane's row to its cell, unless the row is past its segment's end."""
-    # Looking up every cell first keeps each load from waiting for the store before it.
-    places, remaining = registers(), load(tile.lengths, 0) - row
-    for lane in range(LANES):
-        places[lane] = splat(cells[min(tile.starts[lane] + row, pack.end - 1)])
-    present = bits_of(remaining > 0.0)
-    for lane in range(LANES):
-        if present >> lane & 1:
-            cell = sums[int(lane_of(places[lane], 0))]
-            store(cell, left, load(cell, left) + block[lane])
-
-
-@inner
-def _write_rows(
-    tile: Tile, pack: Pack, offset: int, n_vectors: int, scoring: Scoring, out: Floats
-) -> None:
-    """Write each of the tile's rows to its row of `out`, or add it to its cell's."""
-    base, row_size, step = address_of_table(out), out.shape[1], LANES // pack.width
-    for vector in range(n_vectors):
-        row = offset + vector * step
-        for left in range(0, row_size, LANES):
-            block = registers()
-            for index in range(LANES):
-                block[index] = load(tile.values, (left + index) * tile.pitch + vector * LANES)
-            transpose(block)
-            if scoring.form == AS_CELLS:
-                _add_to_cells(tile, pack, row, block, left, scoring.cells, out)
-                continue
-            for lane in range(LANES):
-                if row < tile.lengths[lane]:
-                    address = base + ((tile.starts[lane] + row) * row_size + left) * 8
-                    stream_to(address, block[lane])
-
-
-@inner
-def _to_moving_sums(
-    tile: Tile, offset: int, n_loaded: int, n_vectors: int, scoring: Scoring
-) -> None:
-    """Replace a wide pack's scores by their moving sums, which go on past the loaded rows."""
-    span, ring = scoring.lags + 1, scoring.ring
-    first_position = offset % span
-    for column in range(tile.n_columns - 1):
-        start, position = column * (span + 1), first_position  # the sum itself follows the span
-        moving = load(ring, (start + span) * LANES) if offset else splat(0.0)
-        for vector in range(n_vectors):
-            at, oldest = column * tile.pitch + vector * LANES, (start + position) * LANES
-            entering = load(tile.values, at) if vector < n_loaded else splat(0.0)
-            moving += entering - (load(ring, oldest) if offset + vector >= span else splat(0.0))
-            store(ring, oldest, entering)
-            store(tile.values, at, moving)
-            position = position + 1 if position + 1 < span else 0
-        store(ring, (start + span) * LANES, moving)
+            scoring.n_clusters[members[lane]] = lane_of(n_clusters, lane)
 
 
 @inner
@@ -219,7 +157,7 @@ def score_rows(
     out: Floats,
 ) -> None:
     """Compute the scores of the wanted segments' rows, and write them to `out` in some form."""
-    width = plan.width
+    width, form = plan.width, scoring.form
     for index in range(plan_packs(segments, wanted, plan)):
         members = plan.members[index]
         pack = open_pack(segments, members, width, tile)
@@ -228,8 +166,9 @@ def score_rows(
         unit = 1.0 / fetch(work.packed, RSE, width)
         store(tile.counts, N_ROWS * LANES, 0.0)
         squares = splat(0.0)
-        if scoring.form == AS_CELLS:
-            _clear_cells(members, width, scoring.cell_bounds, out)
+        if form == AS_CELLS:
+            clear_cells(members, width, scoring.cell_bounds, out)
+        n_cells = open_lane_cells(members, tile.n_columns, scoring) if form == CLUSTER_MEATS else 0
         n_steps = pack.longest + scoring.lags
         for offset in range(0, n_steps, pack.tile_rows):
             n_vectors = 0
@@ -238,14 +177,18 @@ def score_rows(
                 n_vectors = load_tile(columns, target, pack, offset, False, False, tile)
                 project(tile, n_vectors, width, work.basis)
                 squares += _to_scores(tile, n_vectors, scoring, frequency, unit)
-            if scoring.lags:
+            if form == MOVING_MEATS:
                 n_loaded, n_vectors = n_vectors, min(n_steps - offset, pack.tile_rows)
-                _to_moving_sums(tile, offset, n_loaded, n_vectors, scoring)
-            if scoring.form == AS_MEATS:
-                add_products(tile, n_vectors, width, offset == 0, work.products)
+                to_moving_sums(tile, offset, n_loaded, n_vectors, scoring)
+            if form == CLUSTER_MEATS:
+                add_to_lane_cells(tile, members, offset, n_vectors, scoring)
+            elif form >= AS_ROWS:
+                write_rows(tile, pack, offset, n_vectors, scoring, out)
             else:
-                _write_rows(tile, pack, offset, n_vectors, scoring, out)
-        if scoring.form == AS_MEATS:
+                add_products(tile, n_vectors, width, offset == 0, work.products)
+        if form == CLUSTER_MEATS:
+            _add_cell_products(members, n_cells, scoring, tile, work.products)
+        if form < AS_ROWS:
             _write_meats(1 / (scoring.lags + 1), triangles, work, members, out)
         put(work.packed, ROWS_SEEN, width, across(load(tile.counts, N_ROWS * LANES), width))
         put(work.packed, SQUARES_SEEN, width, across(squares, width))
