@@ -14,8 +14,11 @@ from fastols_kernels.layout import (
     ADDRESS,
     BIT_OFFSET,
     KIND,
+    LOG_WEIGHT_SUM,
+    N_COUNTS,
     N_ROWS,
     STRIDE,
+    WEIGHT_SUM,
     Columns,
     Flags,
     Floats,
@@ -36,6 +39,8 @@ from fastols_kernels.simd.memory import ONES
 Factoriser = Callable[[Columns, Ints, Ints], Floats]
 
 _SMALL_ROW = 1e-5  # of the target's root mean square
+_SINGLE_ROUNDING = 1e-6  # a few times the rounding of float32
+_UNEVEN = 14.0  # the logarithm of the weights' mean over their geometric mean
 _MOST_TIERS = 4  # of huge rows, each of which hides the next
 _LIMIT_BITS = 8  # states whose limits differ by less than this many bits share the lower one
 
@@ -49,8 +54,14 @@ def _target_sizes(states: Floats, rows: Ints, n_columns: int) -> Floats:
 def look_perfect(states: Floats, rows: Ints, n_columns: int) -> Flags:
     """Tell which of some states have a tiny residual norm, with rows to spare and no mark."""
     residuals, sizes = states[rows, -1], _target_sizes(states, rows, n_columns)
-    is_tiny: Flags = (residuals < TINY_RESIDUAL * sizes) & (residuals >= 0)
-    is_tiny[is_tiny] = states[rows[is_tiny], N_ROWS] >= n_columns
+    is_tiny: Flags = (residuals < _SINGLE_ROUNDING * sizes) & (residuals >= 0)
+    counts = states[rows[is_tiny], :N_COUNTS]
+    n_rows = counts[:, N_ROWS]
+    # Under a heavy row, the target can also pass for a constant with its type's rounding.
+    with np.errstate(all="ignore"):
+        unevenness = np.log(counts[:, WEIGHT_SUM] / n_rows) - counts[:, LOG_WEIGHT_SUM] / n_rows
+    is_hidden = (residuals[is_tiny] < TINY_RESIDUAL * sizes[is_tiny]) | (unevenness > _UNEVEN)
+    is_tiny[is_tiny] = is_hidden & (n_rows >= n_columns)
     return is_tiny
 
 

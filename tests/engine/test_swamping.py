@@ -91,6 +91,16 @@ def test_heavy_rows(places, weight, intercept):
     assert_right_or_null(fit.params, fit.bse, rows, weights, intercept)
 
 
+@pytest.mark.parametrize(("kind", "weight"), [("f4", 1e18), ("f8", 1e40)])
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x"])
+def test_a_heavy_row_makes_no_target_constant(formula, kind, weight):
+    rows = {name: values.astype(kind) for name, values in rows_with(0, []).items()}
+    table = pa.table({**rows, "w": np.r_[weight, np.ones(47)]})
+    fit = fastols.ols(table[:40], formula, weights="w")
+    for model in (fit, fit.update(table[40:])):
+        assert not (model.bse == 0).any()
+
+
 @pytest.mark.parametrize("options", [{}, {"every": 1}, {"half_life": 1000}], ids=str)
 @pytest.mark.parametrize("window", [6, 12, None])
 def test_rolling_windows(window, options):
@@ -110,7 +120,7 @@ def test_perfect_fits_stay_perfect(x):
     weights = 0.5 ** np.arange(len(x)) + 1e-40
     for fit in (
         fastols.ols({**rows, "w": weights}, "y ~ x", weights="w"),
-        fastols.ols(rows, "y ~ x").update({"x": x + 1, "y": 0.1 * (x + 1) - 0.3}),
+        fastols.ols(rows, "y ~ x").update({"x": x[9:] + 1, "y": 0.1 * (x[9:] + 1) - 0.3}),
         fastols.rolling(rows, "y ~ x", window=30).latest(),
         fastols.rolling(rows, "y ~ x", half_life=0.5).latest(),
     ):

@@ -189,7 +189,8 @@ class RollingFit(Fit):
         )
         if order_by is not None and order_by in job.source.names:
             # Naming the order column brings it to the kind that it had in the fit.
-            timed = prediction_job(self._job, job.source, None, None, None, False, [order_by])
+            as_read = replace(self._job, design=job.design)
+            timed = prediction_job(as_read, job.source, None, None, None, False, [order_by])
             analysis, job = self._analysis, replace(job, source=timed.source)
             make = partial(self._timeline.predictions, **shown)
         else:

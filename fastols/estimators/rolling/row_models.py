@@ -1,4 +1,4 @@
-"""Results for rows that each have a window's model of their own."""
+"""Results for rows that each use a different window's model."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.layout import Flags, Floats, Ints, Segments, aligned
 from fastols_kernels.linalg.reading import BLOCK_ROWS
 from fastols_kernels.linear.applying import apply_estimates
+from fastols_kernels.simd.primitives import LANES
 
 NO_WINDOW = -1
 _TASK_CELLS = 2**18
@@ -39,6 +40,7 @@ def _from_estimates(models: Models, job: Job, rows: Rows, windows: Ints, out: Fl
                 windows[span],
                 models.solution,
                 block,
+                np.empty(LANES, np.int64),
                 fitted,
                 residuals,
                 pending[target, span],
@@ -59,9 +61,6 @@ def _from_bases(
 ) -> Floats:
     n_targets = len(job.design.targets)
     out = empty(n_targets, len(results), rows.n_rows)
-    if not rows.n_rows or not len(models.states):
-        out.fill(np.nan)
-        return out
     models = models.select(
         ranges(np.maximum(windows, 0) * n_targets, np.full(len(windows), n_targets))
     )
@@ -105,6 +104,8 @@ def window_results(
     with_noise: bool = False,
 ) -> dict[int, Floats]:
     """Give some results of each row under its window's models, each shaped (targets, rows)."""
+    if not (rows.n_rows and len(models.states)):
+        return dict.fromkeys(results, np.full((len(job.design.targets), rows.n_rows), np.nan))
     if set(results) <= set(_FROM_ESTIMATES):
         results, out = _FROM_ESTIMATES, empty(len(job.design.targets), 2, rows.n_rows)
         left = np.flatnonzero(_from_estimates(models, job, rows, windows, out))

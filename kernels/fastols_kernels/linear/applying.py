@@ -1,15 +1,44 @@
-"""Fitted values straight from the estimates, for rows that each have a model of their own."""
+"""Fitted values straight from the estimates, for rows that each have a different model."""
 
 import math
 
-from fastols_kernels.compiler.jit import kernel
+from fastols_kernels.compiler.jit import inline, kernel
 from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints
 from fastols_kernels.linalg.reading import BLOCK_ROWS, read_column
 from fastols_kernels.linear.solve import RANK, RESIDUAL_NORM, ROUNDOFF, N, Solution
-from fastols_kernels.simd.memory import ONES
+from fastols_kernels.simd.bits import bits_of
+from fastols_kernels.simd.memory import (
+    ONES,
+    address_of,
+    address_of_table,
+    gather_at,
+    prefetch,
+    store_some_at,
+)
+from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.vectors import (
+    Vector,
+    first_lanes,
+    is_finite,
+    is_number,
+    load,
+    splat,
+    where,
+)
 
-# Adding up the terms may lose this share of the residual standard error, and no more.
+# Adding up the terms may lose this share of a row's noise, and no more.
 _MOST_ERROR = 1e-11
+_MODELS_AHEAD = 32  # neighbouring rows mostly have neighbouring models
+
+
+@inline
+def _gather(table: Floats, column: int, models: Ints) -> Vector:
+    return gather_at(address_of_table(table) + 8 * column, 8 * table.shape[1], models)
+
+
+@inline
+def _prefetch_row(table: Floats, row: int) -> None:
+    prefetch(address_of_table(table) + 8 * table.shape[1] * row)
 
 
 @kernel
@@ -20,6 +49,7 @@ def apply_estimates(
     windows: Ints,
     solution: Solution,
     block: Floats,
+    models: Ints,
     fitted: Floats,
     residuals: Floats,
     pending: Flags,
@@ -36,23 +66,30 @@ def apply_estimates(
         for column in range(0 if is_weighted else 1, last + 1):
             field = columns.layout[column + target if column == last else column]
             read_column(field, start, count, 0.0, block, column * BLOCK_ROWS, 0)
-        for at in range(count):
-            row, value, is_pending = start + at, math.nan, False
-            model, observed = windows[row] * n_targets + target, block[last * BLOCK_ROWS + at]
-            is_used = math.isfinite(observed) and (block[at] > 0.0 or not is_weighted)
-            if is_used and model >= 0 and not math.isnan(summary[model, RANK]):
-                value = 0.0 if first_term else estimates[model, 0]
-                size, has_null = abs(value), False
-                for column in range(1, last):
-                    entry = block[column * BLOCK_ROWS + at]
-                    term = entry * estimates[model, column - first_term]
-                    value, size, has_null = (
-                        value + term,
-                        size + abs(term),
-                        has_null | (entry != entry),
-                    )
-                # The row's noise is the residual norm over the root of n times its weight.
-                error = size * (ROUNDOFF / _MOST_ERROR) / summary[model, RESIDUAL_NORM]
-                spread = error * error * summary[model, N] * (block[at] if is_weighted else 1.0)
-                is_pending = not (has_null or spread < 1.0)
-            fitted[row], residuals[row], pending[row] = value, observed - value, is_pending
+        for at in range(0, count, LANES):
+            observed = load(block, last * BLOCK_ROWS + at)
+            weight = load(block, at) if is_weighted else splat(1.0)
+            for lane in range(LANES):
+                window = windows[start + min(at + lane, count - 1)]
+                models[lane], block[at + lane] = max(window, 0) * n_targets + target, window
+                _prefetch_row(estimates, models[lane] + _MODELS_AHEAD)
+                _prefetch_row(summary, models[lane] + _MODELS_AHEAD)
+            is_used = (load(block, at) >= 0.0) & is_finite(observed) & (weight > 0.0)
+            is_used &= is_number(_gather(summary, RANK, models))
+            value = splat(0.0) if first_term else _gather(estimates, 0, models)
+            size = abs(value)
+            for column in range(1, last):
+                entry = load(block, column * BLOCK_ROWS + at)
+                term = entry * _gather(estimates, column - first_term, models)
+                value, size = value + term, size + abs(term)
+                is_used &= is_number(entry)
+            # A row's noise is the residual norm over the root of n times its weight.
+            error = size * (ROUNDOFF / _MOST_ERROR) / _gather(summary, RESIDUAL_NORM, models)
+            doubtful = bits_of(
+                is_used & ~(error * error * _gather(summary, N, models) * weight < 1.0)
+            )
+            value, present = where(is_used, value, math.nan), first_lanes(count - at)
+            store_some_at(address_of(fitted, start + at), present, value)
+            store_some_at(address_of(residuals, start + at), present, observed - value)
+            for lane in range(min(LANES, count - at)):
+                pending[start + at + lane] = doubtful >> lane & 1

@@ -114,20 +114,20 @@ def _merge(n_entries: int, tile: Tile, reflectors: Reflectors, work: Workspace) 
 
 
 @inner
-def _take_mark(state: Floats, n_columns: int, width: int) -> Mask:
-    """Mask the states that certainly have residuals, and clear their marks."""
+def _take_mark(state: Floats, n_columns: int, width: int) -> tuple[Mask, Mask]:
+    """Clear the states' marks. Mask those that had one, and those with a clear residual."""
     corner = factor_row(n_columns - 1, n_columns) + n_columns - 1
     residual = fetch(state, corner, width)
     put(state, corner, width, abs(residual))
-    return (residual < 0.0) | (residual > CLEAR_RESIDUAL * target_size(state, n_columns, width))
+    return residual < 0.0, residual > CLEAR_RESIDUAL * target_size(state, n_columns, width)
 
 
 @inner
-def _mark(state: Floats, n_columns: int, width: int, has_residuals: Mask) -> None:
-    """Mark the states that have residuals but no longer show them."""
+def _mark(state: Floats, n_columns: int, width: int, was_marked: Mask, was_clear: Mask) -> None:
+    """Mark the merged states that had a marked part, or whose parts' residuals no longer show."""
     corner = factor_row(n_columns - 1, n_columns) + n_columns - 1
     residual, size = fetch(state, corner, width), target_size(state, n_columns, width)
-    is_swamped = has_residuals & (residual < TINY_RESIDUAL * size)
+    is_swamped = was_marked | (was_clear & (residual < TINY_RESIDUAL * size))
     put(state, corner, width, where(is_swamped, -maximum(residual, LEAST_MARK * size), residual))
 
 
@@ -152,9 +152,9 @@ def merge_pairs(
             for lane in range(LANES):
                 work.decays[lane] = pairs.decays[first + min(lane, count - 1)]
             _decay(work.heavy, tile.n_columns, work.width, load(work.decays, 0))
-        has_residuals = _take_mark(work.heavy, tile.n_columns, work.width)
-        has_residuals |= _take_mark(work.light, tile.n_columns, work.width)
+        marked, clear = _take_mark(work.heavy, tile.n_columns, work.width)
+        other_marked, other_clear = _take_mark(work.light, tile.n_columns, work.width)
         _merge(states.shape[1], tile, reflectors, work)
-        _mark(work.heavy, tile.n_columns, work.width, has_residuals)
+        _mark(work.heavy, tile.n_columns, work.width, marked | other_marked, clear | other_clear)
         _take(pairs.outs, first, count, work)
         scatter_rows(work.heavy, work.width, work.rows, out)

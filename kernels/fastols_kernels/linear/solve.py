@@ -16,7 +16,16 @@ import math
 from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
-from fastols_kernels.layout import N_ROWS, SHIFT, WEIGHT_SUM, Floats, Ints, aligned, round_up
+from fastols_kernels.layout import (
+    LOG_WEIGHT_SUM,
+    N_ROWS,
+    SHIFT,
+    WEIGHT_SUM,
+    Floats,
+    Ints,
+    aligned,
+    round_up,
+)
 from fastols_kernels.linalg.packs import EMPTY, factor_row, fetch, gather_rows, put, scatter_rows
 from fastols_kernels.linalg.triangles import Triangles, delete_column, invert_panel
 from fastols_kernels.simd.primitives import LANES
@@ -340,8 +349,11 @@ def solve_pack(
     estimate_error = where(suspect, worst * multiply_add(condition, residual, bulk), 0.0)
     error = minimum(ROUNDOFF * maximum(estimate_error, residual_error), 1.0)
     # An error also sends a small fit the general way, which looks for heavy rows.
-    error = where(is_outweighed & has_residuals, 1.0, error)
-    error = where(is_lost, where(rank < n_offered, 0.0, 1.0), error)
+    is_weighted = abs(fetch(work.state, LOG_WEIGHT_SUM, width)) > 0.0
+    seems_constant = ~varies & (load(work.norms, target * LANES) > 0.0)
+    error = where(varies, error, 0.0)
+    error = where(is_weighted & (seems_constant | (is_outweighed & has_residuals)), 1.0, error)
+    error = where(is_lost, where(varies & ~(rank < n_offered), 1.0, 0.0), error)
 
     status = where(rank < n_offered, RANK_DEFICIENT, OK)
     status = where(n_rows > rank, status, SATURATED)
@@ -353,7 +365,7 @@ def solve_pack(
     put(work.output, RESIDUAL_NORM, width, residual * unscale + blank)
     put(work.output, EXPLAINED_NORM, width, sqrt(explained) * unscale + blank)
     put(work.output, R2, width, explained / multiply_add(residual, residual, explained) + blank)
-    put(work.output, ERROR, width, where(solvable & varies, error, 0.0))
+    put(work.output, ERROR, width, where(solvable, error, 0.0))
     put(work.output, N, width, n_rows)
     put(work.output, CONDITION, width, condition + blank)
     scatter_rows(work.output, width, rows, solution.summary)

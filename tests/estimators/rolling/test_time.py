@@ -80,6 +80,19 @@ def test_intervals_of_several_targets_from_a_file_to_a_file(interval, tmp_path):
         assert_allclose(table.loc[row.Index, ["v_lower", "v_upper"]].astype(float), limits)
 
 
+def test_dates_mean_the_same_in_text_files_and_frames(tmp_path):
+    frame, path = panel(), tmp_path / "rows.csv"
+    frame.to_csv(path, sep=";", index=False)
+    frame.to_csv(tmp_path / "day_first.csv", sep=";", index=False, date_format="%d/%m/%Y")
+    model = {"formula": "y ~ x", "by": "g", "order_by": "t", "window": "8d"}
+    for fit in (fastols.rolling(frame, **model), fastols.rolling(path, separator=";", **model)):
+        expected = column(fit.diagnostics())
+        for data in (path, frame, frame.assign(t=frame["t"].dt.date), frame.astype({"t": str})):
+            assert_allclose(column(fit.predict(data, keep="t")), expected, rtol=1e-9)
+        table = fit.predict(tmp_path / "day_first.csv", date_format="%d/%m/%Y", filter="x > 0")
+        assert_allclose(column(table), expected[frame["x"] > 0], rtol=1e-9)
+
+
 def test_rows_with_no_window_or_no_time():
     frame = panel()
     fit = fastols.rolling(frame, "y ~ x", by="g", order_by="t", window="8d")
@@ -90,6 +103,8 @@ def test_rows_with_no_window_or_no_time():
         assert_allclose(column(fit.predict(data)), np.r_[np.nan, np.nan, latest[2:]])
     assert_array_equal(column(fit.predict(new.drop(columns="t"))), latest)
     assert fit.predict(new[:0], "confidence").shape == (0, 4)
+    empty = fastols.rolling(frame[:0], "y ~ x", by="g", order_by="t", window="8d")
+    assert empty.predict(frame)["prediction"].null_count == len(frame)
 
 
 def test_what_a_window_leaves_undetermined_is_null():
