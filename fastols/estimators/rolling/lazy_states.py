@@ -1,6 +1,5 @@
 """Windows' states, which outweigh their results, so are computed only if something needs them."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ class LazyStates:
         self._slider, self._places, self._counts, self._kept = slider, places, counts, kept
         self._entries = np.arange(state_size(slider.n_columns))
         self._whole: Floats | None = None
-        self._n_requests, self._lock = 0, threading.Lock()
+        self._n_requests = 0
 
     def _some(self, models: Ints) -> Floats:
         self._kept.check()
@@ -32,6 +31,7 @@ class LazyStates:
         return self._slider.states_at(places)[inverse, targets]
 
     def _all(self) -> Floats:
+        # There is no lock for a forked child to wait on. Threads that race get the same bits.
         if self._whole is None:
             size = 8 * len(self._entries) * len(self)
             check_fits(size, f"The states of {len(self):,} windows", "Use every=.")
@@ -43,13 +43,12 @@ class LazyStates:
         if isinstance(index, tuple):
             is_count = np.max(self._entries[index[1]]) < N_COUNTS
             return self._counts[index] if is_count else self[index[0]][:, index[1]]
-        with self._lock:
-            models: Any = range(len(self))[index] if isinstance(index, slice) else index
-            if self._whole is None and len(models) <= _FEW_MODELS:
-                self._n_requests += 1
-                if self._n_requests <= _FEW_REQUESTS:
-                    return self._some(np.asarray(models, np.int64))
-            return self._all()[index]
+        models: Any = range(len(self))[index] if isinstance(index, slice) else index
+        if self._whole is None and len(models) <= _FEW_MODELS:
+            self._n_requests += 1
+            if self._n_requests <= _FEW_REQUESTS:
+                return self._some(np.asarray(models, np.int64))
+        return self._all()[index]
 
     def __len__(self) -> int:
         return len(self._counts)
