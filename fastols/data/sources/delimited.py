@@ -18,16 +18,16 @@ from fastols.errors import DataError, listing
 
 _SEPARATORS = "\t;|,"  # the comma is last, as it is also found within numbers and names
 _UNIT_SEPARATOR = "\x1f"  # stands in for a separator that is not one ASCII character
-_N_SAMPLED_LINES = 100
+_N_SAMPLED_LINES, _N_CONVINCING_ROWS = 100, 20
 _BLOCK_CHARACTERS, _CHARACTERS_PER_COLUMN = 2**21, 2**12
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
 
 
 class _Layout(NamedTuple):
-    """One way to split a file's first lines. The greatest is the best."""
+    """One way to split a file's first lines."""
 
-    n_fitting: int  # the rows that have as many cells as the header
+    fit: tuple[int, int]  # the rows that are as wide as the header, and minus the other rows
     separator: str
     names: list[str]
     n_lines: int  # down to the end of the header
@@ -37,19 +37,24 @@ def _layout(lines: list[str], separator: str, may_have_title: bool) -> _Layout:
     """Find the header: the first row that is as wide as most, unless that holds numbers."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     rows: list[tuple[list[str], int]] = []
+    widths: Counter[int] = Counter()
     with contextlib.suppress(csv.Error):  # at a very long cell, the rows so far must do
-        rows += ((row, reader.line_num) for row in reader if "".join(row).strip())
+        for row in filter(lambda row: "".join(row).strip(), reader):
+            rows.append((row, reader.line_num))
+            widths[len(row)] += len(row) > 1
+            if widths[len(row)] == _N_CONVINCING_ROWS:
+                break
     if not rows:
-        return _Layout(0, separator, [], 0)
-    widths = Counter(len(row) for row, _ in rows if len(row) > 1)
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
+        return _Layout((0, 0), separator, [], 0)
+    width = max(widths, key=lambda width: (widths[width], width))
     header, n_lines = rows[0]
     if len(rows) > 1 and all(row[len(header) :] == [""] for row, _ in rows[1:]):
-        return _Layout(len(rows), separator, [*header, ""], n_lines)  # rows end in a separator
+        return _Layout((len(rows), 0), separator, [*header, ""], n_lines)  # rows end in a separator
     below, n_lines_below = next(pair for pair in rows if len(pair[0]) == width)
     if may_have_title and not all(_NUMBER.fullmatch(cell) for cell in below):
         header, n_lines = below, n_lines_below
-    return _Layout(widths[len(header)], separator, header, n_lines)
+    n_fitting = widths[len(header)]
+    return _Layout((n_fitting, n_fitting - len(rows)), separator, header, n_lines)
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:
@@ -86,7 +91,7 @@ class DelimitedFile(TextFile):
             [self._separator] if given else [mark for mark in _SEPARATORS if mark in sample]
         )
         layouts = [_layout(lines, mark, n_skipped is None) for mark in separators or ","]
-        best = max(layouts, key=lambda layout: layout.n_fitting)
+        best = max(layouts, key=lambda layout: layout.fit)
         if not best.names:
             below = " below the rows that were skipped" if n_skipped else ""
             raise DataError(f"{self.name} is empty{below}. A CSV file begins with a header.")

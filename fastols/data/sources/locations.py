@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -90,7 +91,10 @@ class Location:
     def kind(self) -> Literal["file", "folder"] | None:
         """Tell what is here."""
         if not self.store:
-            return "folder" if os.path.isdir(self) else "file" if os.path.exists(self) else None
+            try:
+                return "folder" if stat.S_ISDIR(os.stat(self.path).st_mode) else "file"
+            except (OSError, ValueError):
+                return None
         with failing_as(f"Cannot reach {self}"):
             found = self.remote.get_file_info(self.path).type.name
         return "folder" if found == "Directory" else "file" if found == "File" else None

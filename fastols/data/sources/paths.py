@@ -13,15 +13,14 @@ from urllib.parse import unquote
 from fastols.data.sources.locations import Location, failing_as, locate
 from fastols.errors import DataError
 
-DELTA_LOG = "_delta_log"
-
+_DELTA_LOG = "_delta_log"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _NOTES = (".md", ".txt", ".json", ".crc", "_$folder$")
 _WILDCARD = re.compile(r"[*?[]")
 _EVERYTHING = ("**", "*")
 # The folder that marks each kind of table, whose log says which of its files still count.
 _TABLES = {
-    DELTA_LOG: "a Delta table. Pass that folder alone, with filter= for a part of it",
+    _DELTA_LOG: "a Delta table. Pass that folder alone, with filter= for a part of it",
     ".hoodie": "a Hudi table. Open it with the hudi package, and pass its rows as an Arrow table",
     "metadata": "an Iceberg table. Open it with pyiceberg, and pass table.scan().to_arrow()",
 }
@@ -192,25 +191,29 @@ def locate_all(given: Any, filesystem: Any = None) -> list[Location]:
 
 def is_delta_folder(places: Sequence[Location]) -> bool:
     """Tell whether the only place is the folder of a Delta table."""
-    return len(places) == 1 and (places[0] / DELTA_LOG).kind() == "folder"
+    is_folder = len(places) == 1 and places[0].kind() == "folder"
+    return is_folder and (places[0] / _DELTA_LOG).kind() == "folder"
 
 
 def find_files(places: Sequence[Location]) -> list[Found]:
     """List the files that some paths, globs and folders name, each once, in a fixed order."""
     lister, kinds = _Lister(), [place.kind() for place in places]
+    is_alone = kinds == ["file"]
     folders = {at: _parts(place)[:-1] for at, place in enumerate(places) if kinds[at] == "file"}
     # The root of files that are named one by one is the folder that holds them all.
     levels = zip(*folders.values(), strict=False)
     root = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
     above = _trailing_pairs(root)
-    real_folder = functools.cache(os.path.realpath)
+    real_folders: dict[str, str] = {}
 
     def identity(file: Location) -> object:
-        if file.store:
+        if file.store or is_alone:
             return file
         folder, name = os.path.split(file.path)
+        if folder not in real_folders:
+            real_folders[folder] = os.path.realpath(folder)
         is_link = os.path.islink(file.path)
-        return os.path.realpath(file) if is_link else os.path.join(real_folder(folder), name)
+        return os.path.realpath(file) if is_link else os.path.join(real_folders[folder], name)
 
     files: dict[object, Found] = {}
     for at, place in enumerate(places):
