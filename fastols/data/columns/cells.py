@@ -68,14 +68,17 @@ class CellType(NamedTuple):
             return self.spelling.parse(name, _without_marks(cells, self.text))
         if self.text.were_given:
             cells = _without_marks(cells, self.text)
-        if self.kind == pa.float64() and self.text.decimal == ",":
-            return self.text.numbers(name, cells)
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(self.kind)
+            return self._cast(cells)
         cells = _without_marks(cells, self.text)
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(self.kind)
+            return self._cast(cells)
         return self.text._replace(were_given=True).numbers(name, cells)  # this names the strays
+
+    def _cast(self, cells: pa.Array) -> pa.Array:
+        if self.text.decimal == ",":  # a point would be a thousands mark, so it must not pass
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells.cast(self.kind)
 
 
 class Survey:

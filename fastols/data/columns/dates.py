@@ -24,9 +24,16 @@ _PARTS = (
 )
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _NAMED = rf"(\d\d?(st|nd|rd|th)?[-/. ]*{_MONTH}|{_MONTH}[-/. ]+\d\d?(st|nd|rd|th)?)"
-_DATE_LIKE = (
-    rf"^(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|{_NAMED}[-/., ]*\d{{4}}"
-    rf"|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d|{_NAMED}[-/., ]+\d\d)([ T,]+\d.*)?$"
+_DAY, _PADDED = r"([0-2]?\d|3[01])", r"([0-2]\d|3[01])"  # or a month; codes have larger parts
+_DATE_LIKE = "^({})([ T,]+\\d.*)?$".format(
+    "|".join(
+        [
+            rf"\d{{4}}[-/.]({_DAY}|{_MONTH})[-/.]{_DAY}",
+            rf"{_DAY}[-/.]{_DAY}[-/.]\d{{4}}",
+            rf"{_NAMED}([-/., ]*\d{{4}}|[-/., ]+\d\d)",
+            rf"{_DAY}/{_DAY}/\d\d|{_PADDED}[-.]{_PADDED}[-.]\d\d",
+        ]
+    )
 )
 _PLAIN_FORMATS = ("%Y %m %d", "%Y %b %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"

@@ -17,7 +17,7 @@ from fastols.data.sources.text_files import TextFile, in_waves
 from fastols.errors import DataError, listing
 
 _SEPARATORS = "\t;|,"  # the comma is last, as it is also found within numbers and names
-_UNIT_SEPARATOR = "\x1f"  # stands in for a separator that is not one ASCII character
+_UNIT_SEPARATOR = "\x1f"  # stands in for a separator that is not one ASCII character, or none
 _N_SAMPLED_LINES, _N_CONVINCING_ROWS = 100, 20
 _BLOCK_CHARACTERS, _CHARACTERS_PER_COLUMN = 2**21, 2**12
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
@@ -95,7 +95,9 @@ class DelimitedFile(TextFile):
         if not best.names:
             below = " below the rows that were skipped" if n_skipped else ""
             raise DataError(f"{self.name} is empty{below}. A CSV file begins with a header.")
-        self._separator, self._n_header_lines = best.separator, first + best.n_lines
+        self._n_header_lines = first + best.n_lines
+        if len(best.names) > 1:  # in a lone column, a comma is part of the value
+            self._separator = best.separator
         names = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(best.names)]
         self.advice = f" The header of {self.name} was read as {listing(names, 6)}. " + (
             "It seems to be a table that is aligned with spaces. Save it as CSV, or pass "
@@ -150,13 +152,14 @@ class DelimitedFile(TextFile):
                 strings_can_be_null=True,
             ),
         )
+        failure = f"Cannot read {self.name} as CSV."
         if not misfits or misfits.pop().text != last:
-            raise self._unreadable(f': a quote (") at or below line {first_line} is never closed.')
+            raise DataError(f'{failure} A quote (") at or below line {first_line} is never closed.')
         for row in misfits:
             line = first_line + block.count("\n", 0, f"\n{block}\n".find(f"\n{row.text}\n"))
-            raise self._unreadable(
-                f". Line {line} has too many or too few cells: {row.actual_columns}, where the "
-                f"header has {len(self.names)}. It is {row.text[:200]!r}. Mend it, or pass "
+            raise DataError(
+                f"{failure} Line {line} has too many or too few cells: {row.actual_columns}, where "
+                f"the header has {len(self.names)}. It is {row.text[:200]!r}. Mend it, or pass "
                 "separator= or skip_rows=."
             )
         return [

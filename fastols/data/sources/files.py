@@ -49,24 +49,23 @@ class ListedFiles(FileSource):
     def __init__(self, found: Sequence[Found], reading: Reading) -> None:
         cache = ParsedCache()
         files = [_open(file.location, reading, cache) for file in found]
-        self._folders: dict[str, dict[Location, str | None]] = {}
-        for file, (location, partition, _) in zip(files, found, strict=True):
-            for name, value in partition.items():
-                if not file.stores(name):
-                    self._folders.setdefault(name, {})[location] = value
+        for file, (_, partition, _) in zip(files, found, strict=True):
+            file.partition = {name: text for name, text in partition.items() if not file.stores(name)}
+        self._folder_names = dict.fromkeys(name for file in files for name in file.partition)
         first = files[0]
         later = dict.fromkeys(name for file in files[1:] for name in file.names)
-        others = {**dict.fromkeys(found[0].partition), **later, **self._folders}
+        others = {**first.partition, **later, **self._folder_names}
         super().__init__(files, first.names + [name for name in others if not first.stores(name)])
         self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in files)
         self._fixed_by_root = [
             name
             for name in found[0].named_by_root
-            if len(set(self._folders.get(name, {}).values())) == 1
+            if name in first.partition and len({file.partition.get(name) for file in files}) == 1
         ]
         self._reading = reading._replace(filter=None, filesystem=None)
         self._has_text = any(isinstance(file, TextFile) for file in files)
         self._in_use: dict[str, None] = {}
+        self._n_passes = 0
         self._surveys: dict[tuple[str, bool], Survey] = {}
         self._lost_categories = first.lost_categories()
         self._categories: dict[str, pa.Array] = {}
@@ -88,15 +87,18 @@ class ListedFiles(FileSource):
         return Survey(name, reading.text, reading.date_format, name in reading.labels, is_quoted)
 
     def _type_folders(self, name: str) -> None:
-        texts = pa.array(self._folders[name].values(), pa.string())
+        files = [file for file in self._files if name in file.partition]
+        values = texts = pa.array([file.partition[name] for file in files], pa.string())
         if name not in self._reading.texts:
             survey = self._new_survey(name, is_quoted=False)
             survey.add(texts)
-            texts = survey.finish().convert(name, texts)
-        values = dict(zip(self._folders[name], texts, strict=True))
-        for file in self._files:
-            if file.location in values:
-                file.constants[name] = values[file.location]
+            values = survey.finish().convert(name, texts)
+        if values.type == pa.float64():
+            spellings = texts.filter(values.is_valid())
+            if pc.count_distinct(values) != pc.count_distinct(spellings):
+                values = texts  # 1.1 and 1.10 are two folders, and so two values
+        for file, value in zip(files, values, strict=True):
+            file.constants[name] = value
 
     def _type_text(self, name: str, is_quoted: bool) -> None:
         files = [
@@ -117,7 +119,8 @@ class ListedFiles(FileSource):
                 file.set_type(name, cell_type)
 
     def _survey(self, files: list[TextFile], name: str, is_quoted: bool) -> None:
-        in_use = list(self._in_use | {name: None})
+        self._n_passes += 1  # if columns are asked for one by one, stop taking a pass for each
+        in_use = list(self._in_use | dict.fromkeys(self.names if self._n_passes > 4 else [name]))
         surveys = {
             column: self._new_survey(column, is_quoted)
             for column in in_use
@@ -128,7 +131,7 @@ class ListedFiles(FileSource):
         self._surveys |= {(column, is_quoted): survey for column, survey in surveys.items()}
 
     def _find_types(self, name: str) -> list[pa.DataType]:
-        if name in self._folders:
+        if name in self._folder_names:
             self._type_folders(name)
         for is_quoted in (False, True) if self._has_text else ():
             self._type_text(name, is_quoted)

@@ -68,10 +68,12 @@ class File(ABC):
 
     format: str
     n_rows: int | None = None
+    causes = "it may be truncated, damaged or in another format"
     advice = ""  # for when a column seems to be missing
 
     def __init__(self, location: Location) -> None:
         self.location, self.name = location, location.name
+        self.partition: dict[str, str | None] = {}  # as its folders' names spell it
         self.constants: dict[str, pa.Scalar] = {}  # columns that are not stored, as from folders
         with self._naming_errors():
             self.stamp = location.stamp()
@@ -128,8 +130,7 @@ class File(ABC):
         except FastOLSError:
             raise
         except Exception as error:  # a damaged file can make Arrow raise nearly anything
-            cause = f"; it may be truncated, damaged or in another format. {str(error)[:600]}"
-            raise self._unreadable(cause) from error
+            raise self._unreadable(f"; {self.causes}. {str(error)[:600]}") from error
 
     def _check_unchanged(self) -> None:
         if self.location.stamp() != self.stamp:

@@ -17,6 +17,7 @@ class JsonFile(TextFile):
 
     format = "JSON Lines"
     is_quoted = True
+    causes = "it may be truncated, hold NaN for null, or have a key with both text and numbers"
     advice = " In JSON Lines, each line is an object, and its keys name the columns."
 
     def _read(self) -> pa.Table:

@@ -38,19 +38,31 @@ class ParsedCache:
     _latest: ClassVar[Callable[[], "ParsedCache | None"]] = staticmethod(lambda: None)
 
     def __init__(self, n_bytes: int | None = None) -> None:
-        self.tables: dict[Location, pa.Table] = {}
+        self._tables: dict[Location, pa.Table] = {}
         self.n_free = _CACHE_BYTES if n_bytes is None else n_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParsedCache, (0,)
 
+    def get(self, location: Location, names: Sequence[str]) -> list[pa.RecordBatch] | None:
+        """Give a file's batches, if they were kept with all of these columns."""
+        table = self._tables.get(location)
+        if table is None or not set(names) <= set(table.column_names):
+            return None
+        return table.to_batches()
+
+    def drop(self, location: Location) -> None:
+        """Forget a file's columns."""
+        if (table := self._tables.pop(location, None)) is not None:
+            self.n_free += table.get_total_buffer_size()
+
     def keep(self, location: Location, table: pa.Table) -> None:
         """Keep a file's columns, if they fit."""
         if (n_bytes := table.get_total_buffer_size()) <= self.n_free:
             if (other := ParsedCache._latest()) and other is not self:
-                other.tables, other.n_free = {}, _CACHE_BYTES
+                other._tables, other.n_free = {}, _CACHE_BYTES
             ParsedCache._latest = weakref.ref(self)
-            self.tables[location] = table
+            self._tables[location] = table
             self.n_free -= n_bytes
 
 
@@ -81,12 +93,6 @@ class TextFile(File):
     def _parse(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
         """Split at least these columns into cells."""
 
-    def _cells(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
-        kept = self._cache.tables.get(self.location)
-        if kept is not None and set(names) <= set(kept.column_names):
-            return kept.to_batches()
-        return self._parse(names, threads)
-
     def holds_text(self, name: str) -> bool:
         """Tell whether a column needs a survey."""
         return self._types.get(name) == pa.string()
@@ -112,15 +118,16 @@ class TextFile(File):
     def _cells_to_keep(
         self, names: Sequence[str], in_use: Sequence[str], threads: int
     ) -> Iterable[pa.RecordBatch]:
+        stored = [name for name in in_use if self.stores(name)]
+        if (kept := self._cache.get(self.location, stored)) is not None:
+            return kept
+        self._cache.drop(self.location)
         # Cells take up to three times the space of their text, and compressed text far more.
-        growth = 30 if self.location.suffix in COMPRESSIONS else 3
-        is_new = self.location not in self._cache.tables
-        if is_new and growth * self.size <= self._cache.n_free:
-            stored = [name for name in in_use if self.stores(name)]
-            if batches := list(self._parse(stored, threads)):
-                self._cache.keep(self.location, pa.Table.from_batches(batches))
-            return batches
-        return self._cells(names, threads)
+        if (30 if self.location.suffix in COMPRESSIONS else 3) * self.size > self._cache.n_free:
+            return self._parse(names, threads)
+        if batches := list(self._parse(stored, threads)):
+            self._cache.keep(self.location, pa.Table.from_batches(batches))
+        return batches
 
     def set_type(self, name: str, cell_type: CellType) -> None:
         """Take the result of a survey."""
@@ -140,7 +147,8 @@ class TextFile(File):
             ]
             return pa.record_batch(columns, names=names) if names else batch
 
+        kept = self._cache.get(self.location, names)
         try:
-            yield from in_waves(typed, self._cells(names, threads), threads)
+            yield from in_waves(typed, kept or self._parse(names, threads), threads)
         except ColumnError as error:
             raise DataError(f"Cannot read all of {self.name}. {error}") from error

@@ -45,7 +45,7 @@ def test_a_time_is_never_dropped():
 @pytest.mark.parametrize(
     "values",
     [["a", "b"], ["1.2.10", "1.3.11"], ["1:10"], ["2024-01"], ["20240101"], [None], ["Q1 2024"],
-     ["2024-01-01", "north", "south"]],
+     ["40-47-84"], ["1234-56-78"], ["2024-01-01", "north", "south"]],
     ids=str,
 )  # fmt: skip
 def test_other_text_is_left_alone(values):

@@ -359,3 +359,8 @@ def test_a_forked_child_reads_and_exits(saved):
     """
     path = saved(CLEAN + "007,1,2.5\n" * 500_000)
     subprocess.run([sys.executable, "-c", code, path], check=True, timeout=300)
+
+
+def test_a_lone_column_may_have_decimal_commas(saved):
+    path = saved("y\n1,5\n2\nNA\n2,5\n")
+    assert_allclose(fastols.ols(path, "y ~ 1", decimal=",").params, [2])

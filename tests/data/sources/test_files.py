@@ -64,6 +64,7 @@ def test_files_whose_number_types_differ(tmp_path):
     [
         (["g=01", "g=1"], ["01", "1"]),
         (["g=10", "g=9", "g=__HIVE_DEFAULT_PARTITION__"], [9, 10, None]),
+        (["g=1.1", "g=1.10"], ["1.1", "1.10"]),
         (["g=a%2Fb", "g=New York"], ["New York", "a/b"]),
     ],
 )
@@ -72,6 +73,7 @@ def test_hive_folders(tmp_path, folders, keys):
         write(pa.table({"x": B_X, "y": B_Y}), tmp_path / folder / "part.parquet")
     fit = fastols.ols(tmp_path, "y ~ x", by="g")
     assert fit.keys["g"].to_pylist() == keys
+    assert len(fastols.ols(tmp_path, "y ~ C(g)").terms) == 2
     assert fit.statistics()["n"].to_pylist() == [4] * len(keys)
 
 
