@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastols.data.output.files import check_output, replacing
 from fastols.data.output.report import Grid, Report, cell, grid
 from fastols.fitting.analysis import Analysis
-from fastols.inference.checks import checks_table
+from fastols.inference.checks import checks_table, row_checks
 from fastols.inference.collinearity import vif_table
 from fastols.results.model_tables import statistics_table
 from fastols.results.plots import draw, estimates
@@ -47,11 +47,11 @@ def _table(block: Grid) -> str:
     return Report.of([block])._repr_html_()
 
 
-def _one_model(analysis: Analysis) -> Iterator[tuple[str, str]]:
+def _one_model(analysis: Analysis, checked: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     n_leading, n_predictors = len(analysis.labels.fields) + 1, analysis.job.design.n_columns - 2
-    has_rows = not analysis.job.source.obstacle
+    has_rows = checked is not None
     if has_rows:
-        checks = list(checks_table(analysis, None, 1).to_pylist()[0].items())[n_leading:]
+        checks = list(checks_table(analysis, None, 1, checked).to_pylist()[0].items())[n_leading:]
         rows = [[name, cell(value)] for name, value in checks]
         yield "Checks", _table(Grid(["check", "value"], rows, [True, False]))
     if n_predictors > 1:
@@ -100,8 +100,10 @@ def write_page(analysis: Analysis, output: Any, filesystem: Any = None) -> None:
     """Write the summary, the checks and the plots of one model or a batch."""
     source, n_models = analysis.job.source, len(analysis.labels)
     path = check_output(output, source.paths, (".html", ".htm"), filesystem)
-    sections = [("Summary", summarise(analysis, True)._repr_html_())]
-    sections += (_one_model if n_models == 1 else _batch)(analysis) if n_models else ()
+    checked = row_checks(analysis, None, 1) if n_models == 1 and not source.obstacle else None
+    sections = [("Summary", summarise(analysis, True, checked)._repr_html_())]
+    if n_models:
+        sections += _one_model(analysis, checked) if n_models == 1 else _batch(analysis)
     title = html.escape(analysis.headline)
     body = "".join(f"<h2>{html.escape(heading)}</h2>\n{content}\n" for heading, content in sections)
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -84,13 +84,11 @@ class CellType(NamedTuple):
 class Survey:
     """Finds a column's type, a chunk at a time."""
 
-    def __init__(
-        self, name: str, text: TextOptions, date_format: str | None, is_label: bool, is_quoted: bool
-    ) -> None:
+    def __init__(self, name: str, text: TextOptions, is_label: bool, is_quoted: bool) -> None:
         """A label must keep its spelling. Quoted text, as in JSON, can only be text or dates."""
-        self._text, self._is_label, self._has_format = text, is_label, date_format is not None
+        self._text, self._is_label = text, is_label
         self._found = _Cells.TEXT if is_quoted else _Cells(0)
-        self._dates = DateSurvey(name, date_format)
+        self._dates = DateSurvey(name, text.date_format)
 
     @property
     def is_text(self) -> bool:
@@ -124,7 +122,7 @@ class Survey:
         values = values.drop_null() if values.null_count else values
         if _Cells.TEXT not in self._found:
             self._found |= self._classify(values)
-        if self._has_format or self._kind() == pa.string():
+        if self._text.date_format or self._kind() == pa.string():
             self._dates.add(values)
 
     def _kind(self) -> pa.DataType:

@@ -6,7 +6,7 @@ import operator
 import queue
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -86,8 +86,10 @@ class FileSource(Source):
         self._bundled, self._types[BUNDLE] = list(names), list(kinds)
         return True
 
-    def _batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
-        return (batch for file in self._to_read for batch in file.batches(schema, threads))
+    def _batches(
+        self, files: Iterable[File], schema: pa.Schema, threads: int
+    ) -> Iterator[pa.RecordBatch]:
+        return (batch for file in files for batch in file.batches(schema, threads))
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         kinds = {name: self.types(name)[0] for name in names}
@@ -96,10 +98,19 @@ class FileSource(Source):
         schema = pa.schema(list(kinds.items()))
         if sum(file.size for file in self._to_read) < BRIEF_BYTES:
             threads = 1
-        batches = self._batches(schema, threads)
+        batches = self._batches(self._to_read, schema, threads)
         wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))
         rows = stretches(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
         return read_ahead(rows) if threads > 1 else rows
+
+    def preview(self, names: Sequence[str]) -> Iterator[Rows]:
+        schema, first = pa.schema([(name, self.types(name)[0]) for name in names]), 0
+        files = (file.in_short_batches() for file in self._to_read)
+        for batch in filter(len, self._batches(files, schema, 1)):
+            yield rows_of(pa.Table.from_batches([batch]), first)
+            first += len(batch)
+        if not first:
+            yield rows_of(schema.empty_table(), 0)
 
     def _of(self, files: list[File]) -> Self:
         part = copy.copy(self)

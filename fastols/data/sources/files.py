@@ -50,7 +50,9 @@ class ListedFiles(FileSource):
         cache = ParsedCache()
         files = [_open(file.location, reading, cache) for file in found]
         for file, (_, partition, _) in zip(files, found, strict=True):
-            file.partition = {name: text for name, text in partition.items() if not file.stores(name)}
+            file.partition = {
+                name: text for name, text in partition.items() if not file.stores(name)
+            }
         self._folder_names = dict.fromkeys(name for file in files for name in file.partition)
         first = files[0]
         later = dict.fromkeys(name for file in files[1:] for name in file.names)
@@ -83,8 +85,7 @@ class ListedFiles(FileSource):
             self._in_use |= dict.fromkeys(names)  # so that one pass surveys them all
 
     def _new_survey(self, name: str, is_quoted: bool) -> Survey:
-        reading = self._reading
-        return Survey(name, reading.text, reading.date_format, name in reading.labels, is_quoted)
+        return Survey(name, self._reading.text, name in self._reading.labels, is_quoted)
 
     def _type_folders(self, name: str) -> None:
         files = [file for file in self._files if name in file.partition]
@@ -156,7 +157,9 @@ class ListedFiles(FileSource):
         pieces = [pc.unique(batch.column(0)) for batch in batches]
         return pc.unique(pa.chunked_array(pieces, column.types[0])).drop_null().sort()
 
-    def _batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
+    def _batches(
+        self, files: Iterable[File], schema: pa.Schema, threads: int
+    ) -> Iterator[pa.RecordBatch]:
         places = {
             place: self._categories[name]
             for place, name in enumerate(schema.names if self._categories else ())
@@ -165,7 +168,7 @@ class ListedFiles(FileSource):
         plain = schema
         for place, values in places.items():
             plain = plain.set(place, schema.field(place).with_type(values.type))
-        for batch in super()._batches(plain, threads):
+        for batch in super()._batches(files, plain, threads):
             for place, values in places.items():
                 codes = pc.index_in(batch.column(place), values)
                 column = pa.DictionaryArray.from_arrays(codes, values)

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import copy
 import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -12,14 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.kinds import register_pandas_types
 from fastols.data.columns.rows import decoded
+from fastols.data.sources.base import UNNAMED_INDEX
 from fastols.data.sources.locations import Location
 from fastols.errors import DataError, FastOLSError
 
 BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
+_SHORT_BATCH_ROWS = 2**15
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _WORKBOOK = "Save the sheet as CSV, or pass pandas.read_excel(path)"
 # What a file's first bytes say that it is, for when it cannot be read.
 _SIGNATURES = {
@@ -60,7 +61,15 @@ def without_index(names: Iterable[str], schema: pa.Schema) -> list[str]:
     index = []
     with contextlib.suppress(ValueError, LookupError, TypeError):
         index = list(json.loads(schema.metadata[b"pandas"])["index_columns"])
-    return [name for name in names if name not in index and not _UNNAMED.fullmatch(name)]
+    return [name for name in names if name not in index and not UNNAMED_INDEX.fullmatch(name)]
+
+
+def _has_unknown_pandas_types(schema: pa.Schema) -> bool:
+    """Tell whether Arrow took periods or intervals for their storage, as pandas was not loaded."""
+    return b"pandas." in schema.serialize().to_pybytes() and any(
+        (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.")
+        for field in schema
+    )
 
 
 class File(ABC):
@@ -79,6 +88,10 @@ class File(ABC):
             self.stamp = location.stamp()
             self.size = self.stamp[0]
             self.stored = self._describe()
+            if _has_unknown_pandas_types(self.stored):
+                with contextlib.suppress(ImportError):
+                    register_pandas_types()
+                self.stored = self._describe()
             self.names = self.stored.names
             self._types = dict(zip(self.names, self.stored.types, strict=True))
         self.has_repeats = len(self._types) < len(self.names)
@@ -109,6 +122,10 @@ class File(ABC):
 
     def part(self, pieces: Iterable[int]) -> Self:
         """Give some of the pieces."""
+        return self
+
+    def in_short_batches(self) -> Self:
+        """Give the file for a reader that may stop after its first rows."""
         return self
 
     def pruned(self, condition: Any) -> Self | None:
@@ -170,6 +187,7 @@ class ParquetFile(File):
     format = "Parquet"
 
     _footer: Any = None
+    _batch_rows = 0  # or as many as suit the columns
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_footer": None}
@@ -209,7 +227,10 @@ class ParquetFile(File):
     def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
             for batch in file.iter_batches(
-                batch_rows(len(names)), list(self._groups), names, use_threads=threads > 1
+                self._batch_rows or batch_rows(len(names)),
+                list(self._groups),
+                names,
+                use_threads=threads > 1,
             ):
                 yield check_buffers(batch, is_decoded=True)
 
@@ -225,6 +246,12 @@ class ParquetFile(File):
         part._groups, part._footer = groups, self._footer
         part.n_rows = sum(part._groups.values())
         return part
+
+    def in_short_batches(self) -> Self:
+        """Give a copy that decodes few rows at a time."""
+        short = copy.copy(self)
+        short._footer, short._batch_rows = self._footer, _SHORT_BATCH_ROWS
+        return short
 
     def pruned(self, condition: Any) -> Self | None:
         """Keep the row groups whose statistics allow the condition."""

@@ -194,7 +194,7 @@ def test_a_row_of_missing_values_is_still_a_row(saved, content):
     assert predictions["prediction"].to_pylist() == pytest.approx([1.3, None, 2.1])
 
 
-@pytest.mark.parametrize(("room", "n_scans"), [(0, 3), (3000, 3), (2**20, 1)])
+@pytest.mark.parametrize(("room", "n_scans"), [(0, 4), (3000, 4), (2**20, 1)])
 def test_a_file_is_parsed_once_if_there_is_room(saved, monkeypatch, room, n_scans):
     rng, scans, parse = np.random.default_rng(0), [], delimited.DelimitedFile._parse
     frame = pd.DataFrame(

@@ -4,6 +4,8 @@ import contextlib
 import datetime
 import itertools
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -310,3 +312,14 @@ def test_flipped_bits_give_only_valid_columns_or_our_errors(tmp_path, suffix):
                 pa.table(rows.columns).validate(full=True)
             n_read += 1
     assert 0 < n_read < len(whole)
+
+
+@pytest.mark.slow
+def test_periods_are_known_in_a_process_without_pandas_loaded(tmp_path):
+    pd.DataFrame({"q": pd.period_range("2024Q1", periods=2, freq="Q")}).to_parquet(tmp_path / "a")
+    code = """if True:
+        import sys
+        from fastols.data.sources.opening import open_source
+        assert open_source(sys.argv[1]).types("q")[0].extension_name == "pandas.period"
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a"], check=True)
