@@ -16,7 +16,7 @@ import pyarrow as pa
 from fastols.data.columns.bundles import BUNDLE, is_plain
 from fastols.data.columns.rows import Rows, rows_of
 from fastols.data.sources.base import Source, stretches
-from fastols.data.sources.formats import BRIEF_BYTES, File
+from fastols.data.sources.formats import BRIEF_BYTES, PREVIEW_ROWS, File
 from fastols.engine import workers
 
 
@@ -106,11 +106,14 @@ class FileSource(Source):
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:
         schema, first = pa.schema([(name, self.types(name)[0]) for name in names]), 0
         files = (file.in_short_batches() for file in self._to_read)
-        for batch in filter(len, self._batches(files, schema, 1)):
-            yield rows_of(pa.Table.from_batches([batch]), first)
-            first += len(batch)
-        if not first:
-            yield rows_of(schema.empty_table(), 0)
+        held, n_held = [], 0
+        for batch in self._batches(files, schema, 1):
+            held.append(batch)
+            if (n_held := n_held + len(batch)) >= PREVIEW_ROWS:
+                yield rows_of(pa.Table.from_batches(held, schema), first)
+                held, n_held, first = [], 0, first + n_held
+        if n_held or not first:
+            yield rows_of(pa.Table.from_batches(held, schema), first)
 
     def _of(self, files: list[File]) -> Self:
         part = copy.copy(self)

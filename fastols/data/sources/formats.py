@@ -19,7 +19,7 @@ from fastols.errors import DataError, FastOLSError
 
 BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
-_SHORT_BATCH_ROWS = 2**15
+PREVIEW_ROWS = 2**16
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _WORKBOOK = "Save the sheet as CSV, or pass pandas.read_excel(path)"
 # What a file's first bytes say that it is, for when it cannot be read.
@@ -250,7 +250,7 @@ class ParquetFile(File):
     def in_short_batches(self) -> Self:
         """Give a copy that decodes few rows at a time."""
         short = copy.copy(self)
-        short._footer, short._batch_rows = self._footer, _SHORT_BATCH_ROWS
+        short._footer, short._batch_rows = self._footer, PREVIEW_ROWS
         return short
 
     def pruned(self, condition: Any) -> Self | None:
