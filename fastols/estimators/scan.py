@@ -35,7 +35,10 @@ _FIRST_CANDIDATES = 10
 
 
 def false_discovery_rates(p_values: Floats) -> Floats:
-    """Adjust each row of p-values by Benjamini and Hochberg's method. NaN is not a test."""
+    """Adjust each row of p-values by Benjamini and Hochberg's method (1995). NaN is not a test.
+
+    Of m tests, the one with the i-th smallest p gets the least of m × p(j) / j over j ≥ i.
+    """
     order = np.argsort(p_values, axis=1)
     n_tests = np.count_nonzero(~np.isnan(p_values), axis=1, keepdims=True)
     rates = np.take_along_axis(p_values, order, 1) * n_tests / np.arange(1, p_values.shape[1] + 1)
@@ -94,10 +97,9 @@ class Scan:
 
     @property
     def adjusted_pvalues(self) -> Any:
-        """The p-values, adjusted for false discoveries within each group and target."""
-        return self._shaped(
-            false_discovery_rates(self._p_values.reshape(-1, len(self._terms))).ravel()
-        )
+        """The p-values, adjusted for false discoveries over a group's candidates and targets."""
+        n_tests = len(self._terms) * len(self._labels.targets)
+        return self._shaped(false_discovery_rates(self._p_values.reshape(-1, n_tests)).ravel())
 
     @property
     def rsquared(self) -> Any:
@@ -183,15 +185,17 @@ def _swap_last_columns(states: Floats, n_columns: int) -> None:
 
 
 def _solve(job: Job, states: Floats) -> Solution:
-    """Solve swapped states, judging each candidate's rank by its own type."""
+    """Solve swapped states, judging each candidate's rank by its type."""
     design, settings = job.design, job.settings()
     precisions = [ErrorModel(design.learnt).of(atom.node).relative for atom in design.target_atoms]
     settings.precision[-2] = coarsest = max(precisions)
     solution = solve(states, settings, job.threads)
     for precision in set(precisions) - {coarsest}:
-        own = np.repeat(precisions, [len(atom.labels or "x") for atom in design.target_atoms])
-        is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(own))
-        models = np.flatnonzero(is_aliased & (own == precision))
+        of_candidates = np.repeat(
+            precisions, [len(atom.labels or "x") for atom in design.target_atoms]
+        )
+        is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(of_candidates))
+        models = np.flatnonzero(is_aliased & (of_candidates == precision))
         settings.precision[-2] = precision
         for whole, part in zip(
             solution[:-1], solve(states[models], settings, job.threads), strict=False
@@ -254,8 +258,8 @@ def scan(
         job = request._replace(parsed=swapped, controls=None).job()
         if target in job.design.factors:
             raise ColumnError(f"The target {target.name} is a factor. Convert it to numbers.")
-        keys, own = group_states(job)
-        states.append(own.reshape(-1, own.shape[2]))
+        keys, swapped_states = group_states(job)
+        states.append(swapped_states.reshape(-1, swapped_states.shape[2]))
         _swap_last_columns(states[-1], job.design.n_columns)
         solutions.append(_solve(job, states[-1]))
     labels = Labels(job.key_fields, keys, job.declared, [target.name for target in targets])

@@ -182,7 +182,8 @@ def test_a_scan_of_arrays_with_faulty_candidates():
     ]  # fmt: skip
     assert np.isnan(found.params[:, :4]).all()
     assert_allclose([found.params[0, 4], found.rsquared[0, 4]], 1)
-    assert_allclose(found.adjusted_pvalues[1, 4:], fdrcorrection(found.pvalues[1, 4:])[1])
+    is_test = ~np.isnan(found.pvalues)
+    assert_allclose(found.adjusted_pvalues[is_test], fdrcorrection(found.pvalues[is_test])[1])
     assert np.isnan(found.adjusted_pvalues[1, :4]).all()
     expected = sm.OLS(y[:, 1], sm.add_constant(np.column_stack([controls, x[:, -1]]))).fit()
     assert_allclose(found.tvalues[1, -1], expected.tvalues[-1])
@@ -254,3 +255,11 @@ def test_a_bundle_from_files_equals_one_in_memory(suffix, tmp_path):
     ]
     for call in calls:
         assert_allclose(call(tmp_path), call(frame), atol=1e-12)
+
+
+def test_a_scan_adjusts_over_all_of_a_groups_tests():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 4)), rng.normal(size=(60, 5))
+    found = fastols.scan(x=x, y=y + x[:, :1], by=np.arange(60) % 2)
+    expected = [fdrcorrection(p)[1] for p in found.pvalues.reshape(2, -1)]
+    assert_allclose(found.adjusted_pvalues.reshape(2, -1), expected)
