@@ -1,4 +1,7 @@
-"""Roots of many models, and fits of subsets of their columns."""
+"""Roots of many models, and fits of subsets of their columns.
+
+A *root* is a square root of a model's correlation matrix: a short stand-in for its rows.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +9,9 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols_kernels.layout import Floats, Ints, round_up
+from fastols_kernels.layout import Flags, Floats, Ints, round_up
 from fastols_kernels.linear.solve import Settings
-from fastols_kernels.selection import descent, subsets
+from fastols_kernels.selection import elimination, subsets
 from fastols_kernels.selection.subsets import Bytes, Copy, Terms
 
 _TASK_COST = 2**22
@@ -39,10 +42,24 @@ class Roots(NamedTuple):
         """Allocate scratch for fitting subsets."""
         return subsets.new_copy(self.norms.shape[1] - 1, self.pitch)
 
-    def run(self, task: Any, count: int, repeats: int = 1) -> None:
+    def without_rounding(self, has_aliased: Flags) -> "Roots":
+        """Give roots in which what rounding left of the marked models' aliased columns is zero."""
+        models = np.flatnonzero(has_aliased)
+        if not len(models):
+            return self
+        columns = self.columns.copy()
+        self.run(
+            lambda span: subsets.drop_rounding(columns, self.noises, models[span], self.new_copy()),
+            len(models),
+        )
+        return self._replace(columns=columns)
+
+    def run(self, task: Any, count: int, repeats: int = 1) -> list[Any]:
         """Run a task on spans of `range(count)`, where an item costs some fits of every column."""
         cost = repeats * (self.norms.shape[1] ** 2 * self.pitch + 500)
-        workers.run(task, workers.spans(count, _TASK_COST // cost), self.threads, count * cost)
+        return workers.run(
+            task, workers.spans(count, _TASK_COST // cost), self.threads, count * cost
+        )
 
 
 def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
@@ -53,15 +70,15 @@ def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
     roots = Roots(empty(len(states), size * pitch), noises, norms, means, threads)
 
     def make(span: slice) -> None:
-        own = roots.take(span)
+        part = roots.take(span)
         subsets.make_roots(
             states[span],
             settings.precision,
             settings.intercept,
-            own.means,
-            own.norms,
-            own.noises,
-            own.columns,
+            part.means,
+            part.norms,
+            part.noises,
+            part.columns,
         )
 
     roots.run(make, len(states))
@@ -125,26 +142,35 @@ def fit_neighbours(
     return rss, ranks
 
 
-def penalised_paths(
-    roots: Roots, strengths: Floats, l1_ratio: float, positive: bool
-) -> tuple[Floats, Floats]:
-    """Give slopes shaped (models, strengths, predictors), and each RSS as a share of the total."""
-    size = roots.norms.shape[1] - 1
-    paths, rss = empty(*strengths.shape, size), empty(*strengths.shape)
-    strengths = np.array(strengths, np.float64, order="C")
+class Eliminator:
+    """Fits the neighbours of subsets that only shrink, from the factors of their last step."""
 
-    def descend(span: slice) -> None:
-        work = descent.new_workspace(size)
-        descent.descend_paths(
-            roots.columns[span],
-            roots.norms[span],
-            strengths[span],
-            l1_ratio,
-            positive,
-            work,
-            paths[span],
-            rss[span],
+    def __init__(self, roots: Roots, terms: Terms) -> None:
+        n_models, size = roots.norms.shape
+        self._roots, self._terms = roots, terms
+        self._duals = elimination.Duals(
+            empty(n_models, size * round_up(size)),
+            np.zeros((n_models, terms.n_terms), np.int8),
+            np.full(n_models, np.nan),
         )
 
-    roots.run(descend, len(strengths), strengths.shape[1])
-    return paths, rss
+    def __call__(self, owners: Ints, members: Bytes, wanted: Bytes) -> tuple[Floats, Floats]:
+        """Give the RSS and the rank of each subset with each wanted term dropped."""
+        roots = self._roots
+        rss, ranks = np.empty((2, *members.shape))
+        roots.run(
+            lambda span: elimination.fit_without_each(
+                roots.columns,
+                roots.noises,
+                self._terms,
+                owners[span],
+                members[span],
+                wanted[span],
+                self._duals,
+                roots.new_copy(),
+                rss[span],
+                ranks[span],
+            ),
+            len(owners),
+        )
+        return rss, ranks

@@ -1,7 +1,8 @@
 """Schedules searches for the best subsets, and enumerations of them all.
 
-Long searches go in rounds. Each round deals the open tasks to a fixed number of hands, which
-start from the same leaders and are merged in order. So threads do not change the result.
+Long searches go in rounds. Each round divides the open tasks into a fixed number of batches. They
+all start from the same *leaders*, the best subsets so far, and their finds are merged in order. So
+threads do not change the result.
 """
 
 import math
@@ -29,7 +30,7 @@ from fastols_kernels.selection.subsets import FREE, IN, Bytes, Terms
 from fastols_kernels.selection.tasks import search_models
 
 _FIRST_NODES, _MOST_NODES = 4_000, 250_000
-_HANDS = 16
+_BATCHES = 16
 _MOST_LOOPED = 18
 _WAVE_TASKS, _WAVE_PLACES = 256, 2**22
 
@@ -115,25 +116,31 @@ class _Search(NamedTuple):
         """Finish one model's search on all threads, and tell whether there was time to."""
         budget, n_terms = _FIRST_NODES // 4, self.terms.n_terms
         while len(tasks):
-            n_hands = min(len(tasks), _HANDS)
-            advance(n_hands)
+            n_batches = min(len(tasks), _BATCHES)
+            advance(n_batches)
             if time.monotonic() >= deadline:
                 return False
             leaders.members[n_terms :: n_terms + 1] = 0
-            hands = _some(_some(leaders, None), [0] * n_hands)
+            check_fits(n_batches * leaders.members.nbytes, "The search", "Lower n_best.")
+            copies = _some(_some(leaders, None), [0] * n_batches)
 
-            def play(
-                hand: int, hands: Leaders = hands, tasks: Bytes = tasks, budget: int = budget
+            def search_batch(
+                batch: int, copies: Leaders = copies, tasks: Bytes = tasks, budget: int = budget
             ) -> Bytes:
-                own = tasks[hand :: len(hands.scores)].copy()
+                batch_tasks = tasks[batch :: len(copies.scores)].copy()
                 if time.monotonic() >= deadline:
-                    return own
+                    return batch_tasks
                 return self.run(
-                    slice(model, model + 1), _some(hands, slice(hand, hand + 1)), own, budget
+                    slice(model, model + 1),
+                    _some(copies, slice(batch, batch + 1)),
+                    batch_tasks,
+                    budget,
                 )[1]
 
-            tasks = np.concatenate(workers.run(play, range(n_hands), self.roots.threads, math.inf))
-            merge_leaders(hands, n_terms, leaders)
+            tasks = np.concatenate(
+                workers.run(search_batch, range(n_batches), self.roots.threads, math.inf)
+            )
+            merge_leaders(copies, n_terms, leaders)
             budget = min(3 * budget // 2, _MOST_NODES * 50 // max(n_terms, 50))
         return True
 
@@ -157,7 +164,9 @@ def best_subsets(
 
     def begin(span: slice) -> None:
         # In a large batch the threads share the models, and a lone model is shared in rounds.
-        budget = _MOST_NODES if n_models >= _HANDS and time.monotonic() < deadline else _FIRST_NODES
+        budget = (
+            _MOST_NODES if n_models >= _BATCHES and time.monotonic() < deadline else _FIRST_NODES
+        )
         n_left, last_tasks[span.stop - 1] = search.run(span, _some(leaders, span), start, budget)
         is_exact[span] = n_left == 0
         advance(len(n_left))
@@ -193,9 +202,9 @@ def every_subset(
     totals = np.zeros((n_models, enumeration.TERM_WEIGHTS + n_terms))
     totals[:, BEST_SCORE] = np.inf
 
-    def run(owners: Ints, choices: Ints, own: Leaders, results: Floats) -> None:
+    def run(owners: Ints, choices: Ints, kept: Leaders, results: Floats) -> None:
         def task(span: slice) -> None:
-            walk = enumeration.new_walk(terms, order, n_forced, n_looped)
+            work = enumeration.new_enumerator(terms, order, n_forced, n_looped)
             enumeration.enumerate_subsets(
                 roots.columns,
                 roots.noises,
@@ -203,9 +212,9 @@ def every_subset(
                 terms,
                 owners[span],
                 choices[span],
-                walk,
+                work,
                 roots.new_copy(),
-                _some(own, span),
+                _some(kept, span),
                 results[span],
             )
             advance((span.stop - span.start) * 2.0 ** (n_terms - n_forced) / n_choices)
@@ -223,10 +232,10 @@ def every_subset(
     for model in range(n_models if n_choices > 1 else 0):
         for first in range(0, n_choices, wave):
             choices = np.arange(first, min(first + wave, n_choices))
-            own = _new_leaders(len(choices), 1, n_best, n_terms)
+            kept = _new_leaders(len(choices), 1, n_best, n_terms)
             results = np.empty((len(choices) + 1, totals.shape[1]))
-            run(np.full(len(choices), model), choices, own, results[1:])
-            merge_leaders(own, n_terms, _some(leaders, model))
+            run(np.full(len(choices), model), choices, kept, results[1:])
+            merge_leaders(kept, n_terms, _some(leaders, model))
             results[0] = totals[model]
             best = totals[model, BEST_SCORE] = results[:, BEST_SCORE].min()
             shares = np.divide(

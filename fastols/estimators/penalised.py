@@ -2,20 +2,19 @@
 
 import numbers
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.buffers import check_fits
-from fastols.engine.roots import Roots, penalised_paths
 from fastols.errors import ArgumentError
+from fastols.estimators.penalty import Penalty, check_paths_fit
 from fastols.estimators.selection import criteria, submodels
 from fastols.fitting import folds
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
-from fastols.fitting.models import Models, positive
+from fastols.fitting.models import STATUSES, positive
 from fastols.results.fit import Fit
 from fastols.results.model_tables import status_column
 from fastols.spec.arguments import JobOptions, make_job
@@ -24,7 +23,7 @@ from fastols_kernels.layout import Floats
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_GRID = 100
+_MOST_ALPHAS = 100_000
 
 
 class PenaltyOptions(JobOptions, total=False):
@@ -34,60 +33,6 @@ class PenaltyOptions(JobOptions, total=False):
     scale: bool
     folds: int | str
     seed: int
-
-
-class _Penalty(NamedTuple):
-    l1_ratio: float
-    is_per_row: bool  # the RSS is divided by the weights' sum, as in all but scikit-learn's Ridge
-    positive: bool
-    scale: bool
-
-    def _roots(self, models: Models) -> tuple[Roots, Floats]:
-        """Give the roots, and the unit in which each predictor is penalised."""
-        roots = models.roots
-        if not self.scale:
-            return roots, np.ones((len(models.states), 1))
-        with np.errstate(invalid="ignore"):
-            units = np.nan_to_num(
-                positive(roots.norms[:, :-1] / np.sqrt(models.weight_sum)[:, None]), nan=1
-            )
-        return roots._replace(
-            norms=roots.norms / np.pad(units, ((0, 0), (0, 1)), constant_values=1)
-        ), units
-
-    def _multiple(self, models: Models) -> Floats:
-        return (models.weight_sum if self.is_per_row else np.ones(len(models.states)))[:, None]
-
-    def grid(self, models: Models) -> Floats:
-        """Give each model's alphas, from where the slopes vanish down to where little is shrunk."""
-        roots, _ = self._roots(models)
-        if self.l1_ratio:
-            columns = roots.columns.reshape(*roots.norms.shape, roots.pitch)
-            pulls = (
-                np.einsum("mij,mj->mi", columns[:, :-1], columns[:, -1])
-                * roots.norms[:, :-1]
-                * roots.norms[:, -1:]
-            )
-            top = (pulls if self.positive else abs(pulls)).max(axis=1, initial=0) / self.l1_ratio
-            span = 1e-3
-        else:
-            top, span = 1e3 * (roots.norms[:, :-1] ** 2).max(axis=1, initial=0), 1e-10
-        with np.errstate(invalid="ignore"):
-            return np.nan_to_num(top[:, None] / self._multiple(models)) * np.geomspace(
-                1, span, _GRID
-            )
-
-    def fit(self, models: Models, alphas: Floats) -> tuple[Floats, Floats]:
-        """Give slopes shaped (models, alphas, predictors), and each RSS as a share of the total."""
-        roots, units = self._roots(models)
-        check_fits(8 * alphas.size * roots.norms.shape[1], f"Paths of {alphas.shape[1]:,} alphas")
-        slopes, rss = penalised_paths(
-            roots, alphas * self._multiple(models), self.l1_ratio, self.positive
-        )
-        is_void = np.ones(len(slopes), bool)
-        is_void[criteria.usable(models)] = False
-        slopes[is_void], rss[is_void] = np.nan, np.nan
-        return slopes / units[:, None, :] if self.scale else slopes, rss
 
 
 class PenalisedFit:
@@ -160,11 +105,29 @@ class PenalisedFit:
         }
         return self._analysis.labels.table(columns, self._alphas.shape[1] * len(self.terms))
 
+    def _status(self) -> Floats:
+        models, names = self._analysis.models, ("ok", "non_finite", "too_few_rows", "not_converged")
+        ok, non_finite, too_few_rows, not_converged = map(STATUSES.index, names)
+        has_rows = models.n > 0
+        if self._errors is not None:
+            has_rows &= ~np.isnan(self._errors).all(axis=1)
+        tests = [~np.isnan(self._rss[self._chosen]), models.status == non_finite, ~has_rows]
+        return np.select(tests, [ok, non_finite, too_few_rows], not_converged).astype(float)
+
+    def _at_edge(self) -> Floats:
+        """Give 1 where cross-validation chose the first or the last of its alphas, and else 0."""
+        alphas, chosen = self._alphas, self._alphas[self._chosen]
+        is_edge = (chosen == alphas[:, 0]) | (chosen == alphas[:, -1])
+        return (is_edge & (chosen > 0) & (alphas.shape[1] > 1)) + 0 * self._rss[self._chosen]
+
     def statistics(self) -> pa.Table:
-        """Give `status, n, n_dropped, alpha, n_nonzero, rss, r2` at the chosen alpha."""
+        """Give `status, n, n_dropped, alpha, n_nonzero, rss, r2` at the chosen alpha.
+
+        After cross-validation, `at_edge` says whether it is the largest or the smallest tried.
+        """
         models, rss = self._analysis.models, self._rss[self._chosen]
         columns = {
-            "status": status_column(np.where(np.isnan(rss), models.status, 0)),
+            "status": status_column(self._status()),
             "n": tables.integers(models.n),
             "n_dropped": tables.integers(models.n_dropped),
             "alpha": tables.floats(self._alphas[self._chosen] + 0 * rss),
@@ -174,6 +137,8 @@ class PenalisedFit:
             "rss": tables.floats(rss * models.roots.norms[:, -1] ** 2),
             "r2": tables.floats(1 - rss + 0 * positive(models.roots.norms[:, -1])),
         }
+        if self._errors is not None:
+            columns["at_edge"] = tables.flags(self._at_edge(), 0)
         return self._analysis.labels.table(columns)
 
     def cross_validate(self) -> pa.Table:
@@ -231,15 +196,23 @@ class PenalisedFit:
         )
 
     def __repr__(self) -> str:
-        n_models, n_void = len(self._rss), int(np.isnan(self._rss[:, 0]).sum())
-        counts = (
-            f"{n_models:,} model{'s' * (n_models != 1)}"
-            + f", {n_void:,} with no estimates" * bool(n_void)
+        status, n_models = self._status(), len(self._rss)
+        notes = {
+            "with no estimates": np.count_nonzero(status),
+            "not converged": np.count_nonzero(status == STATUSES.index("not_converged")),
+            "with alpha at the edge of those tried": (
+                0 if self._errors is None else np.count_nonzero(self._at_edge() > 0)
+            ),
+        }
+        counts = f"{n_models:,} model{'s' * (n_models != 1)}" + "".join(
+            f", {count:,} {note}" for note, count in notes.items() if count
         )
         return f"<PenalisedFit {self._analysis.headline}: {counts}>"
 
 
 def _listed(alpha: Any) -> Floats:
+    if isinstance(alpha, range) and alpha[_MOST_ALPHAS:]:
+        raise ArgumentError(f"alpha must be a list of at most {_MOST_ALPHAS:,} values.")
     try:
         alphas = np.atleast_1d(np.asarray(alpha, np.float64))
     except (TypeError, ValueError):
@@ -253,13 +226,13 @@ def _listed(alpha: Any) -> Floats:
         raise ArgumentError(
             f"alpha must be a number from 0 up, a list of them, or 'cv', not {alpha!r}."
         )
-    return np.unique(alphas)[::-1]
+    return np.unique(alphas)[::-1].copy()
 
 
 def _penalised(
     data: Any, formula: str | None, alpha: Any, l1_ratio: float, is_per_row: bool, options: Any
 ) -> PenalisedFit:
-    penalty = _Penalty(
+    penalty = Penalty(
         l1_ratio,
         is_per_row,
         bool(options.pop("positive", False)),
@@ -272,15 +245,16 @@ def _penalised(
     job = make_job(
         data, formula, second_pass=None if n_folds is None else "Cross-validation", **options
     )
+    folding = None if n_folds is None else folds.check_folding(job, n_folds, seed)
     analysis, _ = estimate(job, refine=False)
-    models, errors = analysis.models, None
+    models, errors, wanted = analysis.models, None, criteria.usable(analysis.models)
+    check_paths_fit(models, None if listed is None else len(listed))
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
-    if n_folds is not None:
-        split = folds.split(analysis, folds.check_folding(job, n_folds, seed))
-        errors = split.mean_errors(
-            split.squared_errors(penalty.fit(split.training, alphas[split.owners])[0]), len(alphas)
-        )
-    return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas), errors)
+    if folding:
+        errors = penalty.errors(models, alphas, folds.split(analysis, folding))
+        if alphas.shape[1] > 1:  # with no error to choose by, a model has no alpha
+            wanted = np.flatnonzero(~np.isnan(errors).all(axis=1))
+    return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas, wanted), errors)
 
 
 def elastic_net(

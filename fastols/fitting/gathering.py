@@ -24,7 +24,8 @@ class Origin(NamedTuple):
     is_rounded: Floats  # 1 for a column of times, which are divided into seconds; else 0
 
 
-def _copy(columns: Columns, shifts: Floats, out: Floats, first: int) -> Floats:
+def copy_columns(columns: Columns, shifts: Floats, out: Floats, first: int = 0) -> Floats:
+    """Copy each shifted column to its row of `out`, and give the sum of its magnitudes."""
     sizes = np.zeros(len(shifts))
     reading.copy_columns(columns, shifts, np.empty(reading.BLOCK_ROWS), out, first, sizes)
     return sizes
@@ -39,7 +40,7 @@ def choose_origin(job: Job, rows: Rows) -> Origin:
     is_long[0] = is_long[job.design.n_columns - 1 :] = False
     if n_rows and (n_long := np.count_nonzero(is_long)):
         sample = np.empty((n_long, n_rows))
-        _copy(Columns(layout[is_long], n_rows), shifts[is_long], sample, 0)
+        copy_columns(Columns(layout[is_long], n_rows), shifts[is_long], sample)
         middles = np.maximum(np.count_nonzero(~np.isnan(sample), axis=1) - 1, 0) // 2
         shifts[is_long] = np.floor(np.nan_to_num(np.sort(sample)[range(len(sample)), middles]))
     return Origin(shifts, (layout[:, DIVISOR] != 1).astype(np.float64))
@@ -55,6 +56,6 @@ def gather(
     def copy(part: Part) -> Floats:
         numbers = part.numbers()
         columns = Columns(numbers.columns.layout[wanted], numbers.columns.n_rows)
-        return _copy(columns, shifts, out, part.first_row - first)
+        return copy_columns(columns, shifts, out, part.first_row - first)
 
     return out, bool(np.isfinite(workers.run(copy, parts, threads)).all())

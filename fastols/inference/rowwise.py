@@ -17,6 +17,7 @@ from fastols.errors import ColumnError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.passes import Pass, Visit
+from fastols.inference.unchosen import UnchosenTerms, unchosen_columns
 from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.inference.assumptions import HIGH_LEVERAGE, OUTLIER
 from fastols_kernels.layout import Floats
@@ -64,9 +65,12 @@ def _windows_of_results(
 ) -> Iterator[tuple[Rows, Floats]]:
     """Give each window's rows and results in input order, shaped (targets, values, rows)."""
     job = second.job
+    is_unchosen = unchosen_columns(second.models) if job.predicting else None
 
-    def fill(out: Floats, visit: Visit) -> None:
+    def fill(out: Floats, unchosen: UnchosenTerms | None, visit: Visit) -> None:
         fitted = second.fitted(visit)
+        if unchosen:
+            fitted = unchosen.hidden(visit, fitted)
         tallies = row_results(
             fitted,
             results,
@@ -84,7 +88,8 @@ def _windows_of_results(
         for part, target in itertools.product(window.parts, range(len(out))):
             if (part.first_row, target) not in visited:
                 out[target, :, part.span] = np.nan
-        second.run(functools.partial(fill, out), visits)
+        unchosen = None if is_unchosen is None else UnchosenTerms(job, is_unchosen, window)
+        second.run(functools.partial(fill, out, unchosen), visits)
         out = window.to_input_order(out, job.threads)
         add_offsets(job, window.rows, results, out)
         rows = window.rows
@@ -116,13 +121,13 @@ def predictions(
         second.constants[:, kinds.CRITICAL] = t_critical(level, models.df_inference)
 
     def meats(visit: Visit, _: Fitted) -> Floats | None:
-        return models.robust.meats[visit.models] if models.robust and interval else None
+        return models.meats(visit.models) if interval else None
 
     names = [prefix + name for prefix in prefixes(job) for name in columns]
     for rows, out in _windows_of_results(
         second, list(columns.values()), len(columns), meats, keep, interval == "prediction"
     ):
-        makers = [functools.partial(tables.floats, values) for own in out for values in own]
+        makers = [functools.partial(tables.floats, values) for target in out for values in target]
         arrays = tables.side_by_side(makers, rows.n_rows, job.threads)
         yield tables.row_table([*keep, *names], kept_columns(rows, keep) + arrays)
         del rows, out, makers, arrays
@@ -158,16 +163,16 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
                 / np.where(np.isnan(models.params[visit.models]), np.nan, lengths(rows))[:, :, None]
             )
 
-    own_names = [prefix + name for prefix in prefixes(job) for name in places]
+    column_names = [prefix + name for prefix in prefixes(job) for name in places]
     for rows, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
         makers = [
-            functools.partial(diagnostic_column, name, own[place])
-            for own in out
+            functools.partial(diagnostic_column, name, target[place])
+            for target in out
             for name, place in places.items()
         ]
         arrays = kept_columns(rows, copied)
         yield tables.row_table(
-            [*copied, *own_names], arrays + tables.side_by_side(makers, rows.n_rows, job.threads)
+            [*copied, *column_names], arrays + tables.side_by_side(makers, rows.n_rows, job.threads)
         )
         del rows, out, makers, arrays
     return second.seen

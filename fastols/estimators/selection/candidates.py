@@ -58,10 +58,10 @@ def _needs(effects: list[Effect]) -> list[tuple[int, int]]:
     powers = [sum(map(_powers, effect.atoms), Counter[Node]()) for effect in effects]
     return [
         (higher, lower)
-        for higher, own in enumerate(powers)
-        if own.total() > 1
+        for higher, power in enumerate(powers)
+        if power.total() > 1
         for lower, other in enumerate(powers)
-        if other < own
+        if other < power
     ]
 
 

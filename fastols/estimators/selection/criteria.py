@@ -12,7 +12,7 @@ CRITERIA = ("aic", "bic", "cp", "adj_r2")
 
 
 def usable(models: Models) -> Ints:
-    """List the models that have something to search. More terms than rows is no obstacle."""
+    """List the models that have something to search. They may have more terms than rows."""
     return np.flatnonzero((models.status != STATUSES.index("non_finite")) & (models.n > 0))
 
 
@@ -52,7 +52,11 @@ def scores(models: Models, rows: Any, criterion: str, rss: Floats, ranks: Floats
 
 
 def measures(models: Models, owners: Ints, rss: Floats, ranks: Floats) -> dict[str, Floats]:
-    """Give each subset's statistics, as a fit of that subset to the same rows would."""
+    """Give each subset's statistics, as a fit of that subset to the same rows would.
+
+    With k coefficients, and s² the full model's residual variance: Mallows' Cp = RSS / s² - n + 2k,
+    AIC = 2k - 2 log L, BIC = k log n - 2 log L, and adjusted R² = 1 - (1 - R²)(n - 1) / (n - k).
+    """
     n, norm, intercept = models.n[owners], models.roots.norms[owners, -1], models.settings.intercept
     with np.errstate(all="ignore"):
         r2, count = 1 - rss + 0 * positive(norm), ranks + intercept

@@ -56,8 +56,8 @@ class Exhaustive:
                 time.monotonic() + _GREEDY_SECONDS,
             )(models)
             greedy = greedy.take(~is_exact[np.searchsorted(rows, greedy.owners)])
-            own = np.column_stack([np.searchsorted(rows, greedy.owners), greedy.members])
-            joined = np.unique(np.vstack([np.column_stack([owners, members]), own]), axis=0)
+            quick = np.column_stack([np.searchsorted(rows, greedy.owners), greedy.members])
+            joined = np.unique(np.vstack([np.column_stack([owners, members]), quick]), axis=0)
             owners, members = joined[:, 0].copy(), joined[:, 1:].astype(np.int8)
         found = confirmed(
             models, rows, roots, candidates, owners, members, self.criterion, is_exact, rss

@@ -45,6 +45,13 @@ def places_within(*keys: Any) -> Ints:
     return rows - np.maximum.accumulate(rows * is_first) + 1
 
 
+def by_size(found: Found) -> Found:
+    """Order each model's subsets by size, and place those of one size by their RSS."""
+    if not (np.diff(found.owners * (found.members.shape[1] + 1) + found.sizes) > 0).all():
+        found = found.take(np.lexsort((found.rss, found.sizes, found.owners)))
+    return found._replace(places=places_within(found.owners, found.sizes))
+
+
 def confirmed(
     models: Models,
     rows: Ints,
@@ -61,7 +68,7 @@ def confirmed(
     sizes = np.einsum("st->s", members.astype(np.int16)).astype(np.int64)
     extra = sizes_of(candidates.terms.bounds) - 1.0
     ranks = sizes + members[:, extra > 0] @ extra[extra > 0]
-    # Under full rank, a search's own RSS is already as sure as a fit's.
+    # Under full rank, the search's RSS is already as sure as a fit's.
     is_full = models.rank[rows] == candidates.terms.n_columns + models.settings.intercept
     unsure = np.flatnonzero(~((rss > PERFECT) & is_full[owners]))
     rss[unsure], ranks[unsure], _ = fit_subsets(
@@ -77,9 +84,7 @@ def confirmed(
         np.full(len(rows), is_exact)[owners],
     )
     if criterion is None:
-        if not (np.diff(owners * (members.shape[1] + 1) + sizes) > 0).all():
-            found = found.take(np.lexsort((rss, sizes, owners)))
-        return found._replace(places=places_within(found.owners, found.sizes))
+        return by_size(found)
     found = found.take(np.lexsort((found.sizes, found.scores(models, criterion), owners)))
     return found._replace(places=places_within(found.owners))
 
@@ -100,12 +105,12 @@ def enumerate_all(
     )
     total = len(rows) * 2**candidates.n_free
     with Progress("Enumerating", total, wants_progress, "models") as progress:
-        (owners, members, _), own_counts, own_shares = searching.every_subset(
+        (owners, members, _), usable_counts, usable_shares = searching.every_subset(
             roots, candidates.terms, candidates.forced, constants, n_best, progress.advance
         )
     counts = np.zeros(len(models.n))
     shares = np.full((len(models.n), len(candidates.names)), np.nan)
-    counts[rows], shares[rows] = own_counts, own_shares
+    counts[rows], shares[rows] = usable_counts, usable_shares
     return (
         confirmed(models, rows, roots, candidates, owners, members, criterion, True),
         counts,

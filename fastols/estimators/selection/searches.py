@@ -1,5 +1,6 @@
 """`best_subset`, `all_subsets` and `stepwise`."""
 
+import math
 import numbers
 from dataclasses import replace
 from typing import Any, Unpack
@@ -7,13 +8,19 @@ from typing import Any, Unpack
 import numpy as np
 
 from fastols.errors import ArgumentError, check_choice
+from fastols.estimators.selection import coding
 from fastols.estimators.selection.candidates import Candidates, make_candidates
 from fastols.estimators.selection.criteria import CRITERIA
 from fastols.estimators.selection.exhaustive import Exhaustive
 from fastols.estimators.selection.found import enumerate_all
-from fastols.estimators.selection.selection import Enumeration, Selection, Walk, check_has_cp
+from fastols.estimators.selection.selection import (
+    Enumeration,
+    Searched,
+    Selection,
+    StepwiseSelection,
+    check_has_cp,
+)
 from fastols.estimators.selection.stepping import Stepwise
-from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
 from fastols.spec.arguments import JobOptions, check_level, make_job, whole_number
 
@@ -22,19 +29,33 @@ _MOST_ENUMERATED = 2**40
 _MOST_RETURNED = 2**22
 
 
-def _prepare(
-    data: Any, formula: str | None, options: JobOptions, *rules: Any
-) -> tuple[Analysis, Candidates]:
+def _prepare(data: Any, formula: str | None, options: JobOptions, *rules: Any) -> Searched:
+    """Fit the full model. `rules` are the arguments of `make_candidates`, after the design."""
     job = make_job(data, formula, **options)
     candidates = make_candidates(job.design, *rules)  # a faulty call fails before rows are read
     analysis, _ = estimate(job, refine=False)
     if analysis.job.design is not job.design:  # some levels were only in dropped rows
         candidates = make_candidates(analysis.job.design, *rules)
-    return analysis, candidates
+    split_factors = rules[-1]
+    if split_factors or not coding.needs_all_levels(analysis.job.design, candidates):
+        return Searched(analysis, candidates, None)
+    full = coding.with_all_levels(analysis)
+    return Searched(full, make_candidates(full.job.design, *rules), analysis)
 
 
-def _at_most_all(n_best: Any, candidates: Candidates) -> int:
-    return min(whole_number("n_best", n_best, 1), 2**candidates.n_free)
+def _count_kept(n_best: Any, candidates: Candidates, by_size: bool) -> int:
+    """Check `n_best`, and lower it to the number of subsets that there are."""
+    n_best, terms, n_free = whole_number("n_best", n_best, 1), candidates.terms, candidates.n_free
+    n_forced = terms.n_terms - n_free
+    sizes = range(max(terms.min_size - n_forced, 0), terms.max_size - n_forced + 1)
+    counts = [math.comb(n_free, size) for size in sizes]
+    kept = [min(count, n_best) for count in (counts if by_size else [sum(counts)])]
+    if sum(kept) > _MOST_RETURNED:
+        raise ArgumentError(
+            f"n_best asks for more than {_MOST_RETURNED:,} subsets of a model, which is the limit. "
+            "Lower it."
+        )
+    return max(kept)
 
 
 def best_subset(
@@ -84,9 +105,10 @@ def best_subset(
         check_choice("criterion", criterion, CRITERIA)
     if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
         raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
-    analysis, candidates = _prepare(
+    searched = _prepare(
         data, formula, options, min_size, max_size, include, hierarchy, split_factors
     )
+    analysis, candidates, _ = searched
     if len(candidates.names) > _MOST_SEARCHED:
         raise ArgumentError(
             f"An exact search takes at most {_MOST_SEARCHED:,} terms, not "
@@ -94,11 +116,14 @@ def best_subset(
         )
     check_has_cp(analysis.models, criterion)
     search = Exhaustive(
-        candidates, criterion, _at_most_all(n_best, candidates), time_limit, analysis.job.progress
+        candidates,
+        criterion,
+        _count_kept(n_best, candidates, by_size=criterion is None),
+        time_limit,
+        analysis.job.progress,
     )
     return Selection(
-        analysis,
-        candidates,
+        searched,
         search(analysis.models),
         criterion,
         replace(search, criterion=None, n_best=1),
@@ -138,9 +163,10 @@ def all_subsets(
     (4, [1.0, 0.3])
     """
     check_choice("criterion", criterion, ("bic", "aic"))
-    analysis, candidates = _prepare(
+    searched = _prepare(
         data, formula, options, min_size, max_size, include, hierarchy, split_factors
     )
+    analysis, candidates, _ = searched
     n_free = candidates.n_free
     size = max(len(analysis.labels), 1) * 2**n_free
     if size > _MOST_ENUMERATED:
@@ -157,13 +183,13 @@ def all_subsets(
             f"{size:,} subsets are too many to return; the limit is {_MOST_RETURNED:,}. Set n_best."
         )
     progress = analysis.job.progress
-    n_kept = _at_most_all(size if n_best is None else n_best, candidates)
+    n_kept = _count_kept(size if n_best is None else n_best, candidates, by_size=False)
     found, counts, probabilities = enumerate_all(
         analysis.models, candidates, criterion, n_kept, progress
     )
     by_size = Exhaustive(candidates, None, 1, None, progress)
     return Enumeration(
-        analysis, candidates, found, criterion, by_size, counts=counts, probabilities=probabilities
+        searched, found, criterion, by_size, counts=counts, probabilities=probabilities
     )
 
 
@@ -181,7 +207,7 @@ def stepwise(
     hierarchy: bool = True,
     split_factors: bool = False,
     **options: Unpack[JobOptions],
-) -> Walk:
+) -> StepwiseSelection:
     """Add or drop one term at a time.
 
     Parameters
@@ -210,9 +236,10 @@ def stepwise(
         raise ArgumentError(
             "p_enter must not be above p_leave, or a term could leave as soon as it entered."
         )
-    analysis, candidates = _prepare(
+    searched = _prepare(
         data, formula, options, min_size, max_size, include, hierarchy, split_factors
     )
+    analysis, candidates, _ = searched
     models = analysis.models
     if direction == "backward" and np.any(models.n > 0) and (models.n <= len(analysis.terms)).all():
         raise ArgumentError(
@@ -222,10 +249,9 @@ def stepwise(
         )
     check_has_cp(models, criterion)
     search = Stepwise(candidates, direction, criterion, p_enter, p_leave, analysis.job.progress)
-    steps, found = search.walk(models)
-    return Walk(
-        analysis,
-        candidates,
+    steps, found = search.run(models)
+    return StepwiseSelection(
+        searched,
         found,
         None if criterion == "p_value" else criterion,
         search,

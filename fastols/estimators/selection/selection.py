@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from fastols.data.output import tables
 from fastols.engine.buffers import bounds_of, empty
 from fastols.engine.roots import fit_subsets
 from fastols.errors import ArgumentError, check_choice
-from fastols.estimators.selection import criteria, submodels
+from fastols.estimators.selection import coding, criteria, submodels
 from fastols.estimators.selection.candidates import Candidates
 from fastols.estimators.selection.found import Found, places_within
 from fastols.estimators.selection.stepping import Steps
@@ -26,6 +26,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BLOCK = 2**14  # subsets at a time, so that NumPy reuses the pages of its temporaries
+
+
+class Searched(NamedTuple):
+    """The full model, and its terms."""
+
+    analysis: Analysis
+    candidates: Candidates
+    usual: Analysis | None  # in the formula's coding, if the search needed all of the levels
+
+
+def _are_close(first: Floats, second: Floats) -> bool:
+    return first.shape == second.shape and np.allclose(first, second, 1e-6, 0, equal_nan=True)
 
 
 class Selection:
@@ -44,13 +56,14 @@ class Selection:
 
     def __init__(
         self,
-        analysis: Analysis,
-        candidates: Candidates,
+        searched: Searched,
         found: Found,
         criterion: str | None,
         by_size: Callable[[Models], Found],
     ) -> None:
-        self._analysis, self._candidates, self._found = analysis, candidates, found
+        self._analysis, self._candidates, self._usual = searched
+        self._found = found
+        self._fold_norms: dict[folds.Folding, Floats] = {}
         self._criterion, self._by_size = criterion, by_size
 
     @property
@@ -109,7 +122,12 @@ class Selection:
 
     def _errors(self, n_folds: Any, seed: Any) -> Floats:
         """Give each model's cross-validated mean squared error at each size."""
-        split = folds.split(self._analysis, folds.check_folding(self._analysis.job, n_folds, seed))
+        folding = folds.check_folding(self._analysis.job, n_folds, seed)
+        split = folds.split(self._analysis, folding)
+        # The same rows can fall in other folds, if their order or the column of folds was edited.
+        sizes = split.held_out.roots.norms
+        if not _are_close(self._fold_norms.setdefault(folding, sizes), sizes):
+            raise folds.changed_rows()
         found = self._by_size(split.training)
         found = found.take(found.places == 1)
         roots = split.training.roots
@@ -146,6 +164,8 @@ class Selection:
         """Fit one subset of each model. A model that has none keeps every term."""
         chosen = np.ones((len(self._analysis.labels), len(self.terms)), np.int8)
         chosen[owners] = members
+        if self._usual:
+            return Fit(coding.fresh_fits(self._usual, self._analysis, self.terms, chosen > 0))
         return Fit(submodels.of_columns(self._analysis, self._candidates.columns_of(chosen)))
 
     def best(
@@ -162,7 +182,7 @@ class Selection:
         ----------
         criterion
             ``"aic"``, ``"bic"``, ``"cp"``, ``"adj_r2"``, or ``"cv"`` to choose the size by
-            cross-validation. By default the search's own, or else BIC.
+            cross-validation. By default that of the search, or else BIC.
         size
             In place of a criterion: the number of terms.
         folds, seed
@@ -245,15 +265,15 @@ class Enumeration(Selection):
             models.n[found.owners] / 2
         )
         roots = models.roots
-        own = fit_subsets(roots, self._candidates.terms, found.owners, found.members, True)[2]
-        slopes = np.zeros((len(models.n), own.shape[1]))
-        np.add.at(slopes, found.owners, own * weights[:, None])
+        each = fit_subsets(roots, self._candidates.terms, found.owners, found.members, True)[2]
+        slopes = np.zeros((len(models.n), each.shape[1]))
+        np.add.at(slopes, found.owners, each * weights[:, None])
         with np.errstate(invalid="ignore"):
             slopes /= np.bincount(found.owners, weights, len(slopes))[:, None]
         return Fit(submodels.of_slopes(self._analysis, slopes)).predict(data, None, **options)
 
 
-class Walk(Selection):
+class StepwiseSelection(Selection):
     """A `Selection` that was reached step by step."""
 
     def __init__(self, *selection: Any, steps: Steps) -> None:

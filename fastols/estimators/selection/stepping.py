@@ -1,7 +1,9 @@
 """Stepwise selection. Every model of a batch takes its next step at once."""
 
+import functools
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +11,19 @@ import numpy as np
 
 from fastols.engine.distributions import f_p_values
 from fastols.engine.progress import Progress
-from fastols.engine.roots import Roots, fit_neighbours, fit_subsets
+from fastols.engine.roots import Eliminator, fit_neighbours, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
-from fastols.estimators.selection.found import Found, confirmed, roots_of
+from fastols.estimators.selection.found import Found, by_size, roots_of
 from fastols.fitting.models import Models, positive
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.selection.goals import TIE
 from fastols_kernels.selection.subsets import PERFECT, Bytes
 
 _MOST_TO_COMPLETE = 200  # candidates for which a path goes on past its stop, to every size
+
+# From owners, subsets and wanted terms, to the RSS and the rank after each term's move.
+_FitMoves = Callable[[Ints, Bytes, Bytes], tuple[Floats, Floats]]
 
 
 class Steps(NamedTuple):
@@ -65,15 +70,15 @@ class Stepwise:
             may_leave[:, lower] &= ~is_in[:, higher]
         return may_enter | may_leave
 
-    def _step(self, models: Models, rows: Ints, roots: Roots, now: Steps) -> Steps:
+    def _step(self, models: Models, rows: Ints, fit_moves: _FitMoves, now: Steps) -> Steps:
         """Give the best move of each model that has one. It is taken if the rule calls for it."""
-        terms, is_in, own_rows = self.candidates.terms, now.members.astype(bool), rows[now.owners]
+        terms, is_in, model_rows = self.candidates.terms, now.members.astype(bool), rows[now.owners]
         wanted = self._moves(now.members)
-        rss, ranks = fit_neighbours(roots, terms, now.owners, now.members, wanted.view(np.int8))
+        rss, ranks = fit_moves(now.owners, now.members, wanted.view(np.int8))
         before, after = np.maximum(now.rss, PERFECT)[:, None], np.maximum(rss, PERFECT)
         df_num = positive(abs(ranks - now.ranks[:, None]))
         df_den = (
-            models.n[own_rows, None]
+            models.n[model_rows, None]
             - models.settings.intercept
             - np.maximum(ranks, now.ranks[:, None])
         )
@@ -81,12 +86,12 @@ class Stepwise:
         f = abs(after - before) / df_num / (np.minimum(before, after) / positive(df_den))
 
         def p_values_at(places: Any) -> Floats:
-            own_f, own_num = f[places], df_num[places]
+            chosen_f, chosen_df = f[places], df_num[places]
             tails = f_p_values(
-                own_f.ravel(), own_num.ravel(), df_den[places].ravel(), models.threads
+                chosen_f.ravel(), chosen_df.ravel(), df_den[places].ravel(), models.threads
             )
             # With no degrees of freedom, the term adds nothing to the others.
-            return np.where(np.isnan(own_num), 1, tails.reshape(own_f.shape))
+            return np.where(np.isnan(chosen_df), 1, tails.reshape(chosen_f.shape))
 
         if self.criterion == "p_value":
             p_values = p_values_at(...)
@@ -100,7 +105,7 @@ class Stepwise:
             costs = np.where(is_due | (self.direction != "mixed") | ~is_in, costs, 2)
         else:
             both = np.hstack([before, rss]), np.hstack([now.ranks[:, None], ranks])
-            scores = criteria.scores(models, own_rows, self.criterion, *both)
+            scores = criteria.scores(models, model_rows, self.criterion, *both)
             score, costs = scores[:, :1], scores[:, 1:]
             is_due = (costs < score * (1 - TIE)) | (is_in & np.isnan(df_num))
         costs = np.where(wanted, costs, np.inf)
@@ -121,7 +126,7 @@ class Stepwise:
             is_taken,
         )
 
-    def walk(self, models: Models) -> tuple[Steps, Found]:
+    def run(self, models: Models) -> tuple[Steps, Found]:
         """Give the models that were visited, and the best of each size among them."""
         candidates, rows = self.candidates, criteria.usable(models)
         if self.direction == "backward":
@@ -142,12 +147,16 @@ class Stepwise:
         )
         goes_on = self.direction != "mixed" and len(candidates.names) <= _MOST_TO_COMPLETE
         history = [now]
+        fit_moves: _FitMoves = functools.partial(fit_neighbours, roots, candidates.terms)
+        if self.direction == "backward":
+            fit_moves = Eliminator(roots, candidates.terms)
         with (
             Progress("Stepping", None, self.progress, "steps") as progress,
             np.errstate(all="ignore"),
         ):
+            # This ends: sizes only rise or only fall, or no model is visited twice.
             while len(now.owners) and time.monotonic() < self.deadline:
-                now = self._step(models, rows, roots, now)
+                now = self._step(models, rows, fit_moves, now)
                 is_kept = now.is_taken | goes_on
                 for earlier in history if self.direction == "mixed" else ():  # never a model twice
                     is_kept &= (
@@ -158,14 +167,13 @@ class Stepwise:
                 progress.advance(len(now.owners))
         steps = Steps(*map(np.concatenate, zip(*history, strict=True)))
         steps = steps.take(np.argsort(steps.owners, kind="stable"))
+        rss = np.where(steps.rss > PERFECT, steps.rss, 0)
+        steps = steps._replace(owners=rows[steps.owners], rss=rss)
         sizes = steps.members.sum(axis=1)
         fits = (sizes >= candidates.terms.min_size) & (sizes <= candidates.terms.max_size)
-        found = confirmed(
-            models, rows, roots, candidates, steps.owners[fits], steps.members[fits], None, False
-        )
-        return steps._replace(
-            owners=rows[steps.owners], rss=np.where(steps.rss > PERFECT, steps.rss, 0)
-        ), found
+        is_exact = np.zeros(len(sizes), bool)
+        found = Found(steps.owners, steps.members, sizes, rss, steps.ranks, sizes, is_exact)
+        return steps, by_size(found.take(fits))
 
     def __call__(self, models: Models) -> Found:
-        return self.walk(models)[1]
+        return self.run(models)[1]

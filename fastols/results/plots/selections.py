@@ -60,8 +60,8 @@ def draw_selection(
                 fontsize="small" if len(names) <= 30 else "xx-small",
             )
         axes["terms"].set(title="The terms of the best model of each size", xlabel="Size")
-        for own in axes.values():
-            own.xaxis.get_major_locator().set_params(integer=True)
+        for panel in axes.values():
+            panel.xaxis.get_major_locator().set_params(integer=True)
     return figure
 
 
@@ -71,13 +71,13 @@ def draw_path(
     """Draw the slopes against alpha, and the cross-validated error if there is one."""
     names = analysis.terms[analysis.job.design.intercept :]
     is_shown = alphas > 0
-    if is_shown.sum() < 2 or np.isnan(slopes).any():
+    if is_shown.sum() < 2 or np.isnan(slopes).all():
         raise ArgumentError("There is no path to plot. Pass a list of alphas, or alpha='cv'.")
     # Slopes are drawn per standard deviation, so that they can be compared.
     effects = slopes * analysis.models.roots.norms[0, :-1] / np.sqrt(analysis.models.weight_sum[0])
     layout = [["path"]] if errors is None else [["path"], ["errors"]]
     with new_figure(analysis.headline, layout, (8, 5 if errors is None else 7)) as (figure, axes):
-        for place, column in enumerate(np.argsort(-abs(effects).max(axis=0))):
+        for place, column in enumerate(np.argsort(-np.nanmax(abs(effects), axis=0))):
             style = (
                 {"label": printable(names[column]).replace("_", "\u200b_", 1)}
                 if place < _MOST_IN_LEGEND
@@ -93,8 +93,8 @@ def draw_path(
             axes["errors"].set(
                 title=f"Cross-validation chose alpha {chosen:.4g}", ylabel="Mean squared error"
             )
-        for own in axes.values():
-            own.set(xscale="log", xlabel="alpha")
+        for panel in axes.values():
+            panel.set(xscale="log", xlabel="alpha")
             if errors is not None:
-                marks.guide(own, chosen, is_vertical=True)
+                marks.guide(panel, chosen, is_vertical=True)
     return figure

@@ -158,12 +158,12 @@ def sort_free(
         at = part * LANES
         store(keys, at, tagged(maximum(load(tree.levels, costs + at), 1e-300), lane_numbers() + at))
     for part in range(low, high):
-        own, even, odd = load(keys, part * LANES), splat(0.0), splat(0.0)
+        lane_keys, even, odd = load(keys, part * LANES), splat(0.0), splat(0.0)
         for pair in range(n_free // 2):
-            even = where(own < keys[orders[source + 2 * pair]], even + 1.0, even)
-            odd = where(own < keys[orders[source + 2 * pair + 1]], odd + 1.0, odd)
+            even = where(lane_keys < keys[orders[source + 2 * pair]], even + 1.0, even)
+            odd = where(lane_keys < keys[orders[source + 2 * pair + 1]], odd + 1.0, odd)
         if n_free % 2:
-            odd = where(own < keys[orders[source + n_free - 1]], odd + 1.0, odd)
+            odd = where(lane_keys < keys[orders[source + n_free - 1]], odd + 1.0, odd)
         store(keys, stride + part * LANES, even + odd)
     lowest = stride
     for index in range(n_free):

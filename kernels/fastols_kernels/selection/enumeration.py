@@ -57,7 +57,7 @@ _RSS, _PENALTY, _RANK, _SIZE, _CHOSEN = range(5)
 _N_FIELDS = 5
 
 
-class Walk(NamedTuple):
+class Enumerator(NamedTuple):
     """The order of the terms, and scratch. A size of NaN marks a subset that is not allowed."""
 
     order: Ints  # forced terms, then those of the lanes, of the task, and of its loop
@@ -73,7 +73,7 @@ class Walk(NamedTuple):
     members: Bytes
 
 
-def new_walk(terms: Terms, order: Ints, n_forced: int, n_looped: int) -> Walk:
+def new_enumerator(terms: Terms, order: Ints, n_forced: int, n_looped: int) -> Enumerator:
     """Allocate the scratch."""
     pairs = np.argsort(order)[terms.needs].reshape(-1, 2)
     pairs = pairs[np.argsort(pairs.max(axis=1), kind="stable")]
@@ -84,7 +84,7 @@ def new_walk(terms: Terms, order: Ints, n_forced: int, n_looped: int) -> Walk:
         (n_levels * side + 1) * side * LANES, n_levels * _N_FIELDS * LANES, (n_levels + 1) * LANES
     )
     sources, members = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int8)
-    return Walk(
+    return Enumerator(
         order,
         n_forced,
         n_looped,
@@ -128,57 +128,59 @@ def _rotate_in(
 
 
 @inline
-def _decide(walk: Walk, level: int, chosen: Mask, side: int, noise: float, growth: float) -> None:
-    values, levels, at = walk.triangles, walk.levels, level * _N_FIELDS * LANES
-    source, own = walk.sources[level], ((level + 1) * side + 1) * side * LANES
+def _decide(
+    work: Enumerator, level: int, chosen: Mask, side: int, noise: float, growth: float
+) -> None:
+    values, levels, at = work.triangles, work.levels, level * _N_FIELDS * LANES
+    source, rotated = work.sources[level], ((level + 1) * side + 1) * side * LANES
     rss = load(levels, at + _RSS * LANES)
     penalty = load(levels, at + _PENALTY * LANES)
     rank = load(levels, at + _RANK * LANES)
-    for column in range(walk.starts[level], walk.starts[level + 1]):
+    for column in range(work.starts[level], work.starts[level + 1]):
         taken = chosen & (load(values, source + column * (side + 1) * LANES) > noise)
         penalty, rank = where(taken, penalty * growth, penalty), where(taken, rank + 1.0, rank)
         if any_lane(~taken):
-            rss += _rotate_in(values, source, own, column, side, ~taken)
-            source = own
+            rss += _rotate_in(values, source, rotated, column, side, ~taken)
+            source = rotated
     size = load(levels, at + _SIZE * LANES) + where(chosen, 1.0, 0.0)
     store(levels, at + _CHOSEN * LANES, where(chosen, 1.0, 0.0))
-    for check in range(walk.check_bounds[level], walk.check_bounds[level + 1]):
-        higher = load(levels, (walk.checks[2 * check] * _N_FIELDS + _CHOSEN) * LANES)
-        lower = load(levels, (walk.checks[2 * check + 1] * _N_FIELDS + _CHOSEN) * LANES)
+    for check in range(work.check_bounds[level], work.check_bounds[level + 1]):
+        higher = load(levels, (work.checks[2 * check] * _N_FIELDS + _CHOSEN) * LANES)
+        lower = load(levels, (work.checks[2 * check + 1] * _N_FIELDS + _CHOSEN) * LANES)
         size = where(higher > lower, math.nan, size)
     at += _N_FIELDS * LANES
     store(levels, at + _RSS * LANES, rss)
     store(levels, at + _PENALTY * LANES, penalty)
     store(levels, at + _RANK * LANES, rank)
     store(levels, at + _SIZE * LANES, size)
-    walk.sources[level + 1] = source
+    work.sources[level + 1] = source
 
 
 @inline
 def _last_four(
-    walk: Walk, terms: Terms, side: int, noise: float, growth: float
+    work: Enumerator, terms: Terms, side: int, noise: float, growth: float
 ) -> tuple[Vector, Vector]:
     """Score the four choices of the last two columns at once. Give the least, and their count.
 
     The least is zero where one is aliased, so that the four are then taken one by one.
     """
     level = terms.n_terms - 2
-    at, row = level * _N_FIELDS * LANES, walk.sources[level] + (side - 3) * (side + 1) * LANES
-    values, below = walk.triangles, row + (side + 1) * LANES
+    at, row = level * _N_FIELDS * LANES, work.sources[level] + (side - 3) * (side + 1) * LANES
+    values, below = work.triangles, row + (side + 1) * LANES
     first = load(values, row)
     shared = load(values, row + LANES)
     first_effect = load(values, row + 2 * LANES)
     second, second_effect = load(values, below), load(values, below + LANES)
     crossed = first_effect * second - second_effect * shared
-    both = load(walk.levels, at + _RSS * LANES)
+    both = load(work.levels, at + _RSS * LANES)
     first_alone = multiply_add(second_effect, second_effect, both)
     second_alone = both + crossed * crossed / multiply_add(shared, shared, second * second)
     neither = multiply_add(first_effect, first_effect, first_alone)
     least = minimum(neither, growth * minimum(minimum(first_alone, second_alone), growth * both))
     least = where(
-        (first > noise) & (second > noise), least * load(walk.levels, at + _PENALTY * LANES), 0.0
+        (first > noise) & (second > noise), least * load(work.levels, at + _PENALTY * LANES), 0.0
     )
-    size, count = load(walk.levels, at + _SIZE * LANES), splat(0.0)
+    size, count = load(work.levels, at + _SIZE * LANES), splat(0.0)
     for more in range(3):
         count += where(
             (size >= terms.min_size - more) & (size <= terms.max_size - more), 1.0 + more % 2, 0.0
@@ -188,63 +190,63 @@ def _last_four(
 
 @inner
 def _weigh(
-    walk: Walk, n_terms: int, score: Vector, best: float, half_rows: float, leaders: Leaders
+    work: Enumerator, n_terms: int, score: Vector, best: float, half_rows: float, leaders: Leaders
 ) -> float:
     """Offer and weigh a vector of subsets, and give the best score so far."""
     for lane in range(LANES if any_lane(score < leaders.scores[0]) else 0):
-        own = lane_of(score, lane)
+        lane_score = lane_of(score, lane)
         for level in range(n_terms):
-            walk.members[walk.order[level]] = walk.levels[
+            work.members[work.order[level]] = work.levels[
                 (level * _N_FIELDS + _CHOSEN) * LANES + lane
             ]
-        offer(leaders, 0, own, walk.members, n_terms)
-        if own < best:
+        offer(leaders, 0, lane_score, work.members, n_terms)
+        if lane_score < best:
             for level in range(n_terms + 1):
                 store(
-                    walk.sums,
+                    work.sums,
                     level * LANES,
-                    load(walk.sums, level * LANES) * (own / best) ** half_rows,
+                    load(work.sums, level * LANES) * (lane_score / best) ** half_rows,
                 )
-            best = own
+            best = lane_score
     weight = where(score < math.inf, exp(-half_rows * log(score * (1 / best))), 0.0)
     for level in range(n_terms):
-        chosen = load(walk.levels, (level * _N_FIELDS + _CHOSEN) * LANES)
+        chosen = load(work.levels, (level * _N_FIELDS + _CHOSEN) * LANES)
         store(
-            walk.sums, level * LANES, multiply_add(weight, chosen, load(walk.sums, level * LANES))
+            work.sums, level * LANES, multiply_add(weight, chosen, load(work.sums, level * LANES))
         )
-    store(walk.sums, n_terms * LANES, load(walk.sums, n_terms * LANES) + weight)
+    store(work.sums, n_terms * LANES, load(work.sums, n_terms * LANES) + weight)
     return best
 
 
 @inner
-def _begin(root: Root, terms: Terms, walk: Walk, copy: Copy) -> float:
+def _begin(root: Root, terms: Terms, work: Enumerator, copy: Copy) -> float:
     """Fill the first level, and give the size below which a pivot is rounding."""
     count, side, noise = terms.n_columns, terms.n_columns + 1, 0.0
     for level in range(terms.n_terms):
-        for column in range(walk.starts[level], walk.starts[level + 1]):
-            copy.listed[column] = terms.bounds[walk.order[level]] + column - walk.starts[level]
+        for column in range(work.starts[level], work.starts[level + 1]):
+            copy.listed[column] = terms.bounds[work.order[level]] + column - work.starts[level]
             noise += root.noise[column] ** 2
-        store(walk.sums, level * LANES, 0.0)
-    store(walk.sums, terms.n_terms * LANES, 0.0)
+        store(work.sums, level * LANES, 0.0)
+    store(work.sums, terms.n_terms * LANES, 0.0)
     copy_listed(root, count, count, copy)
     eliminate(0, count, count, root.pitch, copy)
-    walk.sources[0] = side * LANES
+    work.sources[0] = side * LANES
     for row in range(count):
         for column in range(row, side):
             store(
-                walk.triangles,
+                work.triangles,
                 ((row + 1) * side + column) * LANES,
                 copy.factor[row * copy.stride + column],
             )
     store(
-        walk.levels,
+        work.levels,
         _RSS * LANES,
         dot(copy.columns, count * root.pitch, count * root.pitch, root.pitch),
     )
-    store(walk.levels, _PENALTY * LANES, 1.0)
-    store(walk.levels, _RANK * LANES, 0.0)
-    n_lanes = 1 << min(LANE_TERMS, terms.n_terms - walk.n_forced)
-    store(walk.levels, _SIZE * LANES, where(first_lanes(n_lanes), 0.0, math.nan))
+    store(work.levels, _PENALTY * LANES, 1.0)
+    store(work.levels, _RANK * LANES, 0.0)
+    n_lanes = 1 << min(LANE_TERMS, terms.n_terms - work.n_forced)
+    store(work.levels, _SIZE * LANES, where(first_lanes(n_lanes), 0.0, math.nan))
     return math.sqrt(noise)
 
 
@@ -256,7 +258,7 @@ def enumerate_subsets(
     terms: Terms,
     owners: Ints,
     choices: Ints,
-    walk: Walk,
+    work: Enumerator,
     copy: Copy,
     all_leaders: Leaders,
     results: Floats,
@@ -267,9 +269,9 @@ def enumerate_subsets(
     # If the last two terms are plain columns with no rules, four subsets are scored at once.
     quick_level = n_terms - 2
     if (
-        walk.n_looped < 2
-        or walk.starts[quick_level] != side - 3
-        or walk.check_bounds[quick_level] < terms.n_needs
+        work.n_looped < 2
+        or work.starts[quick_level] != side - 3
+        or work.check_bounds[quick_level] < terms.n_needs
     ):
         quick_level = -1
     for task in range(len(owners)):
@@ -284,47 +286,47 @@ def enumerate_subsets(
         half_rows = constants[model, HALF_ROWS]
         growth = constants[model, GROWTH]
         most_rank = constants[model, MOST_RANK]
-        noise, margin = _begin(root, terms, walk, copy), math.exp(_NEGLIGIBLE / half_rows)
+        noise, margin = _begin(root, terms, work, copy), math.exp(_NEGLIGIBLE / half_rows)
         best, limit, count, first = math.inf, math.inf, splat(0.0), 0
         leaf = 0
-        while leaf < 1 << walk.n_looped:
-            left_out, is_passed = choices[task] << walk.n_looped | leaf, False
+        while leaf < 1 << work.n_looped:
+            left_out, is_passed = choices[task] << work.n_looped | leaf, False
             if leaf:
                 first = n_terms - 1
                 while not leaf >> (n_terms - 1 - first) & 1:
                     first -= 1
             for level in range(first, n_terms):
                 if level == quick_level and not leaf & 3:
-                    least, n_allowed = _last_four(walk, terms, side, noise, growth)
+                    least, n_allowed = _last_four(work, terms, side, noise, growth)
                     is_passed = not any_lane(least < limit)
                     if is_passed:
                         count += n_allowed
                         break
-                is_out = level >= walk.n_forced and left_out >> (n_terms - 1 - level) & 1
+                is_out = level >= work.n_forced and left_out >> (n_terms - 1 - level) & 1
                 chosen = first_lanes(0 if is_out else LANES)
-                if not leaf and 0 <= level - walk.n_forced < LANE_TERMS:
+                if not leaf and 0 <= level - work.n_forced < LANE_TERMS:
                     for lane in range(LANES):
-                        walk.sums[(n_terms + 1) * LANES + lane] = (
-                            lane >> (level - walk.n_forced) & IN
+                        work.sums[(n_terms + 1) * LANES + lane] = (
+                            lane >> (level - work.n_forced) & IN
                         )
-                    chosen = load(walk.sums, (n_terms + 1) * LANES) > 0.0
-                _decide(walk, level, chosen, side, noise, growth)
+                    chosen = load(work.sums, (n_terms + 1) * LANES) > 0.0
+                _decide(work, level, chosen, side, noise, growth)
             leaf += 4 if is_passed else 1
             if is_passed:
                 continue
-            size = load(walk.levels, end + _SIZE * LANES)
+            size = load(work.levels, end + _SIZE * LANES)
             is_allowed = (size >= terms.min_size) & (size <= terms.max_size)
             count += where(is_allowed, 1.0, 0.0)
-            score = maximum(load(walk.levels, end + _RSS * LANES), PERFECT) * load(
-                walk.levels, end + _PENALTY * LANES
+            score = maximum(load(work.levels, end + _RSS * LANES), PERFECT) * load(
+                work.levels, end + _PENALTY * LANES
             )
             score = where(
-                is_allowed & (load(walk.levels, end + _RANK * LANES) <= most_rank), score, math.inf
+                is_allowed & (load(work.levels, end + _RANK * LANES) <= most_rank), score, math.inf
             )
             if any_lane(score < limit):
-                best = _weigh(walk, n_terms, score, best, half_rows, leaders)
+                best = _weigh(work, n_terms, score, best, half_rows, leaders)
                 limit = max(best * margin, leaders.scores[0])
         results[task, N_SUBSETS], results[task, BEST_SCORE] = lane_of(total(count), 0), best
         for level in range(n_terms + 1):
-            place = TERM_WEIGHTS + walk.order[level] if level < n_terms else WEIGHT
-            results[task, place] = lane_of(total(load(walk.sums, level * LANES)), 0)
+            place = TERM_WEIGHTS + work.order[level] if level < n_terms else WEIGHT
+            results[task, place] = lane_of(total(load(work.sums, level * LANES)), 0)

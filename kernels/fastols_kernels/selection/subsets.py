@@ -219,6 +219,32 @@ def evaluate(root: Root, terms: Terms, members: Bytes, copy: Copy) -> tuple[floa
 
 
 @kernel
+def drop_rounding(roots: Floats, noises: Floats, models: Ints, copy: Copy) -> None:
+    """Rewrite some roots so that each aliased column is exactly a combination of earlier ones."""
+    size = noises.shape[1] - 1
+    pitch = roots.shape[1] // (size + 1)
+    for index in range(len(models)):
+        model = models[index]
+        root = roots[model]
+        for column in range(size):
+            copy.listed[column] = column
+        copy_listed(Root(root, noises[model], pitch), size, size, copy)
+        eliminate(0, size, size, pitch, copy)
+        for at in range(0, roots.shape[1], LANES):
+            store(root, at, 0.0)
+        row = 0
+        for slot in range(size):
+            if copy.factor[slot * copy.stride + slot] > 0.0 and row < pitch:
+                for column in range(slot, size + 1):
+                    root[column * pitch + row] = copy.factor[slot * copy.stride + column]
+                row += 1
+        if row < pitch:
+            root[size * pitch + row] = math.sqrt(
+                dot(copy.columns, size * pitch, size * pitch, pitch)
+            )
+
+
+@kernel
 def fit_subsets(
     roots: Floats,
     noises: Floats,
@@ -240,6 +266,22 @@ def fit_subsets(
                 results[index, 2 + copy.listed[slot]] = -copy.inverse[slot * copy.stride + count]
 
 
+@inline
+def _has_stand_in(slot: int, count: int, squares: float, copy: Copy) -> bool:
+    """Tell whether an aliased slot would replace this one, whose row of the inverse is given."""
+    stride = copy.stride
+    for aliased in range(slot + 1, count):
+        if not copy.factor[aliased * stride + aliased] > 0.0:
+            coefficient = 0.0
+            for row in range(slot, aliased):
+                coefficient += (
+                    copy.inverse[slot * stride + row] * copy.factor[row * stride + aliased]
+                )
+            if coefficient**2 > copy.noise[aliased] * squares:
+                return True
+    return False
+
+
 @inner
 def neighbours(
     root: Root, terms: Terms, members: Bytes, wanted: Bytes, copy: Copy, rss: Floats, ranks: Floats
@@ -250,7 +292,7 @@ def neighbours(
     count = list_columns(terms, members, OUT, n_in, copy.listed)
     copy_listed(root, terms.n_columns, count, copy)
     rank = eliminate(0, n_in, count, pitch, copy)
-    own = dot(copy.columns, count * pitch, count * pitch, pitch)
+    subset_rss = dot(copy.columns, count * pitch, count * pitch, pitch)
     for slot in range(n_in):  # the inverse wants the target right after the members
         copy.factor[slot * stride + n_in] = copy.factor[slot * stride + count]
     is_inverted, slot_in, slot_out = False, 0, n_in
@@ -265,7 +307,7 @@ def neighbours(
             continue
         if members[term] == OUT:
             squares = dot(copy.columns, slot * pitch, slot * pitch, pitch)
-            rss[term], ranks[term] = own, rank
+            rss[term], ranks[term] = subset_rss, rank
             if squares > copy.noise[slot]:
                 share = dot(copy.columns, slot * pitch, count * pitch, pitch) / squares
                 left = splat(0.0)
@@ -275,15 +317,19 @@ def neighbours(
                     )
                     left = multiply_add(residual, residual, left)
                 rss[term], ranks[term] = lane_of(total(left), 0), rank + 1
-        elif rank == n_in:
+        elif not copy.factor[slot * stride + slot] > 0.0:
+            rss[term], ranks[term] = subset_rss, rank
+        else:
             if not is_inverted:
                 invert(0, n_in, copy)
                 is_inverted = True
             estimate = copy.inverse[slot * stride + n_in]
             copy.inverse[slot * stride + n_in] = 0.0
-            rss[term] = own + estimate**2 / dot(copy.inverse, slot * stride, slot * stride, stride)
-            ranks[term] = rank - 1
-    for term in range(terms.n_terms):  # factors, and members among which some are aliased
+            squares = dot(copy.inverse, slot * stride, slot * stride, stride)
+            rss[term], ranks[term] = subset_rss + estimate**2 / squares, rank - 1
+            if rank < n_in and _has_stand_in(slot, n_in, squares, copy):
+                rss[term], ranks[term] = subset_rss, rank
+    for term in range(terms.n_terms):  # terms of several columns are fitted anew
         if wanted[term] and ranks[term] < 0:
             members[term] = IN + OUT - members[term]
             rss[term], ranks[term], _ = evaluate(root, terms, members, copy)

@@ -111,21 +111,21 @@ def _plant(terms: Terms, tree: Tree, first: int, stop: int, copy: Copy) -> int:
             if not first <= row < stop:
                 tree.rows[column * stride + row] = 0.0
     for place in range(n_columns):
-        own = slots[place] * stride + low
+        start = slots[place] * stride + low
         for other in range(place + 1):
             theirs = slots[other] * stride + low
             tree.inverse[place * stride + other] = tree.inverse[other * stride + place] = dot(
-                copy.inverse, own, theirs, end - low
+                copy.inverse, start, theirs, end - low
             )
             tree.products[place * stride + other] = tree.products[other * stride + place] = dot(
-                tree.rows, own, theirs, end - low
+                tree.rows, start, theirs, end - low
             )
         for levels, diagonal, entry in (
             (tree.levels, tree.inverse[place * stride + place], tree.keys[slots[place]]),
             (
                 tree.forward_levels,
                 tree.products[place * stride + place],
-                dot(tree.rows, own, stop * stride + low, end - low),
+                dot(tree.rows, start, stop * stride + low, end - low),
             ),
         ):
             levels[place] = diagonal
@@ -147,11 +147,11 @@ def _worst_term(terms: Terms, tree: Tree, first: int, stop: int, copy: Copy) -> 
         ):
             tree.keys[slot] = copy.inverse[slot * stride + stop]
             copy.inverse[slot * stride + stop] = 0.0
-            own = dot(copy.inverse, slot * stride, slot * stride, stride)
-            tree.keys[stride + slot] = own = own if own > 0.0 else math.inf
-            if own > most:
-                worst, most = term, own
-            slot, inflation = slot + 1, inflation + own
+            variance = dot(copy.inverse, slot * stride, slot * stride, stride)
+            tree.keys[stride + slot] = variance = variance if variance > 0.0 else math.inf
+            if variance > most:
+                worst, most = term, variance
+            slot, inflation = slot + 1, inflation + variance
     return worst, inflation
 
 
@@ -235,11 +235,16 @@ def search_models(
     for model in range(len(roots)):
         for task in range(len(tasks)):
             push(stack, task, tasks[task])
-        own = Leaders(
+        model_leaders = Leaders(
             leaders.scores[model], leaders.slots[model], leaders.members[model], leaders.n_best
         )
         goal = Goal(
-            own, goals.weights[model], goals.by_size, goals.limits, goals.reach, goals.stride
+            model_leaders,
+            goals.weights[model],
+            goals.by_size,
+            goals.limits,
+            goals.reach,
+            goals.stride,
         )
         root = Root(roots[model], noises[model], roots.shape[1] // (terms.n_columns + 1))
         n_left[model] = search(root, terms, goal, tree, copy, stack, len(tasks), budget)

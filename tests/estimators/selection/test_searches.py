@@ -54,7 +54,7 @@ def problem(seed, n_plain, flaw, is_structured):
         codes = rng.permutation(np.arange(n_rows) % 3)
         data |= {"f": np.array(list("abc"))[codes], "y": y + (flaw != "perfect") * codes * x[1]}
         dummies = np.eye(3)[codes][:, 1:]
-        blocks |= {"f": dummies, "I(x0 ** 2)": x[0] ** 2, "x1:f": dummies * x[1][:, None]}
+        blocks |= {"f": dummies, "I(x0 ** 2)": x[0] ** 2, "x1:f": np.eye(3)[codes] * x[1][:, None]}
         needs = [("I(x0 ** 2)", "x0"), ("x1:f", "x1"), ("x1:f", "f")]
     return data, f"y ~ {' + '.join(blocks)}", blocks, needs
 

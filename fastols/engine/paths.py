@@ -1,0 +1,72 @@
+"""Runs the penalised fits of many roots."""
+
+import numpy as np
+
+from fastols.engine.buffers import empty
+from fastols.engine.roots import Roots
+from fastols_kernels.layout import Floats, Ints, aligned
+from fastols_kernels.selection.active_set import new_active_set
+from fastols_kernels.selection.paths import HeldOut, Problems, follow_paths
+
+_STEPS_PER_COLUMN = 100  # at one alpha; a fit seldom takes as many as 3
+_NONE_HELD = HeldOut(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
+_NO_SLOPES = np.empty((0, 0, 0))
+
+
+def _follow(
+    problems: Problems,
+    positive: bool,
+    models: Ints,
+    held: HeldOut,
+    first_owner: int,
+    slopes: Floats,
+    squares: Floats,
+) -> None:
+    size = problems.lengths.shape[1]
+    pitch, most_steps = problems.roots.shape[1] // (size + 1), _STEPS_PER_COLUMN * (size + 1)
+    work = new_active_set(size, pitch, problems.l1_ratio < 1, positive, most_steps)
+    (scratch,) = aligned(2 * held.roots.shape[1] // (size + 1))
+    follow_paths(problems, models, held, work, scratch, first_owner, slopes, squares)
+
+
+def _repeats(problems: Problems) -> int:
+    """Estimate a path's cost in factorisations. The lasso keeps its factor from point to point."""
+    n_points = problems.alphas.shape[1]
+    return min(n_points, 3) if problems.l1_ratio == 1 else n_points
+
+
+def fit_paths(
+    roots: Roots, problems: Problems, positive: bool, models: Ints
+) -> tuple[Floats, Floats]:
+    """Give slopes shaped (owners, alphas, predictors), and each RSS as a share of the total.
+
+    Both are NaN for a root that is not among `models`, and at an alpha that did not converge.
+    """
+    slopes = empty(*problems.alphas.shape, problems.lengths.shape[1])
+    rss = empty(*problems.alphas.shape)
+    if len(models) < len(rss):
+        slopes.fill(np.nan)
+        rss.fill(np.nan)
+    roots.run(
+        lambda span: _follow(problems, positive, models[span], _NONE_HELD, 0, slopes, rss),
+        len(models),
+        _repeats(problems),
+    )
+    return slopes, rss
+
+
+def held_out_squares(
+    roots: Roots, problems: Problems, positive: bool, models: Ints, held: HeldOut
+) -> Floats:
+    """Sum the squared errors of each owner's folds at each alpha. `models` is in owners' order."""
+
+    def sum_span(span: slice) -> tuple[int, Floats]:
+        first, last = problems.owners[models[span][[0, -1]]].tolist()
+        sums = np.zeros((last + 1 - first, problems.alphas.shape[1]))
+        _follow(problems, positive, models[span], held, first, _NO_SLOPES, sums)
+        return first, sums
+
+    totals = np.zeros(problems.alphas.shape)
+    for first, sums in roots.run(sum_span, len(models), _repeats(problems)):
+        totals[first : first + len(sums)] += sums
+    return totals
