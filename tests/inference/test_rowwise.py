@@ -282,3 +282,26 @@ def test_a_second_pass_is_refused_with_the_reason(tmp_path):
         assert is_known(fit.predict([3])) == [True]
     with pytest.raises(fastols.DataError, match="cov='HC1' takes a second pass"):
         fastols.ols(in_batches(table, 50), "y ~ x", cov="HC1")
+
+
+@pytest.mark.parametrize("interval", ["confidence", "prediction"])
+def test_a_robust_variance_of_zero_gives_no_interval(interval):
+    rows = {"level": list("aaabbbccc"), "y": [0.1] * 3 + [0.7] * 3 + [1, 4, 2]}
+    fit = fastols.ols(rows, "y ~ C(level, Treatment('c'))", cov="HC1")
+    table = fit.predict({"level": list("abc")}, interval)
+    assert table["prediction"].null_count == 0
+    for name in ("std_error", "lower", "upper"):
+        assert table[name].is_valid().to_pylist() == [False, False, True]
+
+
+@pytest.mark.parametrize("edit", ["flipped residual", "swapped targets", "perfect fit"])
+def test_one_edit_in_a_large_input_is_noticed(edit):
+    x, noise = np.random.default_rng(0).normal(size=(2, 300_000))
+    y = 2 * x + (edit != "perfect fit") * noise
+    fit = fastols.ols(x=x, y=y)
+    if edit == "swapped targets":
+        y[[1, 2]] = y[[2, 1]]
+    else:
+        y[1] -= 2 * fit.diagnostics()["residual"][1].as_py() or 1
+    with pytest.raises(fastols.DataError, match="has changed since the fit"):
+        fit.diagnostics()

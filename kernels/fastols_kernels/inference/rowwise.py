@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.inference.projection import (
+    IMBALANCE,
     LEAST_SLACK,
     ROWS_SEEN,
     SQUARES_SEEN,
     clear_relations,
+    imbalance,
     open_basis,
     project,
+    robust_variance,
     split_weight,
     squared_length,
 )
@@ -31,7 +34,6 @@ from fastols_kernels.simd.vectors import (
     is_finite,
     lane_of,
     load,
-    maximum,
     multiply_add,
     splat,
     sqrt,
@@ -112,12 +114,7 @@ def _write_intervals(
     request: Request,
     place: _Place,
 ) -> None:
-    variance = splat(0.0) if n_entries else length
-    for row in range(tile.n_columns - 1 if n_entries else 0):
-        variance = multiply_add(
-            _times_row(tile, at, meat, row), load(tile.values, row * tile.pitch + at), variance
-        )
-    variance = maximum(0.0, variance)
+    variance = robust_variance(tile, at, meat) if n_entries else length
     if request.with_noise:
         variance += 1.0 / load(tile.staging, at)
     error = constants[RSE] * sqrt(variance)
@@ -183,7 +180,7 @@ def row_results(
     """Write the wanted results of each row, or NaN for a row that has none.
 
     Segment `i` has row `i` of the bases, constants, matrices and tallies. Its matrix, if there is
-    one, is the meat of a robust covariance when predicting, and otherwise the map to DFBETAS.
+    one, is a robust meat and its rounding when predicting, and otherwise the map to DFBETAS.
     """
     last, n_entries = tile.n_columns - 1, matrices.shape[1]
     wants_influence = False
@@ -206,7 +203,7 @@ def row_results(
         has_model = first_lanes(0 if math.isnan(constants[RANK]) else LANES)
         has_noise = first_lanes(LANES if constants[RSE] > 0.0 or request.predicting else 0)
         store(tile.counts, N_ROWS * LANES, 0.0)
-        squares = splat(0.0)
+        squares, balance = splat(0.0), splat(0.0)
         for offset in range(0, pack.longest, pack.tile_rows):
             n_vectors = load_tile(columns, segments.first_target, pack, offset, False, False, tile)
             for vector in range(n_vectors):
@@ -233,6 +230,7 @@ def row_results(
                             tile, at, length, fitted, constants, matrix, n_entries, request, place
                         )
                     continue
+                balance += imbalance(tile, at)
                 root = sqrt(precision)
                 residual = where(has_noise, residual, 0.0)
                 normalised = residual * root * (1.0 / constants[RSE])
@@ -266,3 +264,4 @@ def row_results(
                     )
         tallies[segment, ROWS_SEEN] = lane_of(total(load(tile.counts, N_ROWS * LANES)), 0)
         tallies[segment, SQUARES_SEEN] = lane_of(total(squares), 0)
+        tallies[segment, IMBALANCE] = lane_of(total(balance), 0)
