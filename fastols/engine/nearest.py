@@ -165,8 +165,8 @@ def search(
             return screens[0]
 
     def task(span: slice) -> list[workers.Result]:
-        own = queries._replace(order=queries.order[span])
-        return [consume(*batch) for batch in _batches(forest, own, screen)]
+        share = queries._replace(order=queries.order[span])
+        return [consume(*batch) for batch in _batches(forest, share, screen)]
 
     results = workers.run(task, workers.spans(n_queries, most), threads, cost)
-    return [result for own in results for result in own]
+    return [result for batch in results for result in batch]

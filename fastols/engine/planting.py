@@ -102,16 +102,21 @@ def _split_large(trees: Forest, most: int, threads: int) -> Ints:
             for first, stop in zip(edges[large].tolist(), edges[large + 1].tolist(), strict=True)
         ]
         workers.run(
-            lambda own: _split(trees, np.array(own[:1]), np.array([own[1] - own[0]]), own[2]),
+            lambda cut: _split(trees, np.array(cut[:1]), np.array([cut[1] - cut[0]]), cut[2]),
             ranges,
             threads,
         )
-        edges = np.union1d(edges, np.concatenate([np.arange(*own) for own in ranges]))
+        edges = np.union1d(edges, np.concatenate([np.arange(*cut) for cut in ranges]))
     return edges
 
 
 def _grow(
-    coordinates: Floats, counts: Floats, members: Members, is_scaled: bool, threads: int
+    coordinates: Floats,
+    precision: Floats,
+    counts: Floats,
+    members: Members,
+    is_scaled: bool,
+    threads: int,
 ) -> Forest:
     n_dims, n_leaves = len(coordinates), -(-sizes_of(members.bounds) // LEAF)
     first_leaves, first_nodes = bounds_of(n_leaves), bounds_of(_count_nodes(n_leaves))
@@ -122,13 +127,16 @@ def _grow(
         first_nodes,
         empty(len(n_leaves) * n_dims),
         empty(len(n_leaves) * n_dims),
+        empty(len(n_leaves) * n_dims),
         n_dims,
         is_scaled,
     )
     task_leaves = max(_TASK_CELLS // (LEAF * (n_dims + 1)), 1)
     spans = workers.balanced_spans(n_leaves, task_leaves)
     workers.run(
-        lambda span: forest.fill(trees, coordinates, counts, *members, span.start, span.stop),
+        lambda span: forest.fill(
+            trees, coordinates, precision, counts, *members, span.start, span.stop
+        ),
         spans,
         threads,
     )
@@ -150,7 +158,12 @@ def _grow(
 
 
 def plant(
-    coordinates: Floats, voters: Voters, members: Members, is_scaled: bool, threads: int
+    coordinates: Floats,
+    precision: Floats,
+    voters: Voters,
+    members: Members,
+    is_scaled: bool,
+    threads: int,
 ) -> Planted:
     """Build each group's tree. Rows at the same place become one point, if there are many."""
     originals, is_pooled = members.rows, _has_many_copies(coordinates, members)
@@ -166,5 +179,5 @@ def plant(
             threads,
         )
         members = members.kept(originals == members.rows)
-    trees = _grow(coordinates, voters.counts, members, is_scaled, threads)
+    trees = _grow(coordinates, precision, voters.counts, members, is_scaled, threads)
     return Planted(trees, voters, originals, is_pooled)

@@ -31,9 +31,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         if description["kind"] == "knn":
             from fastols.estimators.neighbours.model import NeighborModel, make_indexes
             from fastols.estimators.neighbours.storing import restore_neighbours
+            from fastols.estimators.neighbours.validation import check_ks
 
             job, training, method, ks = restore_neighbours(table, description, home)
-            return NeighborModel(job, training, make_indexes(job, training, method), method, ks)
+            indexes, ends = make_indexes(job, training, method), description.get("range_of_ks")
+            return NeighborModel(job, training, indexes, method, ks, ends and check_ks(ends))
         analysis = restore_linear(table, description, home)
         if description["kind"] == "linear":
             return Fit(analysis)

@@ -10,7 +10,8 @@ from fastols.engine.buffers import sizes_of
 from fastols.engine.planting import Members, plant
 from fastols.errors import ArgumentError, check_choice
 from fastols.estimators.neighbours.training import Sample, Training
-from fastols_kernels.layout import Floats, Ints
+from fastols.fitting.job import Job
+from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.neighbours import votes
 from fastols_kernels.neighbours.nearest import Found, Queries
 from fastols_kernels.neighbours.votes import LeftOut
@@ -47,12 +48,20 @@ class Index:
     """A tree for each group, over some of a sample's members."""
 
     def __init__(
-        self, training: Training, sample: Sample, members: Members, method: Method, threads: int
+        self, training: Training, sample: Sample, members: Members, method: Method, job: Job
     ) -> None:
         self.sample, self.members = sample, members
-        self._method, self._threads = method, threads
+        self._training, self._method, self._job, self._threads = training, method, job, job.threads
         self._is_rounded = training.origin.is_rounded[1 : 1 + len(training.coordinates)].copy()
-        self.planted = plant(training.coordinates, sample.voters, members, method.scale, threads)
+        precision = np.array(job.design.precision, np.float64)
+        self.planted = plant(
+            training.coordinates, precision, sample.voters, members, method.scale, job.threads
+        )
+
+    def kept(self, is_kept: Flags) -> "Index":
+        """Build the trees of the marked members."""
+        members = self.members.kept(is_kept)
+        return Index(self._training, self.sample, members, self._method, self._job)
 
     def _search(
         self, points: Points, depths: Ints, consume: Callable[[Queries, Found], workers.Result]
@@ -100,11 +109,13 @@ class Index:
         def list_rows(points: Points, places: Ints, rows: Ints, distances: Floats) -> None:
             def write(queries: Queries, found: Found) -> None:
                 shape, numbers = (len(queries.order), rows.shape[1]), nearest.numbers_of(queries)
-                own_rows, own_distances = np.empty(shape, np.int64), np.zeros(shape)
-                votes.list_rows(queries, forest.n_dims, found, next_copies, own_rows, own_distances)
+                batch_rows, batch_distances = np.empty(shape, np.int64), np.zeros(shape)
+                votes.list_rows(
+                    queries, forest.n_dims, found, next_copies, batch_rows, batch_distances
+                )
                 if not forest.is_scaled:
-                    own_distances /= forest.units[points.groups[numbers] * forest.n_dims, None]
-                rows[places[numbers]], distances[places[numbers]] = own_rows, own_distances
+                    batch_distances /= forest.units[points.groups[numbers] * forest.n_dims, None]
+                rows[places[numbers]], distances[places[numbers]] = batch_rows, batch_distances
 
             self._search(points, depths, write)
 

@@ -20,7 +20,7 @@ from fastols.estimators.neighbours.validation import (
     check_possible,
     validation_errors,
 )
-from fastols.fitting.folds import Folding, check_folding, least_error
+from fastols.fitting.folds import Folding, changed_rows, check_folding, least_error
 from fastols.fitting.job import Job
 from fastols.fitting.new_data import prediction_job
 from fastols.results.model_tables import status_column
@@ -45,7 +45,7 @@ def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
 def make_indexes(job: Job, training: Training, method: Method) -> list[Index]:
     """Build the trees for every target."""
     samples = find_samples(training, job.frequency)
-    return [Index(training, sample, sample.members, method, job.threads) for sample in samples]
+    return [Index(training, sample, sample.members, method, job) for sample in samples]
 
 
 def optional_folding(job: Job, folds: Any, seed: Any) -> Folding | None:
@@ -53,13 +53,27 @@ def optional_folding(job: Job, folds: Any, seed: Any) -> Folding | None:
     return None if folds is None else check_folding(job, folds, seed)
 
 
+def at_edge(ks: Floats, tried: Ints) -> Floats:
+    """Give 1 where k is the largest tried, or the smallest but above 1. NaN stays NaN."""
+    is_edge = (ks == tried[-1]) | ((ks == tried[0]) & (ks > 1))
+    return (is_edge & (tried[0] < tried[-1])) + 0 * ks
+
+
 class NeighborModel:
     """A nearest-neighbour model for each group and target, sorted by key and then by target."""
 
     def __init__(
-        self, job: Job, training: Training, indexes: list[Index], method: Method, ks: Ints
+        self,
+        job: Job,
+        training: Training,
+        indexes: list[Index],
+        method: Method,
+        ks: Ints,
+        tried: Ints | None = None,
     ) -> None:
         self._job, self._method, self._ks = job, method, ks
+        self._tried = tried  # the ks that cross-validation chose among
+        self._named_folds: dict[str, Ints] = {}
         self._labels = job.labels(training.keys)
         self._n, self._n_dropped, is_finite = np.empty((3, *ks.shape))
         for sample in (index.sample for index in indexes):
@@ -90,13 +104,18 @@ class NeighborModel:
         return self._ks.flatten() if is_batch else int(self._ks[0, 0])
 
     def statistics(self) -> pa.Table:
-        """Give `status, n, n_dropped, k` for each model."""
+        """Give `status, n, n_dropped, k` for each model.
+
+        If cross-validation chose k, `at_edge` says whether a better one may lie beyond those tried.
+        """
         counts = {
             "n": self._n,
             "n_dropped": self._n_dropped,
             "k": np.where(self._ks, self._ks, np.nan),
         }
         columns = {name: tables.integers(values) for name, values in counts.items()}
+        if self._tried is not None:
+            columns["at_edge"] = tables.flags(at_edge(counts["k"].ravel(), self._tried), 0)
         return self._labels.table({"status": status_column(self._status), **columns})
 
     def _deliver(self, job: Job, results: Iterator[pa.Table], output: Any) -> pa.Table:
@@ -167,7 +186,21 @@ class NeighborModel:
         if ks is not None:
             check_possible(job, training, tried[-1])
         folding = optional_folding(job, folds, seed)
-        return tried, validation_errors(job, training, indexes, self._method, tried, folding)
+        row_folds = None if folding is None else self._folds_of_rows(folding)
+        return tried, validation_errors(job, training, indexes, tried, row_folds)
+
+    def _folds_of_rows(self, folding: Folding) -> Ints:
+        """Give each training row's fold. A column is read now, so the rows must be unchanged."""
+        job, training = self._job, self._trained.training
+        if not isinstance(folding.folds, str):
+            return folding.of_rows(job, training.input_rows)
+        job.source.check_rereadable("Cross-validation by a column")
+        if not training.has_rows_of(read_training(job)):
+            raise changed_rows()
+        folds = folding.of_rows(job, training.input_rows)
+        if not np.array_equal(self._named_folds.setdefault(folding.folds, folds), folds):
+            raise changed_rows()
+        return folds
 
     def cross_validate(
         self, ks: Any = None, folds: int | str | None = None, seed: int = 0
@@ -216,7 +249,13 @@ class NeighborModel:
         from fastols.estimators.neighbours.storing import save_neighbours
 
         save_neighbours(
-            self._job, self._labels, self._trained.training, self._method, self._ks, path
+            self._job,
+            self._labels,
+            self._trained.training,
+            self._method,
+            self._ks,
+            self._tried,
+            path,
         )
 
     def __len__(self) -> int:
@@ -224,7 +263,12 @@ class NeighborModel:
 
     def __repr__(self) -> str:
         model = self._labels.headline(self._job.design)
-        return f"<NeighborModel {model}: {status_counts(self._status.ravel())}>"
+        counts = status_counts(self._status.ravel())
+        if self._tried is not None and (
+            n_edges := at_edge(self._ks.astype(np.float64), self._tried).sum()
+        ):
+            counts += f"; {n_edges:,.0f} with k at the edge of those tried"
+        return f"<NeighborModel {model}: {counts}>"
 
 
 def knn(
@@ -276,6 +320,7 @@ def knn(
     indexes = make_indexes(job, training, method)
     chosen = np.full((len(training.members.bounds) - 1, len(training.targets)), tried[0])
     if is_chosen:
-        errors = validation_errors(job, training, indexes, method, tried, folding)
+        row_folds = None if folding is None else folding.of_rows(job, training.input_rows)
+        errors = validation_errors(job, training, indexes, tried, row_folds)
         chosen = np.where(np.isnan(errors).all(axis=2), 0, tried[least_error(errors)])
-    return NeighborModel(job, training, indexes, method, chosen)
+    return NeighborModel(job, training, indexes, method, chosen, tried if is_chosen else None)

@@ -62,11 +62,11 @@ def _windows(
             )
             if not is_finite:  # the target stands in for a null or an unknown level
                 groups[np.isnan(matrix[-1])] = -1
-            for number, own_absent in enumerate(absent):
-                own = groups
-                for dim, is_absent in own_absent.items():
-                    own = np.where(is_absent[groups] & (matrix[dim] != 0), -1, own)
-                points = Points(matrix[:n_dims], np.arange(len(own)), own)
+            for number, absent_levels in enumerate(absent):
+                known = groups
+                for dim, is_absent in absent_levels.items():
+                    known = np.where(is_absent[groups] & (matrix[dim] != 0), -1, known)
+                points = Points(matrix[:n_dims], np.arange(len(known)), known)
                 yield number, points, order[parts[0].first_row : parts[-1].span.stop]
             progress.advance(len(groups))
 
@@ -82,16 +82,16 @@ def predictions(
     names = ["prediction", "spread"][: 1 + with_spread]
 
     def write(out: Floats, targets: Ints, places: Ints, numbers: Ints, *results: Floats) -> None:
-        for own, values in zip(out, results, strict=False):
+        for result, values in zip(out, results, strict=False):
             for target, row in zip(targets, values, strict=True):
-                own[target][places[numbers]] = row[0]
+                result[target][places[numbers]] = row[0]
 
-    own_ks = [trained.ks[:, index.sample.targets] for index in trained.indexes]
+    ks_of_indexes = [trained.ks[:, index.sample.targets] for index in trained.indexes]
     for window, waves in _windows(job, trained, keep):
         out = empty(len(names), len(job.design.targets), window.n_rows)
         out.fill(np.nan)
         for number, points, places in waves:
-            index, ks = trained.indexes[number], own_ks[number]
+            index, ks = trained.indexes[number], ks_of_indexes[number]
             consume = functools.partial(write, out, index.sample.targets, places)
             index.predict(points, ks.max(axis=1), ks.reshape(-1, 1), consume, with_spread)
         if job.design.offsets:
@@ -100,7 +100,7 @@ def predictions(
         yield tables.row_table(
             [*keep, *(prefix + name for prefix in prefixes(job) for name in names)],
             kept_columns(window.rows, keep)
-            + [tables.floats(values) for own in out.transpose(1, 0, 2) for values in own],
+            + [tables.floats(values) for target in out.transpose(1, 0, 2) for values in target],
         )
 
 
@@ -135,13 +135,13 @@ def neighbour_lists(job: Job, trained: Trained) -> Iterator[pa.Table]:
         rows, distances = empty(*shape, dtype=np.int64), empty(*shape)
         rows.fill(-1)
         for number, points, places in waves:
-            for asker, (own_number, _) in enumerate(askers):
-                if own_number == number:
+            for asker, (index_number, _) in enumerate(askers):
+                if index_number == number:
                     listers[asker](points, places, rows[asker], distances[asker])
         lists = [
-            _lists(*own, trained.training.input_rows) for own in zip(rows, distances, strict=True)
+            _lists(*pair, trained.training.input_rows) for pair in zip(rows, distances, strict=True)
         ]
         yield tables.row_table(
             [prefix + name for prefix in prefixes(job) for name in ("rows", "distances")],
-            [own for target in sorted(kinds) for own in lists[askers.index(kinds[target])]],
+            [column for target in sorted(kinds) for column in lists[askers.index(kinds[target])]],
         )

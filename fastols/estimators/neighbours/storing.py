@@ -26,7 +26,13 @@ from fastols_kernels.layout import Ints
 
 
 def save_neighbours(
-    job: Job, labels: Labels, training: Training, method: Method, ks: Ints, path: Any
+    job: Job,
+    labels: Labels,
+    training: Training,
+    method: Method,
+    ks: Ints,
+    tried: Ints | None,
+    path: Any,
 ) -> None:
     """Write the rows, group by group."""
     rows, groups = training.members.rows, training.members.groups()
@@ -44,6 +50,7 @@ def save_neighbours(
         "kind": "knn",
         **describe_job(job, labels),
         "method": method._asdict(),
+        "range_of_ks": None if tried is None else tried[[0, -1]].tolist(),
         "origin": {name: values.tolist() for name, values in training.origin._asdict().items()},
     }
     container.write(tables.table(list(keys), columns), description, path, job.source.files)

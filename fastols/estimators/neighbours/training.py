@@ -27,6 +27,13 @@ class Training(NamedTuple):
     origin: Origin
     is_finite: bool
 
+    def has_rows_of(self, other: "Training") -> bool:
+        """Tell whether two readings of the data gave the same rows, in the same groups."""
+        arrays = zip([*self[:4], *self.members], [*other[:4], *other.members], strict=True)
+        return all(np.array_equal(*pair, equal_nan=True) for pair in arrays) and np.array_equal(
+            self.origin.shifts, other.origin.shifts
+        )
+
 
 class Sample(NamedTuple):
     """Some targets that have the same usable rows."""

@@ -57,6 +57,7 @@ class Forest(NamedTuple):
     first_nodes: Ints
     centres: Floats  # for each group and dimension
     units: Floats
+    slacks: Floats  # in a constant dimension, how far rounding may take a value from the centre
     n_dims: int
     is_scaled: bool  # to a standard deviation of 1
 
@@ -74,67 +75,81 @@ class Scratch(NamedTuple):
 def _moments(
     values: Floats, at: int, count: int, counts: Floats, members: Ints, first: int, is_counted: bool
 ) -> tuple[float, float]:
-    """Give the mean and the standard deviation, summed in blocks to keep their last digits."""
+    """Give the mean and the standard deviation, summed in blocks to keep their last digits.
+
+    Values are halved before they are subtracted, so that no difference overflows.
+    """
     size = 0.0
     for row in range(count):
-        size = max(size, abs(values[at + row] - values[at]))
+        size = max(size, abs(values[at + row] / 2 - values[at] / 2))
     unit = lane_of(unit_scale(size), 0)
-    centre, variance = values[at], 0.0
+    centre, variance = values[at] / 2, 0.0
     for _ in range(2):
         n, sums, squares = 0.0, 0.0, 0.0
         for start in range(0, count, 1024):
-            own_sums, own_squares = 0.0, 0.0
+            block_sums, block_squares = 0.0, 0.0
             for row in range(start, min(start + 1024, count)):
                 weight = counts[members[first + row]] if is_counted else 1.0
-                gap = (values[at + row] - centre) * unit
+                gap = (values[at + row] / 2 - centre) * unit
                 n += weight
-                own_sums += weight * gap
-                own_squares += weight * gap * gap
-            sums, squares = sums + own_sums, squares + own_squares
+                block_sums += weight * gap
+                block_squares += weight * gap * gap
+            sums, squares = sums + block_sums, squares + block_squares
         centre, variance = centre + sums / n / unit, squares / n - (sums / n) ** 2
-    return centre, math.sqrt(max(variance, 0.0)) / unit
+    return 2 * centre, 2 * math.sqrt(max(variance, 0.0)) / unit
 
 
 @kernel
 def fill(
     forest: Forest,
     coordinates: Floats,
+    precision: Floats,
     counts: Floats,
     members: Ints,
     bounds: Ints,
     first_group: int,
     stop_group: int,
 ) -> None:
-    """Copy each group's members to its leaves, unsplit. `counts` may be empty, for ones."""
+    """Copy each group's members to its leaves, unsplit. `counts` may be empty, for ones.
+
+    `precision` is each dimension's relative rounding error. Scaling takes a dimension that varies
+    by no more than that for a constant, as least squares does.
+    """
     leaves, n_dims = forest.leaves, forest.n_dims
     for group in range(first_group, stop_group):
         first, count = bounds[group], bounds[group + 1] - bounds[group]
         length = (forest.first_leaves[group + 1] - forest.first_leaves[group]) * LEAF
         start = forest.first_leaves[group] * LEAF * (n_dims + 1)
-        own, sizes = members[first : first + count], splat(0.0)
+        group_rows, sizes = members[first : first + count], splat(0.0)
         for dim in range(n_dims + 1):
             column = leaves[start + dim * length : start + (dim + 1) * length]
             for row in range(count, length):
                 column[row] = math.inf
             if dim == n_dims:
                 for row in range(count):
-                    column[row] = own[row]
+                    column[row] = group_rows[row]
                 break
             source = coordinates[dim]
             for row in range(count):
-                column[row] = source[np.uint64(own[row])]
+                column[row] = source[np.uint64(group_rows[row])]
             for at in range(0, count, LANES):
                 sizes = maximum(where(first_lanes(count - at), abs(load(column, at)), 0.0), sizes)
         size, common = lane_of(greatest(sizes), 0), 1.0
         if size > _LARGEST or 0.0 < size < _SMALLEST:
             common = lane_of(unit_scale(size), 0) * (_LARGEST / 4 if size > 1.0 else 1.0)
         for dim in range(n_dims):
-            at, centre, unit = start + dim * length, 0.0, common
+            at, centre, unit, slack = start + dim * length, 0.0, common, 0.0
             if forest.is_scaled and count:
                 centre, spread = _moments(
                     leaves, at, count, counts, members, first, len(counts) > 0
                 )
-                unit = 1.0 / spread if spread > 1e-305 else 1.0
+                unit, rounding = 1.0 / spread, precision[dim] * abs(centre)
+                if not spread > max(rounding, 1e-305):
+                    unit = 1.0
+                    for place in range(at, at + count):
+                        slack = max(slack, abs(leaves[place] - centre) + rounding)
+                        leaves[place] = centre
+            forest.slacks[group * n_dims + dim] = slack
             forest.centres[group * n_dims + dim], forest.units[group * n_dims + dim] = centre, unit
             if centre != 0.0 or unit != 1.0:
                 for place in range(at, at + length, LANES):
@@ -177,9 +192,9 @@ def _halve(
     for vector in range(length // LANES):
         sides[vector] = bits_of(load(source, at + vector * LANES) <= pivot)
         excess += count_bits(sides[vector])
-    vector = length // LANES
-    while excess:  # the last of the rows that equal the pivot go right
-        vector -= 1
+    for vector in range(length // LANES - 1, -1, -1):  # the last rows that equal the pivot go right
+        if excess <= 0:
+            break
         equal = bits_of(load(source, at + vector * LANES) == pivot)
         while count_bits(equal) > excess:
             equal &= equal - 1

@@ -156,8 +156,8 @@ def _keep(
     """Append the points of a leaf that lie within the bound, and give the new end."""
     at = (leaf * (forest.n_dims + 1) + forest.n_dims) * LEAF
     for part in range(LEAF_VECTORS):
-        own, points = keys[first + part], load(forest.leaves, at + part * LANES)
-        end = _append(own, points, bits_of(own <= bound), found, end)
+        part_keys, points = keys[first + part], load(forest.leaves, at + part * LANES)
+        end = _append(part_keys, points, bits_of(part_keys <= bound), found, end)
     return end
 
 
@@ -211,7 +211,10 @@ def place_queries(
         size, rounded = 0.0, 0.0
         for dim in range(n_dims):
             value, unit = coordinates[dim, rows[query]], forest.units[group * n_dims + dim]
-            points[at + dim] = (value - forest.centres[group * n_dims + dim]) * unit
+            gap = value - forest.centres[group * n_dims + dim]
+            points[at + dim] = (
+                0.0 if abs(gap) <= forest.slacks[group * n_dims + dim] else gap * unit
+            )
             size += abs(points[at + dim])
             rounded += is_rounded[dim] * abs(value) * unit
         if not size < _FARTHEST:
@@ -295,19 +298,20 @@ def _visit(forest: Forest, leaf: int, first: int, metric: int, block: Block) -> 
     if block.is_screened:
         doubtful = passing(block.screen, leaf, forest.n_dims, block.singles, first)
         while doubtful:
-            own, doubtful, keys = lowest_bit(doubtful), doubtful & doubtful - 1, registers()
-            _add_dims(forest, leaf, block.points, (first + own) * stride, 1, EUCLIDEAN, keys)
-            hits |= _keep_in_block(forest, leaf, keys, 0, first + own, block) << own
+            member, doubtful, keys = lowest_bit(doubtful), doubtful & doubtful - 1, registers()
+            _add_dims(forest, leaf, block.points, (first + member) * stride, 1, EUCLIDEAN, keys)
+            hits |= _keep_in_block(forest, leaf, keys, 0, first + member, block) << member
         return hits
     for top in range(0, SCREENED, _BUNCH):
         if block.bounds[first + top] < 0.0:
             break
         keys = registers()
         _leaf_keys(forest, leaf, block.points, (first + top) * stride, _BUNCH, metric, keys)
-        for own in range(_BUNCH):
-            query = first + top + own
+        for member in range(_BUNCH):
+            query = first + top + member
             hits |= (
-                _keep_in_block(forest, leaf, keys, own * LEAF_VECTORS, query, block) << top + own
+                _keep_in_block(forest, leaf, keys, member * LEAF_VECTORS, query, block)
+                << top + member
             )
     return hits
 

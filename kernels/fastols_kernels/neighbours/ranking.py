@@ -33,30 +33,32 @@ def spare_size(count: int) -> int:
 
 
 @inline
-def _count_below(values: Floats, at: int, count: int, own: Registers, below: Registers) -> None:
+def _count_below(values: Floats, at: int, count: int, vectors: Registers, below: Registers) -> None:
     """Load a few values, padded with infinities, and count the values below each."""
     for part in range(_PARTS):
         is_present = first_lanes(count - part * LANES)
-        own[part] = where(is_present, load(values, at + part * LANES), math.inf)
+        vectors[part] = where(is_present, load(values, at + part * LANES), math.inf)
     if count <= FEW // 2:
         for index in range(count):
             for part in range(_PARTS // 2):
-                below[part] = where(values[at + index] < own[part], below[part] + 1.0, below[part])
+                below[part] = where(
+                    values[at + index] < vectors[part], below[part] + 1.0, below[part]
+                )
         for part in range(_PARTS // 2, _PARTS):
             below[part] = splat(FEW)
         return
     for index in range(count):
         for part in range(_PARTS):
-            below[part] = where(values[at + index] < own[part], below[part] + 1.0, below[part])
+            below[part] = where(values[at + index] < vectors[part], below[part] + 1.0, below[part])
 
 
 @inline
 def _nth_of_few(values: Floats, at: int, count: int, place: int) -> float:
-    own, below = registers(), registers()
-    _count_below(values, at, count, own, below)
+    vectors, below = registers(), registers()
+    _count_below(values, at, count, vectors, below)
     found = splat(-math.inf)
     for part in range(_PARTS):
-        found = maximum(where(below[part] <= place, own[part], -math.inf), found)
+        found = maximum(where(below[part] <= place, vectors[part], -math.inf), found)
     return lane_of(greatest(found), 0)
 
 
@@ -88,11 +90,11 @@ def nth_smallest(values: Floats, at: int, count: int, place: int, spare: Floats)
 
 @inline
 def _sort_few(keys: Floats, items: Floats, at: int, count: int, spare: Floats) -> None:
-    own, below = registers(), registers()
-    _count_below(keys, at, count, own, below)
+    vectors, below = registers(), registers()
+    _count_below(keys, at, count, vectors, below)
     for part in range(_PARTS):
         store(spare, part * LANES, below[part])
-        store(spare, FEW + part * LANES, own[part])
+        store(spare, FEW + part * LANES, vectors[part])
         store(spare, 2 * FEW + part * LANES, load(items, at + part * LANES))
     free = -1
     for index in range(count):

@@ -64,7 +64,7 @@ def vote(
         query = queries.order[index] & QUERY_BITS
         start, stop = found.ends[index - 1] if index else 0, found.ends[index]
         rounding = queries.points[query * (n_dims + 1) + n_dims]
-        own = left_out.points[query] if leaves_out else -1
+        left_out_point = left_out.points[query] if leaves_out else -1
         later = queries.order[min(index + 8, len(queries.order) - 1)] & QUERY_BITS
         prefetch(address_of(queries.points, later * (n_dims + 1) + n_dims))
         for target in range(len(voters.means) if voters.means.size > _CACHED else 0):
@@ -98,7 +98,7 @@ def vote(
                         band_squares += share * gap * gap
                         if has_squares:
                             band_squares += voters.squares[target, point]
-                        if int(points[at]) == own:
+                        if int(points[at]) == left_out_point:
                             band_count -= 1.0
                             band_weight -= left_out.weights[query]
                         at += 1

@@ -110,7 +110,7 @@ def test_compare_uses_the_same_folds_and_rows(folds, weights):
     best = result.best()
     assert best["n"].to_pylist() == frame.dropna().groupby("g").size().tolist()
     assert best["formula"].to_pylist() == [formulas[at] for at in expected[:, :2].argmin(axis=1)]
-    assert_allclose(best["knn_mse"], expected[:, 2:].min(axis=1))
+    assert best["k"].to_pylist() == [(1, 4)[at] for at in expected[:, 2:].argmin(axis=1)]
 
 
 def test_random_folds_are_those_of_the_other_methods():
