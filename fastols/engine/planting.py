@@ -112,7 +112,7 @@ def _split_large(trees: Forest, most: int, threads: int) -> Ints:
 
 def _grow(
     coordinates: Floats,
-    precision: Floats,
+    roundings: Floats,
     counts: Floats,
     members: Members,
     is_scaled: bool,
@@ -135,7 +135,7 @@ def _grow(
     spans = workers.balanced_spans(n_leaves, task_leaves)
     workers.run(
         lambda span: forest.fill(
-            trees, coordinates, precision, counts, *members, span.start, span.stop
+            trees, coordinates, roundings, counts, *members, span.start, span.stop
         ),
         spans,
         threads,
@@ -159,7 +159,7 @@ def _grow(
 
 def plant(
     coordinates: Floats,
-    precision: Floats,
+    roundings: Floats,
     voters: Voters,
     members: Members,
     is_scaled: bool,
@@ -179,5 +179,5 @@ def plant(
             threads,
         )
         members = members.kept(originals == members.rows)
-    trees = _grow(coordinates, precision, voters.counts, members, is_scaled, threads)
+    trees = _grow(coordinates, roundings, voters.counts, members, is_scaled, threads)
     return Planted(trees, voters, originals, is_pooled)

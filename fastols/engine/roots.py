@@ -73,8 +73,7 @@ def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
         part = roots.take(span)
         subsets.make_roots(
             states[span],
-            settings.precision,
-            settings.intercept,
+            settings,
             part.means,
             part.norms,
             part.noises,

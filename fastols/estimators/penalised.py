@@ -280,7 +280,7 @@ def elastic_net(
     scale
         Whether to penalise each predictor in units of its standard deviation.
     folds, seed
-        The number of folds, or a column that names them; and the seed that deals the rows.
+        The number of folds, or a column that names them; and the seed that assigns rows to folds.
 
     Examples
     --------

@@ -185,21 +185,27 @@ def _swap_last_columns(states: Floats, n_columns: int) -> None:
 
 
 def _solve(job: Job, states: Floats) -> Solution:
-    """Solve swapped states, judging each candidate's rank by its type."""
-    design, settings = job.design, job.settings()
-    precisions = [ErrorModel(design.learnt).of(atom.node).relative for atom in design.target_atoms]
-    settings.precision[-2] = coarsest = max(precisions)
+    """Solve swapped states, judging each candidate's rank by its rounding.
+
+    All are solved under the coarsest rounding. Those that it aliases are solved again under theirs.
+    """
+    design, settings, errors = job.design, job.settings(), ErrorModel(job.design.learnt)
+    roundings = [errors.of(atom.node) for atom in design.target_atoms]
+    widths = [len(atom.labels or "x") for atom in design.target_atoms]
+    # The last predictor is the real target, which has half the rounding, as in `target_rounding`.
+    settings.precision[-1], settings.noise[-1] = design.precision[-1] / 2, design.noise[-1] / 2
+    settings.precision[-2], settings.noise[-2] = map(max, zip(*roundings, strict=True))
     solution = solve(states, settings, job.threads)
-    for precision in set(precisions) - {coarsest}:
-        of_candidates = np.repeat(
-            precisions, [len(atom.labels or "x") for atom in design.target_atoms]
-        )
-        is_aliased = np.isnan(solution.estimates[:, -1]).reshape(-1, len(of_candidates))
-        models = np.flatnonzero(is_aliased & (of_candidates == precision))
-        settings.precision[-2] = precision
-        for whole, part in zip(
-            solution[:-1], solve(states[models], settings, job.threads), strict=False
-        ):
+    if len(set(roundings)) == 1:
+        return solution
+    distinct, kinds = np.unique(np.repeat(roundings, widths, axis=0), axis=0, return_inverse=True)
+    aliased = np.flatnonzero(np.isnan(solution.estimates[:, -1]))
+    aliased_kinds = kinds[aliased % len(kinds)]
+    for kind in np.unique(aliased_kinds):
+        models = aliased[aliased_kinds == kind]
+        settings.precision[-2], settings.noise[-2] = distinct[kind]
+        again = solve(states[models], settings, job.threads)
+        for whole, part in zip(solution[:-1], again, strict=False):
             whole[models] = part
     return solution
 

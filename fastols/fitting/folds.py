@@ -168,7 +168,7 @@ def split(analysis: Analysis, folding: Folding) -> Folds:
     if len(keys) > 1:
         ranks, distinct = keying.rank(keys[:-1])
         groups = keying.locate(distinct, labels.keys)[ranks]
-    if (groups < 0).any():
+    if (groups < 0).any() or (models.snapshot and not models.snapshot.is_current()):
         raise changed_rows()
     is_first = np.diff(groups, prepend=-1) != 0
     places = np.arange(len(groups)) - np.flatnonzero(is_first)[np.cumsum(is_first) - 1]

@@ -139,3 +139,16 @@ def test_a_level_that_a_group_never_saw_predicts_null(level, terms):
     fit = fastols.ridge(frame[(frame.g != 1) | (frame.a != level)], f"y ~ {terms}", by="g")
     is_null = fit.predict(frame)["prediction"].is_null().to_numpy()
     assert np.array_equal(is_null, (frame.g == 1) & (frame.a == level))
+
+
+def test_a_constant_under_a_log_stays_a_constant():
+    rng = np.random.default_rng(0)
+    units = rng.integers(1, 90, 120)
+    data = {"price": (units * 1.01).round(2) / units, "x": rng.normal(size=120), "y": 1.0 * units}
+    assert fastols.ridge(data, "y ~ x + log(price)", scale=True).params[-1] == 0
+    assert np.isnan(fastols.scan(data, "y ~ x + log(price)").params).tolist() == [False, True]
+    with_price, without = (
+        fastols.knn(data, formula, scale=True).predict(data)["prediction"]
+        for formula in ("y ~ x + log(price)", "y ~ x")
+    )
+    assert_allclose(with_price, without)

@@ -53,9 +53,9 @@ class Index:
         self.sample, self.members = sample, members
         self._training, self._method, self._job, self._threads = training, method, job, job.threads
         self._is_rounded = training.origin.is_rounded[1 : 1 + len(training.coordinates)].copy()
-        precision = np.array(job.design.precision, np.float64)
+        roundings = np.array([job.design.precision, job.design.noise], np.float64)
         self.planted = plant(
-            training.coordinates, precision, sample.voters, members, method.scale, job.threads
+            training.coordinates, roundings, sample.voters, members, method.scale, job.threads
         )
 
     def kept(self, is_kept: Flags) -> "Index":

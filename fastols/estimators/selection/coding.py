@@ -48,8 +48,10 @@ def with_all_levels(analysis: Analysis) -> Analysis:
     job = analysis.job
     job.source.check_rereadable("A search in which a factor's coding depends on the subset")
     parsed = job.parsed._replace(keeps_levels=True)
-    design = make_design(parsed, job.source.types, job.design.learnt)
-    return estimate(replace(job, parsed=parsed, design=design), refine=False)[0]
+    design = make_design(parsed, job.design.learnt)
+    full, _ = estimate(replace(job, parsed=parsed, design=design), refine=False)
+    full.models.snapshot = analysis.models.snapshot
+    return full
 
 
 def _columns(design: Design, names: Sequence[str], chosen: Flags) -> Flags:

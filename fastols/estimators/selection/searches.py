@@ -22,6 +22,7 @@ from fastols.estimators.selection.selection import (
 )
 from fastols.estimators.selection.stepping import Stepwise
 from fastols.fitting.estimation import estimate
+from fastols.fitting.snapshot import take_snapshot
 from fastols.spec.arguments import JobOptions, check_level, make_job, whole_number
 
 _MOST_SEARCHED = 1_000  # candidates
@@ -33,7 +34,9 @@ def _prepare(data: Any, formula: str | None, options: JobOptions, *rules: Any) -
     """Fit the full model. `rules` are the arguments of `make_candidates`, after the design."""
     job = make_job(data, formula, **options)
     candidates = make_candidates(job.design, *rules)  # a faulty call fails before rows are read
-    analysis, _ = estimate(job, refine=False)
+    analysis, at_hand = estimate(job, refine=False)
+    if at_hand and job.source.is_in_memory:
+        analysis.models.snapshot = take_snapshot(at_hand.rows.columns.values())
     if analysis.job.design is not job.design:  # some levels were only in dropped rows
         candidates = make_candidates(analysis.job.design, *rules)
     split_factors = rules[-1]

@@ -28,7 +28,8 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
         precision=models.settings.precision[columns], noise=models.settings.noise[columns]
     )
     job = replace(job, design=design)
-    return Analysis(job, replace(job.models(states, settings), is_selected=True), labels)
+    selected = replace(job.models(states, settings), is_selected=True, snapshot=models.snapshot)
+    return Analysis(job, selected, labels)
 
 
 def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:

@@ -103,7 +103,7 @@ def _moments(
 def fill(
     forest: Forest,
     coordinates: Floats,
-    precision: Floats,
+    roundings: Floats,
     counts: Floats,
     members: Ints,
     bounds: Ints,
@@ -112,8 +112,8 @@ def fill(
 ) -> None:
     """Copy each group's members to its leaves, unsplit. `counts` may be empty, for ones.
 
-    `precision` is each dimension's relative rounding error. Scaling takes a dimension that varies
-    by no more than that for a constant, as least squares does.
+    `roundings` has a row of the dimensions' relative errors, and one of their absolute errors.
+    Scaling takes a dimension that varies by no more than those for a constant, as `ols` does.
     """
     leaves, n_dims = forest.leaves, forest.n_dims
     for group in range(first_group, stop_group):
@@ -143,7 +143,7 @@ def fill(
                 centre, spread = _moments(
                     leaves, at, count, counts, members, first, len(counts) > 0
                 )
-                unit, rounding = 1.0 / spread, precision[dim] * abs(centre)
+                unit, rounding = 1.0 / spread, roundings[0, dim] * abs(centre) + roundings[1, dim]
                 if not spread > max(rounding, 1e-305):
                     unit = 1.0
                     for place in range(at, at + count):

@@ -29,7 +29,9 @@ from fastols_kernels.simd.vectors import lane_of, load, multiply_add, splat, sto
 INACTIVE, ACTIVE, REJECTED = range(3)
 _TIE = 1e-12  # a gradient must exceed its threshold by this share
 _SPANNED, _NEGLIGIBLE_RIDGE, _TINY_PIVOT = 1e-13, 1e-28, 1e-40
-_CANCELLED = 2.0**-10  # a column that keeps less of its squared length is projected twice
+# A column that keeps less of its squared length is projected again. Without signs, no gradient is
+# taken from Q, and the solution is stable however far Q is from orthogonal.
+_CANCELLED, _CANCELLED_UNSIGNED = 2.0**-10, 2.0**-30
 _FEWEST_ENTERING = 8
 
 
@@ -158,7 +160,7 @@ def append(
             add_run(-share, q, other * work.length + start, q, at + start, count)
             work.r[entries + other] = work.r[entries + other] + share if repeat else share
         before, squares = squares, product(q, at + first, q, at + first, length)
-        if squares > _CANCELLED * before:
+        if squares > (_CANCELLED if sign else _CANCELLED_UNSIGNED) * before:
             break
     pull = sign * work.weights[column]
     for other in range(slot):
@@ -311,6 +313,8 @@ def minimise(root: Floats, work: ActiveSet, threshold: float, count: int) -> tup
         rss = _update_residual(work, threshold, count)
         if not rss < math.inf:
             break
+        if count == work.size:
+            return count, rss
         _find_excesses(root, work, threshold, rss)
         n_old = count
         for place in range(_FEWEST_ENTERING + count // 4):

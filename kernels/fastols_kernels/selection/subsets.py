@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import SHIFT, Floats, Ints, aligned, round_up
 from fastols_kernels.linalg.packs import factor_row
-from fastols_kernels.linear.solve import FACTOR_NOISE
+from fastols_kernels.linear.solve import FACTOR_NOISE, Settings, input_rounding
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     first_lanes,
@@ -87,15 +87,14 @@ def dot(values: Floats, first: int, second: int, length: int) -> float:
 @kernel
 def make_roots(
     states: Floats,
-    precision: Floats,
-    intercept: bool,
+    settings: Settings,
     means: Floats,
     norms: Floats,
     noises: Floats,
     roots: Floats,
 ) -> None:
     """Write each state's root, with its columns' means and lengths. Mere rounding becomes zeros."""
-    size = len(precision)
+    precision, intercept, size = settings.precision, settings.intercept, len(settings.precision)
     pitch, corner = roots.shape[1] // (size - 1), factor_row(0, size)
     for model in range(len(states)):
         state, root = states[model], roots[model]
@@ -113,7 +112,8 @@ def make_roots(
                 root[at + row] = state[factor_row(row, size) + column]
                 magnitude += abs(root[at + row])
             norms[model, column - 1] = magnitude
-            noises[model, column - 1] = precision[column] * abs(top) + FACTOR_NOISE * abs(
+            rounding = input_rounding(settings, column, splat(abs(top)), splat(state[corner]))
+            noises[model, column - 1] = lane_of(rounding, 0) + FACTOR_NOISE * abs(
                 state[corner + column]
             )
         for column in range(size - 1):
