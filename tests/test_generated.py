@@ -2,26 +2,82 @@
 
 import contextlib
 import datetime
+import warnings
+from collections import Counter
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
-from hypothesis import given, settings
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pyarrow import csv, feather
 
 import fastols
 
 FLOATS = st.one_of(st.sampled_from([0.0, 1.0, 2.0, 1e-310, 1e308, -1e308, None]), st.floats())
-KINDS = {
-    pa.float64(): FLOATS,
-    pa.float32(): st.floats(width=32),
-    pa.int64(): st.one_of(st.none(), st.integers(0, 3), st.integers(-(2**63), 2**63 - 1)),
-    pa.uint8(): st.integers(0, 255),
-    pa.bool_(): st.one_of(st.none(), st.booleans()),
-    pa.string(): st.sampled_from(["a", "b", "", "1", "\0", "=é", None]),
-    pa.timestamp("us"): st.one_of(st.none(), st.datetimes()),
-    pa.date32(): st.dates(datetime.date(2020, 1, 1), datetime.date(2020, 3, 1)),
-    pa.null(): st.none(),
-}
+DAYS = st.dates(datetime.date(2020, 1, 1), datetime.date(2020, 3, 1))
+TEXTS = st.sampled_from(["a", "b", "", "1", "\0", "=é", None])
+
+
+def typed(kind, values):
+    return st.lists(values, min_size=1, max_size=6).map(lambda drawn: pa.array(drawn, kind))
+
+
+def from_pandas(make):
+    return st.lists(st.integers(0, 4), min_size=1, max_size=6).map(
+        lambda drawn: pa.array(pd.Series(make(drawn)))
+    )
+
+
+VALUES = st.one_of(
+    typed(pa.float64(), FLOATS),
+    typed(pa.float32(), st.floats(width=32)),
+    typed(pa.float16(), st.floats(width=16)),
+    typed(pa.int64(), st.none() | st.integers(0, 3) | st.integers(-(2**63), 2**63 - 1)),
+    typed(pa.uint8(), st.integers(0, 255)),
+    typed(pa.uint64(), st.integers(0, 2**64 - 1)),
+    typed(pa.decimal32(5, 2), st.decimals(-9, 9, places=2)),
+    typed(pa.decimal128(30, 2), st.none() | st.decimals(-9, 9, places=2)),
+    typed(pa.bool_(), st.none() | st.booleans()),
+    typed(pa.string(), TEXTS),
+    typed(pa.string(), DAYS.map(str) | st.none()),
+    typed(pa.binary(), st.binary(max_size=2)),
+    typed(pa.timestamp("us"), st.none() | st.datetimes()),
+    typed(pa.timestamp("s", "Europe/Oslo"), st.integers(0, 2**31)),
+    typed(pa.date32(), DAYS),
+    typed(pa.date32(), st.integers(-(2**31), 2**31 - 1)),
+    typed(pa.time64("us"), st.times()),
+    typed(pa.duration("ms"), st.integers(-(10**9), 10**9)),
+    typed(pa.list_(pa.int8()), st.lists(st.integers(0, 2), max_size=2)),
+    typed(pa.null(), st.none()),
+    from_pandas(lambda drawn: pd.PeriodIndex.from_ordinals(drawn, freq="M")),
+    from_pandas(lambda drawn: pd.cut(drawn, [-1, 1, 3])),
+    from_pandas(lambda drawn: pd.Categorical.from_codes(drawn, list("edcba"), ordered=True)),
+)
+ENCODINGS = st.sampled_from(
+    [
+        *[lambda array: array] * 3,
+        lambda array: array.dictionary_encode(),
+        pc.run_end_encode,
+        lambda array: array.cast(pa.string_view()) if array.type == pa.string() else array,
+    ]
+)
+FILTERS = st.sampled_from(
+    [
+        *[None] * 9,
+        "y > 0",
+        "a != b",
+        "g is not None",
+        "c in [1, 2]",
+        "g >= '2020-02-01'",
+        "not g == 'a'",
+    ]
+)
 ATOMS = st.sampled_from(
     [
         "a",
@@ -37,6 +93,10 @@ ATOMS = st.sampled_from(
         "scale(a)",
         "I(a^b)",
         "I(a/b>c)",
+        "I(a>c)",
+        "I(b=='a')",
+        "I(c<'2020-02-01')",
+        "center(c,pooled=True)",
         "offset(b)",
         "(a",
         ")",
@@ -59,13 +119,50 @@ def tables(draw):
     n_rows, rng = draw(st.sampled_from([0, 1, 2, 5, 9, 40, 300])), np.random.default_rng(0)
     columns = {}
     for name in "yabcgw":
-        if name != "g" and draw(st.integers(0, 2)):
+        if name != "g" and draw(st.integers(0, 4)):
             columns[name] = pa.array(rng.uniform(1, 2, n_rows))
             continue
-        kind = draw(st.sampled_from(list(KINDS)))
-        values = pa.array(draw(st.lists(KINDS[kind], min_size=1, max_size=6)), kind)
+        values = draw(VALUES)
         columns[name] = values.take(rng.integers(len(values), size=n_rows))
+        with contextlib.suppress(pa.ArrowNotImplementedError):
+            columns[name] = draw(ENCODINGS)(columns[name])
     return pa.table(columns)
+
+
+def saved(write, name):
+    def save(table, folder):
+        write(table, folder / name)
+        return folder / name
+
+    return save
+
+
+SOURCES = {
+    "table": lambda table, _: table,
+    "chunks": lambda table, _: pa.Table.from_batches(table.to_batches(7), table.schema),
+    "pandas": lambda table, _: table.to_pandas(),
+    "polars": lambda table, _: pl.from_arrow(table.replace_schema_metadata()).lazy(),
+    "dataset": lambda table, _: ds.dataset(table),
+    "parquet": saved(lambda *pair: pq.write_table(*pair, row_group_size=16), "rows.parquet"),
+    "arrow": saved(feather.write_feather, "rows.arrow"),
+    "csv": saved(csv.write_csv, "rows.csv"),
+    "jsonl": saved(
+        lambda table, path: table.to_pandas().to_json(path, orient="records", lines=True),
+        "rows.jsonl",
+    ),
+}
+
+
+def as_source(table, name, folder):
+    """Give the table in another form, if the library that makes that form takes its types."""
+    is_odd = any(
+        pa.types.is_run_end_encoded(kind) or pa.types.is_dictionary(kind)
+        for kind in table.schema.types
+    )
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if name != "polars" or not (is_odd or pa.decimal32(5, 2) in table.schema.types):
+            return SOURCES[name](table, folder)
+    return table
 
 
 def of_a_fit(fit, table):
@@ -73,7 +170,7 @@ def of_a_fit(fit, table):
     yield from (
         fit.diagnostics,
         lambda: fit.predict(table, "confidence"),
-        lambda: fit.update(table),
+        lambda: fit.update(table, filter=False, allow_repeats=True),
     )
 
 
@@ -118,25 +215,50 @@ CALLS = {
 }
 
 
-@settings(max_examples=1200)
-@given(
-    table=tables(),
-    formula=FORMULAS,
-    name=st.sampled_from(list(CALLS)),
-    by=st.sampled_from([None, "g", ["g", "c"]]),
-    weights=st.sampled_from([None, None, "w"]),
-)
-def test_any_job(table, formula, name, by, weights):
-    call, methods = CALLS[name]
+def outcome(method):
+    """Give a call's result, or None for an error of ours, which must say something."""
     try:
-        result = call(table, formula, by=by, weights=weights)
+        return method()
     except fastols.FastOLSError as error:
         message = str(error)
-        assert len(message) > 20
-        return
-    assert repr(result)
-    for method in methods(result, table):
-        with contextlib.suppress(fastols.FastOLSError):
-            answer = method()
+    assert len(message) > 20
+    return None
+
+
+@pytest.mark.slow
+def test_any_job(tmp_path):
+    tried, succeeded = Counter(), Counter()
+
+    @settings(max_examples=1500, suppress_health_check=list(HealthCheck), report_multiple_bugs=True)
+    @given(
+        table=tables(),
+        source=st.sampled_from(list(SOURCES)),
+        formula=FORMULAS,
+        name=st.sampled_from(list(CALLS)),
+        options=st.fixed_dictionaries(
+            {
+                "by": st.sampled_from([None, "g", ["g", "c"]]),
+                "weights": st.sampled_from([None, None, "w"]),
+                "filter": FILTERS,
+            }
+        ),
+    )
+    def run(table, source, formula, name, options):
+        (call, methods), data = CALLS[name], as_source(table, source, tmp_path)
+        result = outcome(lambda: call(data, formula, **options))
+        tried.update([name, source])
+        if result is None:
+            return
+        succeeded.update([name, source])
+        assert repr(result)
+        for answer in map(outcome, methods(result, data)):
             if isinstance(answer, pa.Table):
                 answer.validate(full=True)
+        if hasattr(result, "save") and not isinstance(result, fastols.RollingFit):
+            result.save(tmp_path / "model.parquet")
+            assert fastols.load(tmp_path / "model.parquet").keys.schema == result.keys.schema
+
+    run()
+    # If nearly every call were refused, the test would show nothing.
+    assert succeeded.total() > tried.total() / 4, (succeeded, tried)
+    assert succeeded.keys() == {*CALLS, *SOURCES}

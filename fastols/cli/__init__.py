@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import fastols
-from fastols.cli import linear, others, setup
+from fastols.cli import linear, neighbours, rolling, scan, selection, setup
 from fastols.errors import FastOLSError
 
 _INTERRUPTED = 130
@@ -19,7 +19,8 @@ class _Commands(click.Group):
         command = self.commands[ctx.invoked_subcommand or ""]
         flags = {own.name: own.opts[-1] for own in command.params if isinstance(own, click.Option)}
         named = dict.fromkeys(name for name in re.findall(r"(\w+)=", str(error)) if name in flags)
-        hints = ", ".join(f"{name}= is {flags[name]}" for name in named)
+        spelt = [f"{name}= is {flags[name]}" for name in named]
+        hints = ", ".join(spelt + ["filter=False is --no-filter"] * ("filter=False" in str(error)))
         return f"{error} (Here, {hints}.)" if hints else str(error)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -47,10 +48,10 @@ class _Commands(click.Group):
         linear.update,
         linear.diagnose,
         linear.report,
-        others.select,
-        others.roll,
-        others.scan,
-        others.knn,
+        selection.select,
+        rolling.roll,
+        scan.scan,
+        neighbours.knn,
         setup.demo,
         setup.warmup,
     ],

@@ -21,6 +21,7 @@ def table_of(fitted: Any, table: str, level: float) -> Any:
 
 
 def _finish(session: Session, fitted: Any, table: str, level: float, checks: bool) -> None:
+    session.check(fitted.statistics())
     session.keep(fitted)
     if session.is_asked:
         session.write(table_of(fitted, table, level))
@@ -73,15 +74,25 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
     session, loaded = Session(files, options, model), fastols.load(model)
     if "interval" in session.options:
         if not isinstance(loaded, fastols.Fit):
-            raise ArgumentError(f"{model} is not a least-squares fit, so it has no intervals.")
+            raise ArgumentError(
+                f"{session.find([model])[0]} is not a least-squares fit, so it has no intervals."
+            )
         session.options["level"] = level
-    session.stream(partial(loaded.predict, session.data, **session.options))
+    predicting = partial(loaded.predict, session.data, **session.options)
+    session.stream_rows(predicting, ["prediction"], options["keep"])
 
 
 @click.command()
 @click.argument("model")
 @shared.files
-@click.option("--save", metavar="MODEL", required=True, help="The file for the updated models.")
+@click.option(
+    "--save",
+    metavar="MODEL",
+    required=True,
+    help="The file for the updated models. It may be MODEL.",
+)
+@click.option("--no-filter", is_flag=True, help="Add all the rows, though the fit had a filter.")
+@click.option("--allow-repeats", is_flag=True, help="Add a batch that the fit already holds.")
 @shared.output
 @shared.table(*_TABLES)
 @shared.level
@@ -93,11 +104,17 @@ def update(model: str, files: tuple[str, ...], table: str, level: float, **optio
 
     \b
     Example:
-      fastols update monday.parquet sales/day=tuesday --save tuesday.parquet
+      fastols update model.parquet sales/day=tuesday --save model.parquet
     """
+    if options.pop("no_filter"):
+        if options["filter"] is not None:
+            raise click.UsageError("Choose --filter or --no-filter, not both.")
+        options["filter"] = False
     session, loaded = Session(files, options, model), fastols.load(model)
     if not isinstance(loaded, fastols.Fit):
-        raise ArgumentError(f"{model} is not a least-squares fit, so rows cannot be added to it.")
+        raise ArgumentError(
+            f"{session.find([model])[0]} is not a least-squares fit, so rows cannot be added to it."
+        )
     _finish(session, loaded.update(session.data, **session.options), table, level, False)
 
 
@@ -129,10 +146,18 @@ def diagnose(
     """
     session = Session(files, options)
     fitted = fastols.ols(session.data, **session.options)
+    session.check(fitted.statistics())
     if checks:
         session.write(fitted.checks())
     else:
-        session.stream(partial(fitted.diagnostics, columns or None))
+        from fastols.inference.rowwise import DIAGNOSTICS
+
+        copied = [name for name in columns if name not in DIAGNOSTICS]
+        session.stream_rows(
+            partial(fitted.diagnostics, columns or None),
+            list(DIAGNOSTICS) if columns else ["fitted"],
+            copied,
+        )
 
 
 @click.command()
@@ -160,7 +185,9 @@ def report(files: tuple[str, ...], page: str, **options: Any) -> None:
     from fastols.results.plots.figures import load_pyplot
 
     session = Session(files, options)
-    check_output(page, session.data, (".html", ".htm"))
+    place = check_output(page, session.data, (".html", ".htm"))
     load_pyplot().switch_backend("agg")
-    fastols.ols(session.data, **session.options).report(page)
-    click.echo(f"Wrote {page}.", err=True)
+    fitted = fastols.ols(session.data, **session.options)
+    session.check(fitted.statistics())
+    fitted.report(place)
+    click.echo(f"Wrote {place}.", err=True)

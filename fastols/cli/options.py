@@ -41,15 +41,15 @@ reading = _together(
         "--missing",
         multiple=True,
         metavar="MARK",
-        help="Text that means a missing value. Repeat for several.",
+        help="Text or a number that means a missing value. Repeat for several.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in text."),
     click.option("--separator", metavar="TEXT", help="What separates a CSV file's columns."),
     click.option(
         "--skip-rows", type=click.IntRange(min=0), help="Lines above a CSV file's header."
     ),
-    click.option("--encoding", metavar="NAME", help="utf-8 (the default), utf-16 or latin-1."),
-    click.option("--date-format", metavar="FORMAT", help="How a CSV file spells dates: %d/%m/%Y."),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252; utf-8 by default."),
+    click.option("--date-format", metavar="FORMAT", help="How text spells dates: %d/%m/%Y."),
     click.option(
         "--from",
         "piped",
@@ -57,6 +57,7 @@ reading = _together(
         default="csv",
         help="The format of standard input, which the file - names; csv by default.",
     ),
+    click.option("--strict", is_flag=True, help="Fail if any model or row comes out null."),
 )
 
 running = _together(

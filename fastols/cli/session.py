@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _SHOWN_ROWS = 40
 _CONNECT_SECONDS = 10
+_USABLE = {"ok", "rank_deficient", "saturated"}
 
 
 class Session:
@@ -25,7 +26,7 @@ class Session:
         """`others` are further inputs. `--save` may replace one only if it is a model to update."""
         from fastols.data.output.files import Pipe, check_output
 
-        self._piped = options.pop("piped")
+        self._piped, self._is_strict = options.pop("piped"), options.pop("strict")
         self.data = self.find(files)
         output, kind, save = (options.pop(name, None) for name in ("output", "to", "save"))
         if kind and output not in (None, "-"):
@@ -44,7 +45,9 @@ class Session:
             self.output = Pipe(sys.stdout.buffer, suffix)
         if address := options.pop("scheduler", None):
             options["client"] = _connect(address)
-        self.options = {name: value for name, value in options.items() if value not in (None, ())}
+        self.options = {
+            name: value for name, value in options.items() if value is not None and value != ()
+        }
 
     def find(self, files: Sequence[str]) -> list["Location"]:
         """Locate the paths and URIs in some arguments. Standard input is first copied to a file."""
@@ -59,7 +62,42 @@ class Session:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
         return locate_all([copy.name if file == "-" else file for file in files])
 
-    def stream(self, make: Callable[..., Any]) -> None:
+    def check(self, statistics: Any, is_rolling: bool = False) -> None:
+        """Say how many models came out null, and refuse a job that has no other."""
+        import pyarrow.compute as pc
+
+        statuses = statistics["status"]
+        if is_rolling:  # a window that has yet to fill is no fault
+            is_filling = pc.and_(
+                pc.equal(statuses, "too_few_rows"), pc.equal(statistics["n_dropped"], 0)
+            )
+            statuses = statuses.filter(pc.invert(is_filling))
+        counts = {row["values"]: row["counts"] for row in pc.value_counts(statuses).to_pylist()}
+        faults = ", ".join(
+            f"{count:,} {status}" for status, count in counts.items() if status != "ok"
+        )
+        if not counts.keys() & _USABLE:
+            cause = faults or ("no window is full" if statistics.num_rows else "there are no rows")
+            raise DataError(f"No model could be fitted: {cause}.")
+        if faults:
+            share = f"{len(statuses) - counts.get('ok', 0):,} of {len(statuses):,}"
+            finding = f"{share} models came out null, wholly or in part: {faults}."
+            if self._is_strict:
+                raise DataError(f"{finding} With --strict, that is an error.")
+            click.echo(finding, err=True)
+
+    def stream_rows(
+        self, make: Callable[..., Any], endings: Sequence[str], copied: Sequence[str]
+    ) -> None:
+        """Deliver a table of rows, and say how many have a null in a column with such an ending."""
+        from fastols.data.output.nulls import CountedOutput
+
+        counted = CountedOutput(self.output, endings, copied, self._is_strict)
+        self._stream(lambda output: make(output=counted))
+        if counted.n_null:
+            click.echo(counted.finding, err=True)
+
+    def _stream(self, make: Callable[..., Any]) -> None:
         """Deliver the table of a method that takes `output=`."""
         table = make(output=self.output)
         if self._is_to_file:
@@ -71,7 +109,7 @@ class Session:
         """Deliver a table."""
         from fastols.data.output.files import deliver
 
-        self.stream(lambda output: deliver([table], output, ()))
+        self._stream(lambda output: deliver([table], output, ()))
 
     def keep(self, model: Any) -> None:
         """Save a model, if that was asked for."""

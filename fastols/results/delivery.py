@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output.files import Pipe, check_output, deliver, write_tables
+from fastols.data.output.nulls import CountedOutput
 from fastols.data.sources.base import Source
 from fastols.data.sources.locations import Location, failing_as
 from fastols.fitting.analysis import Analysis
@@ -35,14 +36,17 @@ def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Location
     return path, tallies
 
 
-def _join_parts(parts: Sequence[Location], path: Location) -> None:
+def _join_parts(parts: Sequence[Location], output: Any) -> Any:
+    """Write the parts as one file. Give the output back, since it may have counted their rows."""
+
     def tables() -> Iterator[pa.Table]:
         for part in parts:
             with part.open() as file, pa.ipc.open_stream(file) as reader:
                 yield reader.schema.empty_table()
                 yield from (pa.Table.from_batches([batch]) for batch in reader)
 
-    write_tables(tables(), path)
+    deliver(tables(), output, ())
+    return output
 
 
 def deliver_rows(
@@ -52,11 +56,9 @@ def deliver_rows(
     job, cluster = analysis.job, analysis.job.cluster
     if not cluster:
         return deliver(make(analysis), output, inputs, filesystem)
-    path = (
-        None
-        if output is None or isinstance(output, Pipe)
-        else check_output(output, inputs, filesystem=filesystem)
-    )
+    place = output.output if isinstance(output, CountedOutput) else output
+    is_file = place is not None and not isinstance(place, Pipe)
+    path = check_output(place, inputs, filesystem=filesystem) if is_file else None
     folder = path and path.parent / f".{uuid.uuid4().hex}.parts"
     try:
         if folder:
@@ -72,7 +74,12 @@ def deliver_rows(
             check_unchanged(analysis.models, seen, "diagnostics()")
         if path is None:
             return deliver(parts, output, inputs)
-        return cluster.results([cluster.submit(_join_parts, parts, path)])[0]
+        (written,) = cluster.results(
+            [cluster.submit(_join_parts, parts, path if place is output else output)]
+        )
+        if place is not output:
+            output.n_rows, output.n_null = written.n_rows, written.n_null
+        return None
     finally:
         if folder:
             with contextlib.suppress(OSError):

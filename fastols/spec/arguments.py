@@ -21,6 +21,7 @@ from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.reading import ReadOptions, check_array_options, check_reading
 from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
+from fastols.engine.machine import usable_cores
 from fastols.errors import ArgumentError, ColumnError, check_choice
 from fastols.fitting.job import Job
 from fastols.spec.formula.column_checks import possible_dates
@@ -66,7 +67,7 @@ def thread_count(threads: Any) -> int:
         return whole_number("threads", threads, 1)
     if text := os.environ.get("FASTOLS_THREADS", "").strip():
         return whole_number("FASTOLS_THREADS", int(text) if text.isdecimal() else text, 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 def column_names(argument: str, value: Any) -> list[str]:

@@ -15,7 +15,7 @@ from pyarrow import csv
 import fastols
 from fastols.cli import main
 from fastols.data.output import files as output
-from tests.samples import grouped
+from tests.samples import grouped, with_columns
 
 TABLE = grouped([20, 30, 2])
 
@@ -136,11 +136,48 @@ def test_a_nightly_run(data, tmp_path):
         given=day.read_bytes(),
     )
     assert_same_table(piped(result), fit.predict(new, "prediction", 0.8, keep="g"))
-    for arguments in (
-        ["update", first, day, "--save", first],
-        ["predict", first, day, "-o", first],
-    ):
-        assert "one of the inputs" in run(*arguments).stderr
+    assert "one of the inputs" in run("predict", first, day, "-o", first).stderr
+
+
+def test_a_nightly_update_is_safe_to_run_again(data, tmp_path):
+    model, day = tmp_path / "model.parquet", tmp_path / "day.csv"
+    csv.write_csv(grouped([9, 9], seed=1), day)
+    run("fit", data, "y ~ x0", "--filter", "w > 1", "--save", model)
+    update = ["update", model, day, "--save", model]
+    refusal = run(*update).stderr
+    assert "w > 1" in refusal
+    assert "--no-filter" in refusal
+    assert run(*update, "--no-filter").exit_code == 0
+    saved, again = model.read_bytes(), run(*update, "--no-filter")
+    assert (again.exit_code, model.read_bytes()) == (1, saved)
+    assert "--allow-repeats" in again.stderr
+    assert run(*update, "--no-filter", "--allow-repeats").exit_code == 0
+
+
+@pytest.mark.parametrize("command", [["fit"], ["diagnose"], ["select"], ["knn", "-k", "3"]])
+def test_null_models_are_counted_and_can_be_an_error(data, tmp_path, command):
+    job = [*command, data, "y ~ x0 + x1", "--by", "g", "--filter", "g < 2 or w > 99"]
+    assert "null" not in run(*job, "--strict").stderr
+    pq.write_table(with_columns(TABLE, y=[*TABLE["y"].to_pylist()[:50], None, None]), data)
+    job = [*command, data, "y ~ x0 + x1", "--by", "g", "-o", tmp_path / "out.csv"]
+    assert run(*job, "--strict").exit_code == 1
+    assert not (tmp_path / "out.csv").exists()
+    result = run(*job)
+    assert result.exit_code == 0
+    assert "1 of 3 models came out null" in result.stderr
+    result = run(*job, "--filter", "g == 2")
+    assert result.exit_code == 1
+    assert "No model could be fitted: 1 too_few_rows" in result.stderr
+
+
+def test_null_rows_are_counted_and_can_be_an_error(data, tmp_path):
+    model, out = tmp_path / "model.parquet", tmp_path / "out.csv"
+    run("fit", data, "y ~ x0 + x1", "--by", "g", "--save", model)
+    assert run("predict", model, data, "-o", out, "--strict").exit_code == 1
+    assert not out.exists()
+    assert "2 of 52 rows came out null" in run("predict", model, data, "-o", out).stderr
+    assert run("roll", data, "y ~ x0", "--window", 9, "--strict").exit_code == 0
+    assert "no window is full" in run("roll", data, "y ~ x0", "--window", 99).stderr
 
 
 @pytest.mark.parametrize("kind", ["csv", "tsv", "jsonl", "parquet", "arrow"])

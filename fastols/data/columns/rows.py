@@ -126,7 +126,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 
 def one_array(column: Column) -> pa.Array:
-    """Give a column as one Arrow array, decoded only if its chunks must be joined."""
+    """Give a column as one Arrow array, decoded only if its chunks are encoded unalike."""
     if isinstance(column, np.ndarray):
         return pa.array(column, from_pandas=column.dtype.kind == "f")
     if not isinstance(column, pa.ChunkedArray):
@@ -140,4 +140,13 @@ def one_array(column: Column) -> pa.Array:
         return chunks[0]
     if not chunks:
         return pa.nulls(0, plain_type(column.type))
+    if pa.types.is_dictionary(column.type):  # whose order must not depend on the chunks
+        dictionary = chunks[0].dictionary
+        if all(chunk.dictionary.equals(dictionary) for chunk in chunks[1:]):
+            indices = pa.concat_arrays([chunk.indices for chunk in chunks])
+            return pa.DictionaryArray.from_arrays(
+                indices, dictionary, ordered=column.type.ordered, safe=False
+            )
+        if column.type.ordered and not pa.types.is_nested(dictionary.type):
+            return pa.concat_arrays(chunks)
     return pa.concat_arrays([decoded(chunk) for chunk in chunks])

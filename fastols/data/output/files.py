@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.data.output.nulls import CountedOutput
 from fastols.data.sources.locations import Location, locate
 from fastols.errors import ArgumentError, DataError, listing
 
@@ -137,6 +138,8 @@ def deliver(
     tables: Iterable[pa.Table], output: Any, inputs: Iterable[Any], filesystem: Any = None
 ) -> pa.Table:
     """Join tables and give the result, or stream them to a file or a pipe and give None."""
+    if isinstance(output, CountedOutput):
+        tables, output = output.counting(tables), output.output
     if output is None:
         pieces = list(tables)
         return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces)

@@ -40,7 +40,9 @@ def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
         raise ArgumentError(
             f"{name}= names columns, so pass the table that has them as the first argument."
         )
-    if not (is_list and np.ndim(values[0]) > 0) and getattr(values, "ndim", 1) == 1:
+    first = values[0] if is_list else None
+    is_nested = isinstance(first, list | tuple | range) or getattr(first, "ndim", 0) > 0
+    if not is_nested and getattr(values, "ndim", 1) == 1:
         return as_column(name, values)
     try:
         if is_list and any(map(np.ma.is_masked, values)):

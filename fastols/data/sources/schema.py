@@ -132,7 +132,12 @@ class SchemaView(ConvertedView):
         return [conversion.arrow_type, *stored[1:]] if conversion else stored
 
     def input_type(self, name: str) -> pa.DataType:
-        return self._source.types(name)[0]
+        stored = self._source.types(name)[0]
+        # pandas could not take back a dictionary of its own intervals or periods.
+        is_wrapped = pa.types.is_dictionary(stored) and isinstance(
+            stored.value_type, pa.BaseExtensionType
+        )
+        return stored.value_type if is_wrapped else stored
 
     def bundle(self, names: Sequence[str]) -> bool:
         return not self._marks and self._source.bundle(names)

@@ -200,7 +200,7 @@ def test_float32_levels_and_keys_are_found_as_they_print():
 def test_bins_are_keys_and_factors(tmp_path):
     frame = pd.DataFrame({"bin": pd.cut(B_X, [0, 2, 4]), "y": [1, 3, 5, 9]})
     keyed = fastols.ols(frame, "y ~ 1", by="bin", filter="y > 0")
-    assert keyed.keys.to_pandas()["bin"].size == 2
+    assert keyed.keys.to_pandas()["bin"].tolist() == [pd.Interval(0, 2), pd.Interval(2, 4)]
     assert keyed[pd.Interval(2, 4)].params == 7
     for fit in (keyed, fastols.ols(frame, "y ~ bin"), fastols.knn(frame, "y ~ bin", k=2)):
         fit.save(tmp_path / "model.parquet")
@@ -271,6 +271,13 @@ def test_an_index_that_was_saved_as_a_column_is_no_predictor():
 def test_string_views_in_parquet(tmp_path):
     table = pa.table({"g": pa.array(list("aabb"), pa.string_view()), "x": B_X, "y": B_Y})
     pq.write_table(table, tmp_path / "rows.parquet")
+    fit = fastols.ols(tmp_path / "rows.parquet", "y ~ x", by="g", filter="g == 'b'")
+    assert_allclose(fit.params, [[-4, 2]])
+
+
+def test_a_categorys_order_does_not_depend_on_its_chunks():
+    frame = pd.DataFrame({"size": pd.Categorical(["lo", "hi"] * 4, ["lo", "hi"]), "y": range(8)})
     assert (
-        fastols.ols(tmp_path / "rows.parquet", "y ~ x", by="g", filter="g == 'b'").params[0, 1] == 2
+        fastols.ols(pa.Table.from_batches(pa.table(frame).to_batches(3)), "y ~ size").terms[1]
+        == "size[T.hi]"
     )
