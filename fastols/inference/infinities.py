@@ -61,5 +61,7 @@ def infinite_columns(analysis: Analysis, may_read: bool) -> list[str]:
             )
             if chunks := [chunk for shard in shards for chunk in shard]:
                 is_infinite = np.any(chunks, axis=0)
-    names = [str(job.weights), *design.terms[design.intercept :], *design.targets]
+    offsets = "".join(f" - {atom.name}" for atom in design.offsets)
+    targets = [target + offsets for target in design.targets]
+    names = [str(job.weights), *design.terms[design.intercept :], *targets]
     return [names[place] for place in np.flatnonzero(is_infinite)]

@@ -62,14 +62,19 @@ def _missing_baselines(analysis: Analysis, is_confounded: Flags) -> Iterator[tup
             continue
         others = levels.values.take(np.argsort(levels.places)).to_pylist()
         baseline = others.pop(levels.omitted)
-        commonest = others[int((shares[is_fitted] > _NO_SHARE).sum(axis=0).argmax())]
+        has_level = shares[is_fitted] > _NO_SHARE
+        place = int(has_level.sum(axis=0).argmax())
+        commonest = others[place]
+        mend = "Choose a baseline that every model has"
+        if not has_level[:, place].all():
+            mend = "No level is in every model, so fit those apart with another baseline"
         spelt = repr(commonest if isinstance(commonest, int | float) else str(commonest))
         column = next(iter(node.columns()))
         column = column if column.isidentifier() else f"`{column}`"
         yield (
             f"No row has the baseline of {effect.name}, {str(baseline)!r}{_scope(lacks_it) and ','}"
-            f"{_scope(lacks_it)}, so the estimates that are measured against it are null. Choose a "
-            f"baseline that the rows have, such as C({column}, Treatment({spelt})).",
+            f"{_scope(lacks_it)}, so the estimates that are measured against it are null. {mend}, "
+            f"such as C({column}, Treatment({spelt})).",
             lacks_it,
         )
 

@@ -134,7 +134,8 @@ def _evidence(problem: _Problem) -> str | None:
 
 def findings(analysis: Analysis, checked: dict[str, Floats] | None = None) -> list[str]:
     """Give lines for a summary. `checked` is the result of `row_checks`, if that is at hand."""
-    problems, lines, is_batch = [_collinearity(analysis)], [], len(analysis.labels) > 1
+    collinearity, is_batch = _collinearity(analysis), len(analysis.labels) > 1
+    problems, lines = [collinearity], []
     try:
         problems = [*_row_problems(analysis, checked or row_checks(analysis, None, 1)), *problems]
     except DataError as error:
@@ -147,7 +148,7 @@ def findings(analysis: Analysis, checked: dict[str, Floats] | None = None) -> li
         lines += [f"- {problem.name} ({evidence}).", f"  {problem.remedy}"]
     if lines:
         return lines
-    if not np.count_nonzero(analysis.models.rse > 0):
+    if all(np.isnan(problem.values).all() for problem in problems if problem is not collinearity):
         return ["There are no residuals to check."]
     if any(problem.fails.any() for problem in problems):
         return ["The checks showed no problem in clearly more models than chance explains."]

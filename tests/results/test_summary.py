@@ -73,6 +73,14 @@ def test_an_infinity_is_named_without_the_rows():
     assert "infinity in log(k - 1)," in line_with("non_finite:", fit)
 
 
+def test_lost_digits_are_explained_and_not_called_sound():
+    frame = FRAME[:60].copy()
+    frame.loc[0, ["z", "y"]] = 9.96921e36
+    fit = fastols.ols(frame, "y ~ x + z", cov="HC1")
+    assert "fill value" in line_with("errors are null", fit)
+    assert "no problem" not in fit.summary()
+
+
 def test_clusters_are_counted():
     options = {"cov": "cluster", "cluster": "firm"}
     assert line_with("clustered", fastols.ols(FRAME, "y ~ x", **options)).endswith(" 15 clusters")
