@@ -183,17 +183,10 @@ def _check_perfect_fits(columns: Columns, segments: Segments, states: Floats) ->
     n_columns = len(columns.layout) - segments.n_targets + 1
     chosen = np.arange(segments.first_target, segments.stop_target)
     rows = chosen[:, None] + segments.slots * segments.n_targets
-    is_suspect = look_perfect(states, rows.ravel(), n_columns).reshape(rows.shape)
-    for place in np.flatnonzero(is_suspect.any(axis=1)):
-        suspects = is_suspect[place]
-        mark_swamped(
-            with_targets(columns, n_columns, [chosen[place]]),
-            segments.starts[suspects],
-            segments.stops[suspects],
-            states,
-            rows[place, suspects],
-            _unchecked_states,
-        )
+    places, _ = look_perfect(states, rows.ravel(), n_columns)
+    for place in np.unique(places // len(segments.slots)) if len(places) else ():
+        alone = with_targets(columns, n_columns, [chosen[place]])
+        mark_swamped(alone, segments.starts, segments.stops, states, rows[place], _unchecked_states)
 
 
 def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Routes:

@@ -14,7 +14,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, numpy_fields, ranges
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import merge_pairs
-from fastols.engine.swamping import look_perfect, mark_swamped
+from fastols.engine.swamping import mark_swamped
 from fastols_kernels.layout import ADDRESS, Columns, Floats, Ints, Segments, state_size
 from fastols_kernels.linear import sliding
 from fastols_kernels.linear.merge import Pairs
@@ -148,7 +148,6 @@ def window_states(
 ) -> Floats:
     """Give the state of each window of a single target's rows. Their ends must not fall."""
     states = _unchecked_states(columns, starts, stops, decay, threads)
-    rows = np.flatnonzero(look_perfect(states, np.arange(len(states)), len(columns.layout)))
     refit = partial(_unchecked_states, decay=None, threads=threads)
-    mark_swamped(columns, starts[rows], stops[rows], states, rows, refit)
+    mark_swamped(columns, starts, stops, states, np.arange(len(states)), refit)
     return states

@@ -14,11 +14,9 @@ from fastols_kernels.layout import (
     ADDRESS,
     BIT_OFFSET,
     KIND,
-    LOG_WEIGHT_SUM,
-    N_COUNTS,
     N_ROWS,
+    SHIFT,
     STRIDE,
-    WEIGHT_SUM,
     Columns,
     Flags,
     Floats,
@@ -26,12 +24,11 @@ from fastols_kernels.layout import (
     aligned,
 )
 from fastols_kernels.linalg.reading import BLOCK_ROWS, copy_columns
-from fastols_kernels.linear.solve import RANK, RESIDUAL_NORM, Settings
+from fastols_kernels.linear.solve import EXPLAINED_NORM, RESIDUAL_NORM, Settings
 from fastols_kernels.linear.swamping import (
     CLEAR_RESIDUAL,
     LEAST_MARK,
-    TINY_RESIDUAL,
-    measure_targets,
+    find_suspects,
 )
 from fastols_kernels.simd.memory import ONES
 
@@ -39,30 +36,15 @@ from fastols_kernels.simd.memory import ONES
 Factoriser = Callable[[Columns, Ints, Ints], Floats]
 
 _SMALL_ROW = 1e-5  # of the target's root mean square
-_SINGLE_ROUNDING = 1e-6  # a few times the rounding of float32
-_UNEVEN = 14.0  # the logarithm of the weights' mean over their geometric mean
 _MOST_TIERS = 4  # of huge rows, each of which hides the next
 _LIMIT_BITS = 8  # states whose limits differ by less than this many bits share the lower one
 
 
-def _target_sizes(states: Floats, rows: Ints, n_columns: int) -> Floats:
-    sizes = np.empty(len(rows))
-    measure_targets(states, rows, n_columns, sizes)
-    return sizes
-
-
-def look_perfect(states: Floats, rows: Ints, n_columns: int) -> Flags:
-    """Tell which of some states have a tiny residual norm, with rows to spare and no mark."""
-    residuals, sizes = states[rows, -1], _target_sizes(states, rows, n_columns)
-    is_tiny: Flags = (residuals < _SINGLE_ROUNDING * sizes) & (residuals >= 0)
-    counts = states[rows[is_tiny], :N_COUNTS]
-    n_rows = counts[:, N_ROWS]
-    # Under a heavy row, the target can also pass for a constant with its type's rounding.
-    with np.errstate(all="ignore"):
-        unevenness = np.log(counts[:, WEIGHT_SUM] / n_rows) - counts[:, LOG_WEIGHT_SUM] / n_rows
-    is_hidden = (residuals[is_tiny] < TINY_RESIDUAL * sizes[is_tiny]) | (unevenness > _UNEVEN)
-    is_tiny[is_tiny] = is_hidden & (n_rows >= n_columns)
-    return is_tiny
+def look_perfect(states: Floats, rows: Ints, n_columns: int) -> tuple[Ints, Floats]:
+    """Find the places in `rows` of states that need checking, and the sizes of their targets."""
+    places, sizes = np.empty(len(rows), np.int64), np.empty(len(rows))
+    count = find_suspects(states, rows, n_columns, places, sizes)
+    return places[:count], sizes[:count]
 
 
 def _some_rows(columns: Columns, first: int, stop: int) -> Columns:
@@ -84,9 +66,9 @@ def _row_sizes(columns: Columns) -> Floats:
         return np.where(values[1] > 0, abs(values[0]) * np.sqrt(values[1]), np.nan)
 
 
-def _limits(states: Floats, rows: Ints, n_columns: int) -> Floats:
+def _limits(sizes: Floats, n_rows: Floats) -> Floats:
     """Give the size below which a row counts as small, as a power of two."""
-    limits = _SMALL_ROW * _target_sizes(states, rows, n_columns) / np.sqrt(states[rows, N_ROWS])
+    limits = _SMALL_ROW * sizes / np.sqrt(n_rows)
     return np.ldexp(1.0, np.frexp(limits)[1] // _LIMIT_BITS * _LIMIT_BITS)
 
 
@@ -108,11 +90,12 @@ def _have_residuals(
             layout, weights = columns.layout.copy(), is_small.astype(np.float64)
             layout[0] = numpy_fields(weights)
             states = factorise(Columns(layout, columns.n_rows), starts[runs], stops[runs])
-            rows, summary = np.arange(len(runs)), solve(states, settings, 1).summary
-            clear = CLEAR_RESIDUAL * _target_sizes(states, rows, n_columns)
-            found[runs] = ~(summary[:, RESIDUAL_NORM] <= clear) & ~np.isnan(summary[:, RANK])
-            rows = rows[look_perfect(states, rows, n_columns)]
-            next_limits[runs[rows]] = _limits(states, rows, n_columns)
+            summary = solve(states, settings, 1).summary
+            shifts = np.sqrt(states[:, N_ROWS]) * abs(states[:, SHIFT + n_columns - 1])
+            clear = CLEAR_RESIDUAL * (summary[:, EXPLAINED_NORM] + shifts)
+            found[runs] = (summary[:, RESIDUAL_NORM] > clear) | (states[:, -1] < 0)
+            rows, sizes = look_perfect(states, np.arange(len(runs)), n_columns)
+            next_limits[runs[rows]] = _limits(sizes, states[rows, N_ROWS])
         limits = np.where(found, 0, next_limits)
     return found
 
@@ -120,11 +103,12 @@ def _have_residuals(
 def mark_swamped(
     columns: Columns, starts: Ints, stops: Ints, states: Floats, rows: Ints, factorise: Factoriser
 ) -> None:
-    """Check some `rows` of states that `look_perfect`, each against its run of a target's rows."""
-    if not len(rows):
+    """Check some `rows` of states, each against its run of a single target's rows."""
+    places, sizes = look_perfect(states, rows, len(columns.layout))
+    if not len(places):
         return
-    n_columns, first = len(columns.layout), int(starts.min())
-    columns, limits = _some_rows(columns, first, int(stops.max())), _limits(states, rows, n_columns)
-    rows = rows[_have_residuals(columns, starts - first, stops - first, limits, factorise)]
-    least = LEAST_MARK * _target_sizes(states, rows, n_columns)
-    states[rows, -1] = -np.maximum(states[rows, -1], least)
+    starts, stops, rows = starts[places], stops[places], rows[places]
+    first, limits = int(starts.min()), _limits(sizes, states[rows, N_ROWS])
+    columns = _some_rows(columns, first, int(stops.max()))
+    found = _have_residuals(columns, starts - first, stops - first, limits, factorise)
+    states[rows[found], -1] = -np.maximum(states[rows[found], -1], LEAST_MARK * sizes[found])

@@ -5,14 +5,18 @@ residual on their own, no fit to all of them is perfect. A state records that as
 its last entry, which leaves R'R as it was.
 """
 
+import math
+
 from fastols_kernels.compiler.jit import inline, kernel
-from fastols_kernels.layout import SHIFT, Floats, Ints
+from fastols_kernels.layout import LOG_WEIGHT_SUM, N_ROWS, SHIFT, WEIGHT_SUM, Floats, Ints
 from fastols_kernels.linalg.packs import factor_row, fetch
-from fastols_kernels.simd.vectors import Vector, lane_of, splat
+from fastols_kernels.simd.vectors import Vector, splat
 
 # Residual norms, as shares of the target's size. Rounding cannot bridge the gap between them.
 TINY_RESIDUAL, CLEAR_RESIDUAL = 1e-12, 1e-9
 LEAST_MARK = 1e-30  # the share that stands for a residual of zero, which cannot be negative
+_SINGLE_ROUNDING = 1e-6  # a few times the rounding of float32
+_UNEVEN = 14.0  # the logarithm of the weights' mean over their geometric mean
 
 
 @inline
@@ -26,13 +30,32 @@ def target_size(state: Floats, n_columns: int, width: int) -> Vector:
     )
 
 
+@inline
+def _size(states: Floats, model: int, n_columns: int) -> float:
+    """Give one state's `target_size`, or 0 if its target is constant."""
+    last, spread = n_columns - 1, 0.0
+    top = entry = SHIFT + n_columns + last
+    for row in range(1, n_columns):
+        entry += n_columns - row
+        spread += abs(states[model, entry])
+    shift = states[model, top - last] * states[model, SHIFT + last]
+    return spread + abs(states[model, top]) + abs(shift) if spread > 0.0 else 0.0
+
+
 @kernel
-def measure_targets(states: Floats, rows: Ints, n_columns: int, sizes: Floats) -> None:
-    """Give the size of some states' targets, or 0 for one that is constant."""
-    for index in range(len(rows)):
-        state = states[rows[index]]
-        spread = 0.0
-        for row in range(1, n_columns):
-            spread += abs(state[factor_row(row, n_columns) + n_columns - 1])
-        size = lane_of(target_size(state, n_columns, 1), 0)
-        sizes[index] = size if spread > 0.0 else 0.0
+def find_suspects(states: Floats, rows: Ints, n_columns: int, places: Ints, sizes: Floats) -> int:
+    """List the places in `rows` of unmarked states that may seem perfect, with their sizes."""
+    count = 0
+    for place in range(len(rows)):
+        model = rows[place]
+        residual, size = states[model, states.shape[1] - 1], _size(states, model, n_columns)
+        n_rows = states[model, N_ROWS]
+        if not (0.0 <= residual < _SINGLE_ROUNDING * size and n_rows >= n_columns):
+            continue
+        # Under a heavy row, the target can also pass for a constant with its type's rounding.
+        mean_log = states[model, LOG_WEIGHT_SUM] / n_rows
+        is_uneven = math.log(states[model, WEIGHT_SUM] / n_rows) - mean_log > _UNEVEN
+        if residual < TINY_RESIDUAL * size or is_uneven:
+            places[count], sizes[count] = place, size
+            count += 1
+    return count
