@@ -304,8 +304,8 @@ def test_compiling_leaves_the_collector_and_other_numba_code_alone(tmp_path):
         is_on, has_compiler = gc.isenabled(), "numba.np.arraymath" in sys.modules
         gc.disable()
         p_value = fit.pvalues[1].round(9)
-        own = numba.njit(lambda values: (values * 2).sum())(np.ones(3))
-        print(has_compiler, is_on, gc.isenabled(), p_value, own)
+        total = numba.njit(lambda values: (values * 2).sum())(np.ones(3))
+        print(has_compiler, is_on, gc.isenabled(), p_value, total)
     """
     outputs = [output_of(start(code, NUMBA_CACHE_DIR=str(tmp_path))) for _ in range(2)]
     assert outputs == ["True True False 0.2 6.0", "False True False 0.2 6.0"]
