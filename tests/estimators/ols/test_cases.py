@@ -41,8 +41,8 @@ def fit_one(request):
             for field in table.schema
         }
         others = pa.table({**others, "g": np.arange(60_000) // 20 * 2})
-        own = table.append_column("g", pa.array([1001] * len(table), pa.int64()))
-        batch = pa.concat_tables([others[:10_020], own, others[10_020:]]).combine_chunks()
+        keyed = table.append_column("g", pa.array([1001] * len(table), pa.int64()))
+        batch = pa.concat_tables([others[:10_020], keyed, others[10_020:]]).combine_chunks()
         batch = shuffled(batch) if request.param == "shuffled" else batch
         fitted = fastols.ols(batch, formula, by="g", **options)
         clean = fastols.ols(others, formula, by="g", **options)

@@ -37,19 +37,22 @@ def test_every_statistic(n_predictors, weights, intercept):
         oracle = sm.WLS(rows["y"].to_numpy(), x, rows["w"].to_numpy() if weights else 1).fit(
             method="qr"
         )
-        own = fit[group]
-        assert_allclose(own.tvalues, oracle.tvalues, rtol=1e-9, atol=1e-10)
-        assert_allclose(own.bse, oracle.bse, rtol=1e-9)
+        model = fit[group]
+        assert_allclose(model.tvalues, oracle.tvalues, rtol=1e-9, atol=1e-10)
+        assert_allclose(model.bse, oracle.bse, rtol=1e-9)
         assert_allclose(
-            np.log(own.pvalues + 1e-300), np.log(oracle.pvalues + 1e-300), rtol=1e-9, atol=1e-9
+            np.log(model.pvalues + 1e-300), np.log(oracle.pvalues + 1e-300), rtol=1e-9, atol=1e-9
         )
         scale = np.outer(oracle.bse, oracle.bse)
-        assert_allclose(own.covariance() / scale, oracle.cov_params() / scale, atol=1e-9)
-        limits = matrix(own.coefficients(level=0.9), ["conf_low", "conf_high"])
+        assert_allclose(model.covariance() / scale, oracle.cov_params() / scale, atol=1e-9)
+        limits = matrix(model.coefficients(level=0.9), ["conf_low", "conf_high"])
         assert_allclose(
-            limits / own.bse[:, None], oracle.conf_int(0.1) / own.bse[:, None], rtol=1e-9, atol=1e-9
+            limits / model.bse[:, None],
+            oracle.conf_int(0.1) / model.bse[:, None],
+            rtol=1e-9,
+            atol=1e-9,
         )
-        row = only_row(own.statistics())
+        row = only_row(model.statistics())
         for ours, theirs in STATISTICS.items():
             assert_allclose(
                 row[ours], getattr(oracle, theirs), rtol=1e-9, atol=1e-300, err_msg=ours
