@@ -252,8 +252,8 @@ def _penalised(
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
     if folding:
         errors = penalty.errors(models, alphas, folds.split(analysis, folding))
-        if alphas.shape[1] > 1:  # with no error to choose by, a model has no alpha
-            wanted = np.flatnonzero(~np.isnan(errors).all(axis=1))
+        if alphas.shape[1] > 1:  # a model that lacks some errors cannot choose
+            wanted = np.flatnonzero(~np.isnan(errors).any(axis=1))
     return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas, wanted), errors)
 
 

@@ -104,6 +104,13 @@ def test_held_out_errors_equal_refits(estimator, formula, options):
     assert_allclose(fit.cross_validate()["mse"], sums / weights.sum(), rtol=1e-9)
 
 
+def test_the_lasso_cross_validates_columns_of_far_different_sizes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 2))
+    fit = fastols.lasso(x=x * [1e200, 1], y=x @ [1, 2] + rng.normal(0, 0.1, 300), alpha="cv")
+    assert_allclose(fit.params[1:] * [1e200, 1], [1, 2], atol=0.03)
+
+
 def test_a_choice_at_the_edge_is_reported(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 30))

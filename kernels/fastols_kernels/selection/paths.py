@@ -52,6 +52,12 @@ class HeldOut(NamedTuple):
 
 
 @inline
+def _fall(alphas: Floats, first: int, point: int) -> float:
+    """Give the share by which alpha falls from one point to another."""
+    return (alphas[first] - alphas[point]) / alphas[first] if alphas[first] else 0.0
+
+
+@inline
 def _set_ridges(lengths: Floats, strength: float, work: ActiveSet) -> None:
     root = math.sqrt(strength)
     for column in range(work.size):
@@ -75,7 +81,7 @@ def _refactor(root: Floats, work: ActiveSet, count: int, takes_all: bool) -> int
 def _room_to_fall(root: Floats, work: ActiveSet, threshold: float, count: int) -> float:
     """Give how far the lasso's threshold can fall before the active set changes.
 
-    `solution` is left with the rate at which each estimate then rises.
+    `solution` is left with how much each estimate would rise if the threshold fell to zero.
     """
     for slot in range(count):
         work.solution[slot] = work.pulls[slot]
@@ -84,6 +90,7 @@ def _room_to_fall(root: Floats, work: ActiveSet, threshold: float, count: int) -
     for slot in range(count):
         if work.signs[slot] * work.solution[slot] < 0.0:
             room = min(room, -work.estimates[slot] / work.solution[slot])
+        work.solution[slot] *= threshold
     for column in range(work.size):
         weight = work.weights[column]
         if work.roles[column] != ACTIVE and weight < math.inf:
@@ -99,7 +106,7 @@ def _room_to_fall(root: Floats, work: ActiveSet, threshold: float, count: int) -
 def _held_out_squares(
     held: HeldOut, model: int, norms: Floats, work: ActiveSet, count: int, scratch: Floats
 ) -> tuple[float, float, float]:
-    """Give the held-out squared error as a quadratic in the threshold's fall, constant first."""
+    """Give the held-out squared error as a quadratic in `_fall`, the constant first."""
     root, held_norms, gaps = held.roots[model], held.norms[model], held.gaps[model]
     size = work.size
     pitch = held.roots.shape[1] // (size + 1)
@@ -123,7 +130,6 @@ def _held_out_squares(
 @inline
 def _write_points(
     alphas: Floats,
-    per_alpha: float,
     first: int,
     stop: int,
     norms: Floats,
@@ -139,27 +145,25 @@ def _write_points(
         column = work.columns[slot]
         unit = norms[work.size] / norms[column]
         for point in range(first, stop):
-            rise = (alphas[first] - alphas[point]) * per_alpha * work.solution[slot]
+            rise = _fall(alphas, first, point) * work.solution[slot]
             slopes[point, column] = (work.estimates[slot] + rise) * unit
 
 
 @inline
 def _write_rss(
     alphas: Floats,
-    per_alpha: float,
     first: int,
     stop: int,
     work: ActiveSet,
     rss: float,
     shares: Floats,
 ) -> None:
-    """Write the RSS at each point: for the lasso, that of least squares plus the pull's squares."""
+    """Write the RSS at each point: the lasso's exceeds the least by a multiple of alpha squared."""
     shares[first] = rss
     if stop > first + 1:
         least = product(work.unexplained, 0, work.unexplained, 0, work.pitch)
-        pull = math.sqrt(product(work.pull, 0, work.pull, 0, work.pitch))
         for point in range(first + 1, stop):
-            shares[point] = least + (alphas[point] * pull * per_alpha) ** 2
+            shares[point] = least + max(rss - least, 0.0) * (1 - _fall(alphas, first, point)) ** 2
 
 
 @kernel
@@ -219,11 +223,11 @@ def follow_paths(
                     held, model, norms, work, count, scratch
                 )
                 for at in range(point, stop):
-                    fall = (alphas[point] - alphas[at]) * per_alpha
+                    fall = _fall(alphas, point, at)
                     squares[row, at] += (
                         max(constant + fall * (linear + fall * square), 0.0) + 0.0 * rss
                     )
             else:
-                _write_points(alphas, per_alpha, point, stop, norms, work, count, rss, slopes[row])
-                _write_rss(alphas, per_alpha, point, stop, work, rss, squares[row])
+                _write_points(alphas, point, stop, norms, work, count, rss, slopes[row])
+                _write_rss(alphas, point, stop, work, rss, squares[row])
             point = stop
