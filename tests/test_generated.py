@@ -155,12 +155,10 @@ SOURCES = {
 
 def as_source(table, name, folder):
     """Give the table in another form, if the library that makes that form takes its types."""
-    is_odd = any(
-        pa.types.is_run_end_encoded(kind) or pa.types.is_dictionary(kind)
-        for kind in table.schema.types
-    )
+    odd_types = (pa.types.is_run_end_encoded, pa.types.is_dictionary, pa.types.is_decimal32)
+    is_odd = any(test(kind) for kind in table.schema.types for test in odd_types)
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        if name != "polars" or not (is_odd or pa.decimal32(5, 2) in table.schema.types):
+        if not is_odd or name not in ("pandas", "polars", "jsonl"):  # some of those abort
             return SOURCES[name](table, folder)
     return table
 
