@@ -233,6 +233,9 @@ def recode(
         flat = refactored(
             part[:, :N_COUNTS], shifts.reshape(len(part), -1), columns.reshape(len(part), size, -1)
         )
+        # Residuals that a huge row hid are still there in the new columns.
+        is_marked = part[:, -1] < 0
+        flat[is_marked, -1] = -np.maximum(flat[is_marked, -1], -part[is_marked, -1])
         recoded[span] = flat.reshape(-1, *recoded.shape[1:])
 
     most = _TASK_CELLS // (n_targets * new.n_columns**2)

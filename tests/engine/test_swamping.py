@@ -64,6 +64,12 @@ def test_nothing_is_computed_from_lost_digits(tmp_path):
     assert np.isnan(fastols.ols(rows, "y ~ x + z", cov="HC1").bse).all()
 
 
+@pytest.mark.parametrize("formula", ["y ~ x + z + f", "y ~ scale(x) + z"])
+def test_an_update_that_changes_the_columns_finds_no_perfect_fit(formula):
+    fit = fastols.ols({**rows_with(FILL, [5]), "f": ["a", "b"] * 24}, formula)
+    assert np.isnan(fit.update({**rows_with(0, [], 2, 1), "f": ["c", "c"]}).bse).all()
+
+
 def test_a_row_of_fill_values_and_two_sizes_of_them():
     rows = rows_with(FILL, [9])
     rows["x"][9] = FILL
