@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fastols.data.grouping import windows
+from fastols.data.grouping import chunks as windows
 from fastols.data.sources import base as sources
 from fastols.fitting import states
 from fastols.inference.covariance import clustered

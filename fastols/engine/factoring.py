@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.basis import pack_factors, shifted_factors
+from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols.engine.scratch import reused
 from fastols.engine.swamping import look_perfect, mark_swamped
 from fastols_kernels.layout import (

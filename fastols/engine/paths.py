@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastols.engine.buffers import empty
-from fastols.engine.roots import Roots
+from fastols.engine.unit_factors import Roots
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.selection.active_set import new_active_set
 from fastols_kernels.selection.paths import HeldOut, Problems, follow_paths

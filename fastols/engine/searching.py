@@ -14,7 +14,7 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import check_fits, sizes_of
-from fastols.engine.roots import Roots
+from fastols.engine.unit_factors import Roots
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.selection import branching, enumeration
 from fastols_kernels.selection.enumeration import (

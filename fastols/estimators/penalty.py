@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.engine.buffers import check_fits
 from fastols.engine.paths import fit_paths, held_out_squares
-from fastols.engine.roots import Roots
+from fastols.engine.unit_factors import Roots
 from fastols.estimators.selection import criteria
 from fastols.fitting.folds import Folds
 from fastols.fitting.models import Models, positive

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastols.data.columns.numbers import Numbers, describe
 from fastols.data.columns.rows import Rows
-from fastols.data.grouping.windows import Window, whole_window
+from fastols.data.grouping.chunks import Window, whole_window
 from fastols.data.sources.base import MemorySource
 from fastols.engine.small import is_small, solve_small
 from fastols.fitting.analysis import Analysis

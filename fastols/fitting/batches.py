@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine.basis import shifted_factors
+from fastols.engine.whitening import shifted_factors
 from fastols.errors import ArgumentError
 from fastols_kernels.layout import N_ROWS, SHIFT, Floats
 

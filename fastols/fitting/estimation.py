@@ -4,7 +4,7 @@ import contextlib
 
 import pyarrow as pa
 
-from fastols.data.grouping.windows import Window
+from fastols.data.grouping.chunks import Window
 from fastols.engine.small import is_small, solve_small
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis

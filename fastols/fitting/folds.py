@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import join_rows, one_array
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.views import FoldView, dealt_folds
-from fastols.engine.basis import shifted_factors
+from fastols.engine.whitening import shifted_factors
 from fastols.engine.buffers import check_fits, empty
 from fastols.engine.merging import merge_pairs
 from fastols.errors import ArgumentError, DataError

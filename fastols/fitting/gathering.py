@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.data.columns.rows import Rows
-from fastols.data.grouping.windows import Part
+from fastols.data.grouping.chunks import Part
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.fitting.job import Job

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.columns.numbers import Numbers, as_floats, describe, readable
 from fastols.data.columns.rows import Column, Rows, decoded
-from fastols.data.grouping.windows import Grouping, Walk, Window, is_one_task, whole_window, windows
+from fastols.data.grouping.chunks import Grouping, Walk, Window, is_one_task, whole_window, windows
 from fastols.data.sources.base import AbsentSource, Source
 from fastols.data.sources.views import GroupView, OrderedView
 from fastols.engine.solving import solve

@@ -10,7 +10,7 @@ from fastols.data.columns.kinds import DATE, NUMBER, TIME, Kind
 from fastols.data.columns.rows import plain_type
 from fastols.data.columns.values import are_same_clock
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.base import AbsentSource
 from fastols.errors import ArgumentError, ColumnError, listing
 from fastols.fitting import batches

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import distributions, projecting, workers
-from fastols.engine.basis import Basis
+from fastols.engine.whitening import Basis
 from fastols.engine.buffers import empty
 from fastols.engine.caching import cached
-from fastols.engine.roots import Roots, make_roots
+from fastols.engine.unit_factors import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.wald import wald_on_effects
 from fastols.fitting.snapshot import Snapshot

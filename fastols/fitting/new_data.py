@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.columns.numbers import as_floats, check_numeric
 from fastols.data.columns.rows import Rows, join_rows, type_of
 from fastols.data.columns.text import TextOptions
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.arrays import as_array, from_arrays
 from fastols.data.sources.base import MemorySource, Source, check_same_labels
 from fastols.data.sources.opening import open_source

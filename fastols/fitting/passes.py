@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Part, Window
+from fastols.data.grouping.chunks import Part, Window
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, empty, sizes_of
 from fastols.engine.caching import cached

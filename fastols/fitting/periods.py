@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from fastols.data.columns.rows import decoded, plain_type, type_of
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.ordering import order_key
-from fastols.data.grouping.windows import Part, Window
+from fastols.data.grouping.chunks import Part, Window
 from fastols_kernels.layout import Ints
 
 EVERY_ROW: Ints = np.empty(0, np.int64)  # stands for labels that all differ

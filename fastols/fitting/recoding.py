@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fastols.data.columns.kinds import DATE, NUMBER, SECONDS_PER_DAY
 from fastols.engine import workers
-from fastols.engine.basis import refactored, shifted_factors
+from fastols.engine.whitening import refactored, shifted_factors
 from fastols.errors import ArgumentError, ColumnError
 from fastols.fitting.polynomials import Combination, Polynomial, Span
 from fastols.spec.formula.coding import Use

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Window
+from fastols.data.grouping.chunks import Window
 from fastols.data.sources.base import Source
 from fastols.engine import workers
 from fastols.engine.progress import Progress

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Part, Window, looks_scattered
+from fastols.data.grouping.chunks import Part, Window, looks_scattered
 from fastols.data.sources.base import Source, number_shards
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, check_fits, empty

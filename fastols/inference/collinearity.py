@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.basis import Basis, lengths
+from fastols.engine.whitening import Basis, lengths
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import STATUSES
 from fastols_kernels.layout import Floats

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.basis import Basis
+from fastols.engine.whitening import Basis
 from fastols.engine.distributions import f_p_values
 from fastols.engine.wald import Wald, wald, wald_on_effects
 from fastols.errors import ArgumentError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastols.data.sources.base import Source
-from fastols.engine.basis import shifted_factors
+from fastols.engine.whitening import shifted_factors
 from fastols.engine.projecting import column_values
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, decoded, one_array
 from fastols.data.output import tables
-from fastols.engine.basis import lengths
+from fastols.engine.whitening import lengths
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import t_critical
 from fastols.engine.projecting import Fitted, row_results

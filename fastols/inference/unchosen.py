@@ -6,7 +6,7 @@ unseen level must spoil the row's prediction only if its model uses that term.
 
 import numpy as np
 
-from fastols.data.grouping.windows import Window
+from fastols.data.grouping.chunks import Window
 from fastols.engine.buffers import numpy_fields, sizes_of
 from fastols.engine.projecting import Fitted
 from fastols.fitting.gathering import copy_columns

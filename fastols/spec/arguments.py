@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.columns.bundles import BUNDLE, FEWEST_BUNDLED
 from fastols.data.columns.numbers import is_numeric
 from fastols.data.columns.rows import plain_type
 from fastols.data.columns.text import TextOptions
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.arrays import from_arrays
 from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source

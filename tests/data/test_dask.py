@@ -17,7 +17,7 @@ from pyarrow import csv
 
 import fastols
 from fastols.cli import main
-from fastols.data import cluster
+from fastols.data import dask as cluster
 from fastols.data.sources.formats import File
 from tests.samples import assert_same_fit, mixed
 

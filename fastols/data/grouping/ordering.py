@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Column, Rows, decoded, one_array, type_of
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.engine import sorting
 from fastols.engine.buffers import sizes_of
 from fastols_kernels.layout import Ints

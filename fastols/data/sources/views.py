@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastols.data.columns.rows import Column, Rows, decoded, join_rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.ordering import arrange, order_key
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.base import Source
 from fastols_kernels.layout import Ints
 

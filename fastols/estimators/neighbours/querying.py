@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.grouping.windows import Window
+from fastols.data.grouping.chunks import Window
 from fastols.data.output import tables
 from fastols.engine import workers
 from fastols.engine.buffers import bounds_of, check_fits, empty, sizes_of

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastols.data.columns.rows import Rows, decoded, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.ordering import Series
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import is_dated, join_rows, one_array, plain_type
 from fastols.data.grouping.ordering import arrange
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.output import tables
 from fastols.data.sources.views import StackView
 from fastols.engine.buffers import check_fits

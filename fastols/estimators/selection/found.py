@@ -7,7 +7,7 @@ import numpy as np
 from fastols.engine import searching
 from fastols.engine.buffers import as_slice, sizes_of
 from fastols.engine.progress import Progress
-from fastols.engine.roots import Roots, fit_subsets
+from fastols.engine.unit_factors import Roots, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.fitting.models import Models

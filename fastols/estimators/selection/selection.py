@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.engine.buffers import bounds_of, empty
-from fastols.engine.roots import fit_subsets
+from fastols.engine.unit_factors import fit_subsets
 from fastols.errors import ArgumentError, check_choice
 from fastols.estimators.selection import coding, criteria, submodels
 from fastols.estimators.selection.candidates import Candidates

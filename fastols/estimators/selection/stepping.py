@@ -11,7 +11,7 @@ import numpy as np
 
 from fastols.engine.distributions import f_p_values
 from fastols.engine.progress import Progress
-from fastols.engine.roots import Eliminator, fit_neighbours, fit_subsets
+from fastols.engine.unit_factors import Eliminator, fit_neighbours, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.estimators.selection.found import Found, by_size, roots_of

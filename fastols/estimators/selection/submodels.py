@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastols.engine.basis import pack_factors, refactored, shifted_factors
+from fastols.engine.whitening import pack_factors, refactored, shifted_factors
 from fastols.fitting.analysis import Analysis
 from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Window
+from fastols.data.grouping.chunks import Window
 from fastols.data.sources.base import Source
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Robust

@@ -12,7 +12,7 @@ from fastols.data.columns.kinds import Kind, register_pandas_types
 from fastols.data.columns.rows import decoded
 from fastols.data.columns.text import TextOptions
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.base import AbsentSource
 from fastols.data.sources.locations import Location
 from fastols.fitting.batches import Batch

@@ -14,7 +14,7 @@ from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Column, decoded, is_dated, join_rows, one_array, type_of
 from fastols.data.columns.text import is_text
 from fastols.data.grouping import keys
-from fastols.data.grouping.windows import Grouping
+from fastols.data.grouping.chunks import Grouping
 from fastols.data.output.report import printable
 from fastols.data.sources.base import MemorySource
 from fastols.errors import ArgumentError, suggestion

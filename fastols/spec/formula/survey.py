@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.cluster import Cluster
+from fastols.data.dask import Cluster
 from fastols.data.columns.rows import Rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.sources.base import AbsentSource, Source
