@@ -1,6 +1,6 @@
 """scikit-learn estimators. They need the `sklearn` extra."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class BestSubsetRegressor(_Linear):
     def __init__(
         self,
         *,
-        criterion: str = "bic",
+        criterion: Literal["aic", "bic", "cp", "adj_r2"] = "bic",
         max_size: int | None = None,
         fit_intercept: bool = True,
         time_limit: float | None = None,

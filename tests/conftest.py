@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fastols.data.grouping import chunks as windows
+from fastols.data.grouping import chunks
 from fastols.data.sources import base as sources
 from fastols.fitting import states
 from fastols.inference.covariance import clustered
@@ -26,11 +26,11 @@ def reference_data():
 
 
 @pytest.fixture
-def _tiny_windows(monkeypatch):
+def _tiny_chunks(monkeypatch):
     """Make small data cross every boundary that large data does."""
-    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**15)
-    monkeypatch.setattr(windows, "_SORT_CELLS", 2**15)
-    monkeypatch.setattr(windows, "_SMALLEST_TASK_CELLS", 2**8)
+    monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**15)
+    monkeypatch.setattr(chunks, "_SORT_CELLS", 2**15)
+    monkeypatch.setattr(chunks, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(survey, "_TASK_ROWS", 2**6)
     monkeypatch.setattr(clustered, "_UNMERGED_CELLS", 2**4)
     monkeypatch.setattr(states, "_SHARD_CELLS", 2**11)

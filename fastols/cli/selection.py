@@ -38,7 +38,7 @@ from fastols.cli.session import Session
 @shared.reading
 @shared.running
 @shared.scheduler
-def select(files: tuple[str, ...], method: str, table: str, **options: Any) -> None:
+def select(files: tuple[str, ...], method: Any, table: str, **options: Any) -> None:
     """Search the subsets of FORMULA's terms. --save keeps the best.
 
     \b

@@ -20,6 +20,10 @@ def steps() -> dict[str, Callable[[], object]]:
         fit = fastols.ols(**rows)
         return fit.diagnostics(), fit.checks(), fit.coefficients(), fit.statistics(), fit.anova()
 
+    def roll() -> object:
+        fit = fastols.rolling(**rows, window=None, half_life=50)
+        return fit.diagnostics(), fit.statistics()
+
     def scan() -> object:
         import pyarrow as pa
 
@@ -51,7 +55,7 @@ def steps() -> dict[str, Callable[[], object]]:
             fastols.lasso(**one, alpha="cv"),
             fastols.ridge(x=x[:, [0, 1, 1]], y=y[:, 0], alpha=1.0),
         ],
-        "rolling windows": lambda: fastols.rolling(**rows, window=None, half_life=50).diagnostics(),
+        "rolling windows": roll,
         "scans": scan,
         "neighbours": lambda: [
             fastols.knn(**one, k="cv").neighbors(x=x[:999]),

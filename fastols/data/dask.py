@@ -49,14 +49,14 @@ def _between(piece: Keyed, low: list[pa.Scalar] | None, high: list[pa.Scalar] | 
     return keying.take(keys, np.arange(first, stop)), values[first:stop]
 
 
-class Cluster:
+class DaskRunner:
     """A Dask client."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
 
     @classmethod
-    def of(cls, client: Any, source: Source) -> "Cluster | None":
+    def of(cls, client: Any, source: Source) -> "DaskRunner | None":
         """Check that a client, if there is one, can work on a source."""
         if client is None:
             return None

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols.engine.scratch import reused
 from fastols.engine.swamping import look_perfect, mark_swamped
+from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols_kernels.layout import (
     ADJACENT,
     KIND,
@@ -119,7 +119,7 @@ def _together(
     columns: Columns,
     segments: Segments,
     n_columns: int,
-    bases: Floats,
+    predictor_states: Floats,
     pending: Flags,
     states: Floats,
 ) -> None:
@@ -134,7 +134,9 @@ def _together(
         # A null or an infinity in one target must not touch the others.
         corner = SHIFT + last + len(batch)
         done = np.flatnonzero(
-            is_wanted & (wide[:, N_ROWS] == bases[:, N_ROWS]) & ~np.isnan(wide[:, corner])
+            is_wanted
+            & (wide[:, N_ROWS] == predictor_states[:, N_ROWS])
+            & ~np.isnan(wide[:, corner])
         )
         factors = shifted_factors(wide[done], last + len(batch))
         squares = np.zeros((len(done), len(batch), n_columns, n_columns))
@@ -153,12 +155,12 @@ def _together(
 def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Floats) -> None:
     """Answer the targets that can share one factorisation of the predictors."""
     n_columns = len(columns.layout) - segments.n_targets + 1
-    bases, _ = _as_one_model(columns, segments, n_columns, [], pending[0])
+    predictor_states, _ = _as_one_model(columns, segments, n_columns, [], pending[0])
     is_inexact = np.zeros_like(pending)
     targets.extend_factors(
         columns,
         segments,
-        bases,
+        predictor_states,
         new_tile(n_columns - 1, targets.TILE_CAPACITY),
         new_triangles(n_columns - 1, 1),
         targets.new_workspace(n_columns),
@@ -168,7 +170,7 @@ def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Float
     )
     if n_columns >= _FEWEST_COLUMNS_TOGETHER and is_inexact.any():
         pending ^= is_inexact
-        _together(columns, segments, n_columns, bases, is_inexact, states)
+        _together(columns, segments, n_columns, predictor_states, is_inexact, states)
         pending |= is_inexact
 
 

@@ -1,9 +1,9 @@
-"""Runs the penalised fits of many roots."""
+"""Runs the penalised fits of many unit factors."""
 
 import numpy as np
 
 from fastols.engine.buffers import empty
-from fastols.engine.unit_factors import Roots
+from fastols.engine.unit_factors import UnitFactors
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.selection.active_set import new_active_set
 from fastols_kernels.selection.paths import HeldOut, Problems, follow_paths
@@ -23,9 +23,9 @@ def _follow(
     squares: Floats,
 ) -> None:
     size = problems.lengths.shape[1]
-    pitch, most_steps = problems.roots.shape[1] // (size + 1), _STEPS_PER_COLUMN * (size + 1)
+    pitch, most_steps = problems.unit_factors.shape[1] // (size + 1), _STEPS_PER_COLUMN * (size + 1)
     work = new_active_set(size, pitch, problems.l1_ratio < 1, positive, most_steps)
-    (scratch,) = aligned(2 * held.roots.shape[1] // (size + 1))
+    (scratch,) = aligned(2 * held.unit_factors.shape[1] // (size + 1))
     follow_paths(problems, models, held, work, scratch, first_owner, slopes, squares)
 
 
@@ -36,18 +36,18 @@ def _repeats(problems: Problems) -> int:
 
 
 def fit_paths(
-    roots: Roots, problems: Problems, positive: bool, models: Ints
+    unit_factors: UnitFactors, problems: Problems, positive: bool, models: Ints
 ) -> tuple[Floats, Floats]:
     """Give slopes shaped (owners, alphas, predictors), and each RSS as a share of the total.
 
-    Both are NaN for a root that is not among `models`, and at an alpha that did not converge.
+    Both are NaN for a model that is not among `models`, and at an alpha that did not converge.
     """
     slopes = empty(*problems.alphas.shape, problems.lengths.shape[1])
     rss = empty(*problems.alphas.shape)
     if len(models) < len(rss):
         slopes.fill(np.nan)
         rss.fill(np.nan)
-    roots.run(
+    unit_factors.run(
         lambda span: _follow(problems, positive, models[span], _NONE_HELD, 0, slopes, rss),
         len(models),
         _repeats(problems),
@@ -56,7 +56,7 @@ def fit_paths(
 
 
 def held_out_squares(
-    roots: Roots, problems: Problems, positive: bool, models: Ints, held: HeldOut
+    unit_factors: UnitFactors, problems: Problems, positive: bool, models: Ints, held: HeldOut
 ) -> Floats:
     """Sum the squared errors of each owner's folds at each alpha. `models` is in owners' order."""
 
@@ -67,6 +67,6 @@ def held_out_squares(
         return first, sums
 
     totals = np.zeros(problems.alphas.shape)
-    for first, sums in roots.run(sum_span, len(models), _repeats(problems)):
+    for first, sums in unit_factors.run(sum_span, len(models), _repeats(problems)):
         totals[first : first + len(sums)] += sums
     return totals

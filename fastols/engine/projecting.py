@@ -9,7 +9,7 @@ import numpy as np
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import rowwise, sandwich, summing
-from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_basis
+from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_whitener
 from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints, Segments, aligned, round_up
 from fastols_kernels.linalg import crossproducts, reading
 from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
@@ -26,11 +26,11 @@ _BY_ROW = summing.Scoring(
 
 
 class Fitted(NamedTuple):
-    """Some rows, and for each of their segments, its model's basis and constants."""
+    """Some rows, and for each of their segments, its model's whitener and constants."""
 
     columns: Columns
     segments: Segments
-    bases: Floats
+    whiteners: Floats
     constants: Floats
     frequency: bool
     owners: object  # keeps the columns' memory alive
@@ -43,7 +43,7 @@ class Fitted(NamedTuple):
 
 def new_tallies(fitted: Fitted) -> Floats:
     """Allocate a tally for each segment."""
-    return np.zeros((len(fitted.bases), N_TALLIES))
+    return np.zeros((len(fitted.whiteners), N_TALLIES))
 
 
 def column_values(columns: Columns) -> Floats:
@@ -69,7 +69,7 @@ def _rows_of_out(*results: int) -> Ints:
 def _row_scratch(n_columns: int) -> tuple[Tile, Floats, Floats, Ints]:
     return (
         new_tile(n_columns, _TILE_CAPACITY),
-        new_basis(n_columns, 1),
+        new_whitener(n_columns, 1),
         aligned(_TILE_CAPACITY * LANES)[0],
         np.empty(1, np.int64),
     )
@@ -86,13 +86,13 @@ def row_results(
     with_noise: bool = False,
 ) -> Floats:
     """Write a row of `out` for each result; only the last may take several. Give the tallies."""
-    n_segments, n_columns = len(fitted.bases), fitted.n_columns
+    n_segments, n_columns = len(fitted.whiteners), fitted.n_columns
     rows_of_out = _rows_of_out(*results)
     tallies = new_tallies(fitted)
     rowwise.row_results(
         fitted.columns,
         fitted.segments,
-        fitted.bases,
+        fitted.whiteners,
         fitted.constants,
         np.empty((n_segments, 0)) if matrices is None else matrices.reshape(n_segments, -1).copy(),
         rowwise.Request(rows_of_out, first_row, fitted.frequency, predicting, with_noise),
@@ -106,7 +106,7 @@ def row_results(
 def _workspace(n_columns: int, width: int) -> sandwich.Workspace:
     size = round_up(max(crossproducts.products_size(n_columns), n_columns**2)) * width
     products, packed = aligned(size, size)
-    return sandwich.Workspace(new_basis(n_columns, width), products, packed)
+    return sandwich.Workspace(new_whitener(n_columns, width), products, packed)
 
 
 @reused
@@ -132,7 +132,7 @@ def _score(
             fitted.columns,
             fitted.segments,
             wanted,
-            fitted.bases,
+            fitted.whiteners,
             fitted.constants,
             scoring,
             fitted.frequency,
@@ -150,7 +150,7 @@ def _packs(fitted: Fitted, is_wanted: Flags) -> list[tuple[int, Flags]]:
 
 def row_meats(fitted: Fitted, power: int) -> tuple[Floats, Floats]:
     """Give the heteroscedasticity-consistent meat of each segment with a model, and the tallies."""
-    meats, tallies = empty(len(fitted.bases), (fitted.n_columns - 1) ** 2), new_tallies(fitted)
+    meats, tallies = empty(len(fitted.whiteners), (fitted.n_columns - 1) ** 2), new_tallies(fitted)
     scoring = _BY_ROW._replace(power=power)
     _score(fitted, _packs(fitted, fitted.segments.slots >= 0), scoring, tallies, meats)
     return meats, tallies
@@ -233,10 +233,10 @@ def meat_roundings(states: Floats, summary: Floats, size: int) -> Floats:
 
 
 def robust_unit_errors(
-    bases: Floats, meats: Floats, roundings: Floats, n_columns: int, n_terms: int
+    whiteners: Floats, meats: Floats, roundings: Floats, n_columns: int, n_terms: int
 ) -> Floats:
     """Give the standard errors that these meats imply, for a residual standard error of 1."""
-    errors, width = empty(len(bases), n_terms), widest_pack(n_columns)
+    errors, width = empty(len(whiteners), n_terms), widest_pack(n_columns)
     scratch = _error_scratch(n_columns, width)
-    sandwich.robust_unit_errors(bases, meats, roundings, n_columns, width, *scratch, errors)
+    sandwich.robust_unit_errors(whiteners, meats, roundings, n_columns, width, *scratch, errors)
     return errors

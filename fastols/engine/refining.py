@@ -37,11 +37,11 @@ class Refinement:
         self._states = states[models]
         # Without its mark, a model whose digits were lost has estimates to start from.
         self._states[:, -1] = abs(self._states[:, -1])
-        start = solve(self._states, settings, threads, with_basis=True)
+        start = solve(self._states, settings, threads, with_whitener=True)
         errors, summary = (field[models] for field in (solution.errors, solution.summary))
         is_lost = np.isnan(summary[:, RESIDUAL_NORM, None])
         estimates = np.where(is_lost, start.estimates, solution.estimates[models])
-        self._solution = Solution(estimates, errors, summary, start.basis)
+        self._solution = Solution(estimates, errors, summary, start.whitener)
         self.totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
 
     def __getstate__(self) -> dict[str, object]:

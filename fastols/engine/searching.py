@@ -14,7 +14,7 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import check_fits, sizes_of
-from fastols.engine.unit_factors import Roots
+from fastols.engine.unit_factors import UnitFactors
 from fastols_kernels.layout import Flags, Floats, Ints, aligned, round_up
 from fastols_kernels.selection import branching, enumeration
 from fastols_kernels.selection.enumeration import (
@@ -73,14 +73,14 @@ def _subsets(leaders: Leaders, n_terms: int) -> Kept:
 
 
 class _Search(NamedTuple):
-    roots: Roots
+    unit_factors: UnitFactors
     terms: Terms
     weights: Floats
     by_size: bool
 
     def run(self, models: slice, leaders: Leaders, tasks: Bytes, budget: int) -> tuple[Ints, Bytes]:
         """Search some models. Give how many tasks each left, and those of the last."""
-        terms, roots = self.terms, self.roots.take(models)
+        terms, unit_factors = self.terms, self.unit_factors.take(models)
         n_measures = max(terms.n_terms, terms.n_columns) + 1
         stride = round_up(terms.n_terms + 1) * self.by_size
         reach = aligned((terms.n_terms + 1) * stride + n_measures)[0]
@@ -89,15 +89,15 @@ class _Search(NamedTuple):
         )
         depth = len(tasks) + branching.stack_margin(terms.n_terms)
         stack = np.empty((depth, terms.n_terms), np.int8)
-        n_left = np.zeros(len(roots.columns), np.int64)
+        n_left = np.zeros(len(unit_factors.columns), np.int64)
         tree = branching.new_tree(terms.n_columns, terms.n_terms)
         search_models(
-            roots.columns,
-            roots.noises,
+            unit_factors.columns,
+            unit_factors.noises,
             terms,
             goals,
             tree,
-            roots.new_copy(),
+            unit_factors.new_copy(),
             tasks,
             budget,
             stack,
@@ -138,7 +138,7 @@ class _Search(NamedTuple):
                 )[1]
 
             tasks = np.concatenate(
-                workers.run(search_batch, range(n_batches), self.roots.threads, math.inf)
+                workers.run(search_batch, range(n_batches), self.unit_factors.threads, math.inf)
             )
             merge_leaders(copies, n_terms, leaders)
             budget = min(3 * budget // 2, _MOST_NODES * 50 // max(n_terms, 50))
@@ -146,7 +146,7 @@ class _Search(NamedTuple):
 
 
 def best_subsets(
-    roots: Roots,
+    unit_factors: UnitFactors,
     terms: Terms,
     forced: Flags,
     weights: Floats | None,
@@ -155,8 +155,10 @@ def best_subsets(
     advance: Callable[[float], None],
 ) -> tuple[Kept, Flags]:
     """Give the best subsets, by size or by `weights`, and which models were finished."""
-    n_models, by_size = len(roots.columns), weights is None
-    search = _Search(roots, terms, np.empty((n_models, 0)) if weights is None else weights, by_size)
+    n_models, by_size = len(unit_factors.columns), weights is None
+    search = _Search(
+        unit_factors, terms, np.empty((n_models, 0)) if weights is None else weights, by_size
+    )
     leaders = _new_leaders(n_models, terms.n_terms + 1 if by_size else 1, n_best, terms.n_terms)
     start = np.where(forced, IN, FREE).astype(np.int8)[None]
     is_exact = np.zeros(n_models, bool)
@@ -171,7 +173,7 @@ def best_subsets(
         is_exact[span] = n_left == 0
         advance(len(n_left))
 
-    roots.run(begin, n_models, 2 ** min(max(terms.n_terms // 4 - 3, 0), 12))
+    unit_factors.run(begin, n_models, 2 ** min(max(terms.n_terms // 4 - 3, 0), 12))
     for model in np.flatnonzero(~is_exact).tolist():
         if time.monotonic() >= deadline:
             break
@@ -184,7 +186,7 @@ def best_subsets(
 
 
 def every_subset(
-    roots: Roots,
+    unit_factors: UnitFactors,
     terms: Terms,
     forced: Flags,
     constants: Floats,
@@ -192,7 +194,7 @@ def every_subset(
     advance: Callable[[float], None],
 ) -> tuple[Kept, Floats, Floats]:
     """Give the best subsets, the counts of subsets, and the terms' probabilities."""
-    n_models, n_terms, n_forced = len(roots.columns), terms.n_terms, int(forced.sum())
+    n_models, n_terms, n_forced = len(unit_factors.columns), terms.n_terms, int(forced.sum())
     n_looped = min(max(n_terms - n_forced - LANE_TERMS, 0), _MOST_LOOPED)
     n_choices = 2 ** max(n_terms - n_forced - LANE_TERMS - n_looped, 0)
     # Factors and terms with rules go first, so that the busiest levels are the cheapest.
@@ -206,14 +208,14 @@ def every_subset(
         def task(span: slice) -> None:
             work = enumeration.new_enumerator(terms, order, n_forced, n_looped)
             enumeration.enumerate_subsets(
-                roots.columns,
-                roots.noises,
+                unit_factors.columns,
+                unit_factors.noises,
                 constants,
                 terms,
                 owners[span],
                 choices[span],
                 work,
-                roots.new_copy(),
+                unit_factors.new_copy(),
                 _some(kept, span),
                 results[span],
             )
@@ -222,7 +224,7 @@ def every_subset(
         workers.run(
             task,
             workers.spans(len(owners), 2 ** (_MOST_LOOPED - 2) // (2**n_looped + 64)),
-            roots.threads,
+            unit_factors.threads,
             len(owners) * 2.0 ** (n_looped + 8),
         )
 

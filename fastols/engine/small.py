@@ -17,8 +17,8 @@ from fastols_kernels.linear.solve import (
     N_SUMMARY,
     Settings,
     Solution,
-    basis_size,
     solve_states,
+    whitener_size,
 )
 
 _MOST_COLUMNS, _MOST_COST = 66, 2**20
@@ -32,7 +32,7 @@ def _scratch(n_columns: int, intercept: bool) -> tuple[Any, ...]:
     starts, stops, slots = np.zeros((3, 1), np.int64)
     segments = Segments(starts, stops, slots, 0, 1, 1)
     n_terms = n_columns - 2 + intercept
-    sizes = state_size(n_columns), n_terms, n_terms, N_SUMMARY, basis_size(n_columns)
+    sizes = state_size(n_columns), n_terms, n_terms, N_SUMMARY, whitener_size(n_columns)
     return (
         segments,
         np.ones((1, 1), bool),
@@ -48,7 +48,7 @@ def is_small(n_rows: int, n_columns: int) -> bool:
 
 
 def solve_small(columns: Columns, settings: Settings) -> tuple[Floats, Solution] | None:
-    """Give the state, and the solution with its basis, unless they need more care than QR."""
+    """Give the state, and the solution with its whitener, unless they need more care than QR."""
     segments, pending, factoring, solving, shapes = _scratch(
         len(columns.layout), settings.intercept
     )

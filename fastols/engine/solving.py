@@ -13,9 +13,9 @@ from fastols_kernels.linear.solve import (
     Settings,
     Solution,
     Workspace,
-    basis_size,
     new_workspace,
     solve_states,
+    whitener_size,
 )
 from fastols_kernels.simd.primitives import LANES
 
@@ -28,7 +28,7 @@ def solution_rows(solution: Solution, rows: slice | Ints) -> Solution:
     return Solution(*(field[rows] if len(field) else field for field in solution))
 
 
-def new_solution(n_models: int, settings: Settings, with_basis: bool = False) -> Solution:
+def new_solution(n_models: int, settings: Settings, with_whitener: bool = False) -> Solution:
     """Allocate the solutions of some models."""
     n_columns = len(settings.precision)
     n_terms = n_columns - 2 + settings.intercept
@@ -36,7 +36,7 @@ def new_solution(n_models: int, settings: Settings, with_basis: bool = False) ->
         empty(n_models, n_terms),
         empty(n_models, n_terms),
         empty(n_models, N_SUMMARY),
-        empty(n_models if with_basis else 0, basis_size(n_columns)),
+        empty(n_models if with_whitener else 0, whitener_size(n_columns)),
     )
 
 
@@ -59,11 +59,11 @@ def _starts_alike(states: Floats, n_columns: int) -> bool:
 
 
 def solve(
-    states: Floats, settings: Settings, threads: int, *, with_basis: bool = False
+    states: Floats, settings: Settings, threads: int, *, with_whitener: bool = False
 ) -> Solution:
     """Solve each row of `states`."""
     n_models, n_columns = len(states), len(settings.precision)
-    solution = new_solution(n_models, settings, with_basis)
+    solution = new_solution(n_models, settings, with_whitener)
     width, cost = widest_pack(n_columns), n_columns**2 * (n_columns // 6 + 16)
     if n_models > 8 * LANES and n_columns <= _MOST_SHARED and _starts_alike(states, n_columns):
         width, cost = LANES, 4 * n_columns**2

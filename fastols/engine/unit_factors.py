@@ -1,6 +1,6 @@
-"""Roots of many models, and fits of subsets of their columns.
+"""Unit factors of many models, and fits of subsets of their columns.
 
-A *root* is a square root of a model's correlation matrix: a short stand-in for its rows.
+A *unit factor* is a square root of a model's correlation matrix: a short stand-in for its rows.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ _TASK_COST = 2**22
 _FEW_ROWS = 64
 
 
-class Roots(NamedTuple):
+class UnitFactors(NamedTuple):
     """A row for each model."""
 
     columns: Floats
@@ -32,9 +32,9 @@ class Roots(NamedTuple):
         """The length of a column."""
         return self.columns.shape[1] // self.norms.shape[1]
 
-    def take(self, rows: Any) -> "Roots":
-        """Give some models' roots."""
-        return Roots(
+    def take(self, rows: Any) -> "UnitFactors":
+        """Give some models' unit factors."""
+        return UnitFactors(
             self.columns[rows], self.noises[rows], self.norms[rows], self.means[rows], self.threads
         )
 
@@ -42,8 +42,8 @@ class Roots(NamedTuple):
         """Allocate scratch for fitting subsets."""
         return subsets.new_copy(self.norms.shape[1] - 1, self.pitch)
 
-    def without_rounding(self, has_aliased: Flags) -> "Roots":
-        """Give roots in which what rounding left of the marked models' aliased columns is zero."""
+    def without_rounding(self, has_aliased: Flags) -> "UnitFactors":
+        """Clear what rounding left of the marked models' aliased columns."""
         models = np.flatnonzero(has_aliased)
         if not len(models):
             return self
@@ -62,16 +62,16 @@ class Roots(NamedTuple):
         )
 
 
-def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
-    """Make the roots of some states."""
+def make_unit_factors(states: Floats, settings: Settings, threads: int) -> UnitFactors:
+    """Make the unit factors of some states."""
     size = len(settings.precision) - 1
     pitch = round_up(size + 1)
     noises, norms, means = empty(3, len(states), size)
-    roots = Roots(empty(len(states), size * pitch), noises, norms, means, threads)
+    unit_factors = UnitFactors(empty(len(states), size * pitch), noises, norms, means, threads)
 
     def make(span: slice) -> None:
-        part = roots.take(span)
-        subsets.make_roots(
+        part = unit_factors.take(span)
+        subsets.make_unit_factors(
             states[span],
             settings,
             part.means,
@@ -80,59 +80,59 @@ def make_roots(states: Floats, settings: Settings, threads: int) -> Roots:
             part.columns,
         )
 
-    roots.run(make, len(states))
+    unit_factors.run(make, len(states))
     if pitch <= _FEW_ROWS:
-        return roots
+        return unit_factors
     # With more columns than rows, most of a factor's rows are rounding.
-    squares = roots.columns.reshape(len(states), size, pitch)
+    squares = unit_factors.columns.reshape(len(states), size, pitch)
     kept = np.flatnonzero(
         np.maximum(squares.max(axis=(0, 1), initial=0), -squares.min(axis=(0, 1), initial=0))
         > 2.0**-50
     )
     shorter = np.zeros((len(states), size, round_up(max(len(kept), 1))))
     shorter[:, :, : len(kept)] = squares[:, :, kept]
-    return roots._replace(columns=shorter.reshape(len(states), size * shorter.shape[2]))
+    return unit_factors._replace(columns=shorter.reshape(len(states), size * shorter.shape[2]))
 
 
 def fit_subsets(
-    roots: Roots, terms: Terms, owners: Ints, members: Bytes, with_slopes: bool = False
+    unit_factors: UnitFactors, terms: Terms, owners: Ints, members: Bytes, with_slopes: bool = False
 ) -> tuple[Floats, Floats, Floats]:
     """Give each subset's RSS as a share of the total, its rank, and if wanted its slopes."""
     results = np.zeros((len(owners), 2 + terms.n_columns * with_slopes))
     members = np.ascontiguousarray(members, np.int8)
-    roots.run(
+    unit_factors.run(
         lambda span: subsets.fit_subsets(
-            roots.columns,
-            roots.noises,
+            unit_factors.columns,
+            unit_factors.noises,
             terms,
             owners[span],
             members[span],
-            roots.new_copy(),
+            unit_factors.new_copy(),
             results[span],
         ),
         len(owners),
     )
     slopes = results[:, 2:]
     if with_slopes:
-        norms = roots.norms[owners]
+        norms = unit_factors.norms[owners]
         slopes = slopes * (norms[:, -1:] / np.where(norms[:, :-1] > 0, norms[:, :-1], 1))
     return np.where(results[:, 0] > subsets.PERFECT, results[:, 0], 0), results[:, 1], slopes
 
 
 def fit_neighbours(
-    roots: Roots, terms: Terms, owners: Ints, members: Bytes, wanted: Bytes
+    unit_factors: UnitFactors, terms: Terms, owners: Ints, members: Bytes, wanted: Bytes
 ) -> tuple[Floats, Floats]:
     """Give the RSS and the rank of each subset with each wanted term added or dropped."""
     rss, ranks = np.empty((2, *members.shape))
-    roots.run(
+    unit_factors.run(
         lambda span: subsets.fit_neighbours(
-            roots.columns,
-            roots.noises,
+            unit_factors.columns,
+            unit_factors.noises,
             terms,
             owners[span],
             members[span],
             wanted[span],
-            roots.new_copy(),
+            unit_factors.new_copy(),
             rss[span],
             ranks[span],
         ),
@@ -144,9 +144,9 @@ def fit_neighbours(
 class Eliminator:
     """Fits the neighbours of subsets that only shrink, from the factors of their last step."""
 
-    def __init__(self, roots: Roots, terms: Terms) -> None:
-        n_models, size = roots.norms.shape
-        self._roots, self._terms = roots, terms
+    def __init__(self, unit_factors: UnitFactors, terms: Terms) -> None:
+        n_models, size = unit_factors.norms.shape
+        self._unit_factors, self._terms = unit_factors, terms
         self._duals = elimination.Duals(
             empty(n_models, size * round_up(size)),
             np.zeros((n_models, terms.n_terms), np.int8),
@@ -155,18 +155,18 @@ class Eliminator:
 
     def __call__(self, owners: Ints, members: Bytes, wanted: Bytes) -> tuple[Floats, Floats]:
         """Give the RSS and the rank of each subset with each wanted term dropped."""
-        roots = self._roots
+        unit_factors = self._unit_factors
         rss, ranks = np.empty((2, *members.shape))
-        roots.run(
+        unit_factors.run(
             lambda span: elimination.fit_without_each(
-                roots.columns,
-                roots.noises,
+                unit_factors.columns,
+                unit_factors.noises,
                 self._terms,
                 owners[span],
                 members[span],
                 wanted[span],
                 self._duals,
-                roots.new_copy(),
+                unit_factors.new_copy(),
                 rss[span],
                 ranks[span],
             ),

@@ -1,4 +1,4 @@
-"""Models' bases as NumPy arrays, for the statistics that are a few lines of linear algebra.
+"""Models' whiteners as NumPy arrays, for the statistics that are a few lines of linear algebra.
 
 Arrays have a row per model and a place for each column before the target, the ones included.
 Unless a name says otherwise they are in scaled units, where no square overflows.
@@ -10,7 +10,12 @@ import numpy as np
 
 from fastols.engine.caching import cached
 from fastols_kernels.layout import SHIFT, Flags, Floats
-from fastols_kernels.linear.solve import BASIS_SCALE, BASIS_SHIFT, BASIS_SQUARE, BASIS_TOLERANCE
+from fastols_kernels.linear.solve import (
+    WHITENER_SCALE,
+    WHITENER_SHIFT,
+    WHITENER_SQUARE,
+    WHITENER_TOLERANCE,
+)
 
 
 def lengths(vectors: Floats) -> Floats:
@@ -45,16 +50,16 @@ def refactored(counts: Floats, shifts: Floats, columns: Floats) -> Floats:
     return pack_factors(counts, shifts, factors)
 
 
-class Basis:
-    """The bases of some models, with their states."""
+class Whitener:
+    """The whiteners of some models, with their states."""
 
     def __init__(self, packed: Floats, states: Floats, n_columns: int, intercept: bool) -> None:
-        rows = packed.reshape(len(packed), BASIS_SQUARE + n_columns, n_columns)
+        rows = packed.reshape(len(packed), WHITENER_SQUARE + n_columns, n_columns)
         self._states, self._n_columns, self.first_term = states, n_columns, 1 - intercept
-        self._square = rows[:, BASIS_SQUARE:-1, :-1]
-        self._shift = rows[:, BASIS_SHIFT, :-1]
-        self.scale, self.target_scale = rows[:, BASIS_SCALE, :-1], rows[:, BASIS_SCALE, -1]
-        self.tolerance = rows[:, BASIS_TOLERANCE, :-1]
+        self._square = rows[:, WHITENER_SQUARE:-1, :-1]
+        self._shift = rows[:, WHITENER_SHIFT, :-1]
+        self.scale, self.target_scale = rows[:, WHITENER_SCALE, :-1], rows[:, WHITENER_SCALE, -1]
+        self.tolerance = rows[:, WHITENER_TOLERANCE, :-1]
         self.is_aliased: Flags = np.diagonal(self._square, axis1=1, axis2=2) == 0  # or left out
         # The target's coordinates. Their squares are the sequential sums of squares.
         self.effects = rows[:, -1, :-1]

@@ -1,34 +1,30 @@
 """`ols`: ordinary and weighted least squares."""
 
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
-from fastols.data.sources.reading import ReadOptions
-from fastols.estimators.small_ols import small_fit
+from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
-from fastols.fitting.snapshot import take_snapshot
+from fastols.fitting.job import make_job
 from fastols.inference.covariance import choose_covariance, robust_covariance
 from fastols.results.fit import Fit
-from fastols.spec.arguments import make_job
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 
 
 def ols(
     data: Any = None,
     formula: str | None = None,
     *,
-    y: Any = None,
-    x: Any = None,
-    by: Any = None,
-    weights: Any = None,
-    weight_kind: str = "variance",
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
     intercept: bool | None = None,
-    cov: str = "classical",
-    cluster: Any = None,
+    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"] = "classical",
+    cluster: Columns = None,
     lags: int | None = None,
-    order_by: Any = None,
-    client: Any = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    **read_options: Unpack[ReadOptions],
+    order_by: Columns = None,
+    **options: Unpack[RunOptions],
 ) -> Fit:
     """Fit one least-squares model, or one for each group and target.
 
@@ -36,10 +32,10 @@ def ols(
     ----------
     data
         An Arrow table, batch, reader or dataset; a pandas or Polars data frame, or anything
-        else with ``__arrow_c_stream__``; a dict of arrays; or a Parquet, Arrow IPC or CSV path,
-        glob, folder or list of paths.
+        else with ``__arrow_c_stream__``; a dict of arrays; or the path, URI, glob or folder of
+        Parquet, Arrow IPC, CSV or JSON Lines files or of a Delta table, or a list of them.
     formula
-        The model, such as ``"log(units) ~ price * promo + region"``.
+        The model, such as ``"log(units) ~ price * promo + region"``. With `y`, only a right side.
     y, x
         In place of a formula, the names of the targets and of the predictors. Without `data`
         they are arrays: `x` (n, p) with `y` (n,) or (n, targets), or `x` (models, n, p) with
@@ -63,9 +59,14 @@ def ols(
         The column that orders each group's rows, for ``"HAC"`` and the checks. Rows that share
         a value are one period. By default each row is a period, in input order.
     missing, decimal
-        To read text columns as numbers: the marks of a missing value, and the decimal mark.
-    separator, skip_rows, encoding, date_format
+        The marks of a missing value, such as ``["?", -999]``, and the decimal mark. With either,
+        text columns of numbers are read as numbers.
+    date_format
+        How text spells dates, such as ``"%d/%m/%Y"``.
+    separator, skip_rows, encoding
         For CSV files that are not read rightly without them.
+    filesystem
+        A file system from ``pyarrow.fs`` or fsspec, on which the paths lie.
     filter
         The rows to use: a condition such as ``"year >= 2020"``, or a pyarrow expression.
     client
@@ -92,33 +93,14 @@ def ols(
     (['Intercept', 'x'], [0.5, 0.8])
     """
     covariance = choose_covariance(cov, cluster=cluster, lags=lags)
-    roles = covariance.roles if covariance else {}
-    is_bare = data is formula is by is weights is order_by is client is None
-    is_usual = is_bare and threads is progress is None and weight_kind == "variance"
-    fitted = None
-    if is_usual and not read_options:
-        fitted = small_fit(x, y, intercept, roles, with_window=covariance is not None)
-    if fitted is None:
-        job = make_job(
-            data,
-            formula,
-            y=y,
-            x=x,
-            by=by,
-            weights=weights,
-            weight_kind=weight_kind,
-            intercept=intercept,
-            client=client,
-            threads=threads,
-            progress=progress,
-            roles={**roles, "order_by": order_by},
-            second_pass=covariance.purpose if covariance else None,
-            **read_options,
-        )
-        analysis, at_hand = fitted = estimate(job)
-        if at_hand and job.source.is_in_memory:
-            analysis.models.snapshot = take_snapshot(at_hand.rows.columns.values())
-    analysis, at_hand = fitted
+    roles = dict(covariance.roles) if covariance else {}
+    roles |= {} if order_by is None else {"order_by": order_by}
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept, roles)
+    is_bare = data is formula is None and not options
+    job = (is_bare and job_of_arrays(model)) or make_job(
+        data, formula, model, options, covariance.purpose if covariance else None
+    )
+    analysis, at_hand = estimate(job)
     if covariance:
         # Nothing that depends on it has been computed yet.
         analysis.models.robust = robust_covariance(analysis, covariance, at_hand)

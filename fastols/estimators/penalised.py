@@ -2,7 +2,8 @@
 
 import numbers
 import os
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,28 +12,22 @@ from fastols.data.output import tables
 from fastols.errors import ArgumentError
 from fastols.estimators.penalty import Penalty, check_paths_fit
 from fastols.estimators.selection import criteria, submodels
-from fastols.fitting import folds
+from fastols.fitting import folds as validation
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
+from fastols.fitting.job import make_job
 from fastols.fitting.models import STATUSES, positive
 from fastols.results.fit import Fit
 from fastols.results.model_tables import status_column
-from fastols.spec.arguments import JobOptions, make_job
+from fastols.spec.options import ArrayLike, Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Alpha = float | Sequence[float] | ArrayLike | Literal["cv"]
 _MOST_ALPHAS = 100_000
-
-
-class PenaltyOptions(JobOptions, total=False):
-    """What the penalised fits take beyond a job."""
-
-    positive: bool
-    scale: bool
-    folds: int | str
-    seed: int
+_USUAL_FOLDS = 10
 
 
 class PenalisedFit:
@@ -51,12 +46,12 @@ class PenalisedFit:
         self._errors = errors
         self._chosen: Any = slice(None), -1
         if errors is not None:
-            self._chosen = np.arange(len(alphas)), folds.least_error(errors)
+            self._chosen = np.arange(len(alphas)), validation.least_error(errors)
 
     def _with_intercept(self, slopes: Floats) -> Floats:
         if not self._analysis.job.design.intercept:
             return slopes
-        means = self._analysis.models.roots.means
+        means = self._analysis.models.unit_factors.means
         intercepts = means[:, -1:] - np.einsum("map,mp->ma", slopes, means[:, :-1])
         return np.concatenate([intercepts[:, :, None], slopes], axis=2)
 
@@ -134,8 +129,8 @@ class PenalisedFit:
             "n_nonzero": tables.integers(
                 np.count_nonzero(self._slopes[self._chosen], axis=1) + 0 * rss
             ),
-            "rss": tables.floats(rss * models.roots.norms[:, -1] ** 2),
-            "r2": tables.floats(1 - rss + 0 * positive(models.roots.norms[:, -1])),
+            "rss": tables.floats(rss * models.unit_factors.norms[:, -1] ** 2),
+            "r2": tables.floats(1 - rss + 0 * positive(models.unit_factors.norms[:, -1])),
         }
         if self._errors is not None:
             columns["at_edge"] = tables.flags(self._at_edge(), 0)
@@ -230,28 +225,25 @@ def _listed(alpha: Any) -> Floats:
 
 
 def _penalised(
-    data: Any, formula: str | None, alpha: Any, l1_ratio: float, is_per_row: bool, options: Any
+    data: Any,
+    formula: str | None,
+    model: ModelArguments,
+    options: RunOptions,
+    penalty: Penalty,
+    alpha: Alpha,
+    n_folds: int | str | None,
+    seed: int,
 ) -> PenalisedFit:
-    penalty = Penalty(
-        l1_ratio,
-        is_per_row,
-        bool(options.pop("positive", False)),
-        bool(options.pop("scale", False)),
-    )
-    if options.pop("l1_ratio", l1_ratio) != l1_ratio:
-        raise ArgumentError(f"l1_ratio is {l1_ratio:g} here. For another, use elastic_net.")
     listed = None if isinstance(alpha, str) and alpha == "cv" else _listed(alpha)
-    n_folds, seed = options.pop("folds", 10 if listed is None else None), options.pop("seed", 0)
-    job = make_job(
-        data, formula, second_pass=None if n_folds is None else "Cross-validation", **options
-    )
-    folding = None if n_folds is None else folds.check_folding(job, n_folds, seed)
+    n_folds = _USUAL_FOLDS if n_folds is None and listed is None else n_folds
+    job = make_job(data, formula, model, options, None if n_folds is None else "Cross-validation")
+    folding = None if n_folds is None else validation.check_folding(job, n_folds, seed)
     analysis, _ = estimate(job, refine=False)
     models, errors, wanted = analysis.models, None, criteria.usable(analysis.models)
     check_paths_fit(models, None if listed is None else len(listed))
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
     if folding:
-        errors = penalty.errors(models, alphas, folds.split(analysis, folding))
+        errors = penalty.errors(models, alphas, validation.split(analysis, folding))
         if alphas.shape[1] > 1:  # a model that lacks some errors cannot choose
             wanted = np.flatnonzero(~np.isnan(errors).any(axis=1))
     return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas, wanted), errors)
@@ -261,15 +253,25 @@ def elastic_net(
     data: Any = None,
     formula: str | None = None,
     *,
-    alpha: Any = 1.0,
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    alpha: Alpha = 1.0,
     l1_ratio: float = 0.5,
-    **options: Unpack[PenaltyOptions],
+    positive: bool = False,
+    scale: bool = False,
+    folds: int | str | None = None,
+    seed: int = 0,
+    **options: Unpack[RunOptions],
 ) -> PenalisedFit:
     """Minimise RSS / 2n + alpha × (l1_ratio × sum |b| + (1 - l1_ratio) × sum b² / 2).
 
     Parameters
     ----------
-    data, formula, **options
+    data, formula, y, x, by, weights, weight_kind, intercept, **options
         The data and the model, as for `ols`. The intercept is not penalised.
     alpha
         A number, a list for a path, or ``"cv"`` to choose from a path by cross-validation.
@@ -290,15 +292,27 @@ def elastic_net(
     """
     if not isinstance(l1_ratio, numbers.Real) or not 0 <= l1_ratio <= 1:
         raise ArgumentError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
-    return _penalised(data, formula, alpha, float(l1_ratio), True, options)
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
+    penalty = Penalty(float(l1_ratio), True, bool(positive), bool(scale))
+    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)
 
 
 def lasso(
     data: Any = None,
     formula: str | None = None,
     *,
-    alpha: Any = 1.0,
-    **options: Unpack[PenaltyOptions],
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    alpha: Alpha = 1.0,
+    positive: bool = False,
+    scale: bool = False,
+    folds: int | str | None = None,
+    seed: int = 0,
+    **options: Unpack[RunOptions],
 ) -> PenalisedFit:
     """Minimise RSS / 2n + alpha × sum |b|. The arguments are those of `elastic_net`.
 
@@ -308,15 +322,27 @@ def lasso(
     >>> fastols.lasso(x=[1, 2, 3, 4], y=[1, 3, 2, 4], alpha=0.5).params.round(2).tolist()
     [1.5, 0.4]
     """
-    return _penalised(data, formula, alpha, 1.0, True, options)
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
+    penalty = Penalty(1.0, True, bool(positive), bool(scale))
+    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)
 
 
 def ridge(
     data: Any = None,
     formula: str | None = None,
     *,
-    alpha: Any = 1.0,
-    **options: Unpack[PenaltyOptions],
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    alpha: Alpha = 1.0,
+    positive: bool = False,
+    scale: bool = False,
+    folds: int | str | None = None,
+    seed: int = 0,
+    **options: Unpack[RunOptions],
 ) -> PenalisedFit:
     """Minimise RSS + alpha × sum b². The arguments are those of `elastic_net`.
 
@@ -326,4 +352,6 @@ def ridge(
     >>> fastols.ridge(x=[1, 2, 3, 4], y=[1, 3, 2, 4], alpha=3).params.round(2).tolist()
     [1.25, 0.5]
     """
-    return _penalised(data, formula, alpha, 0.0, False, options)
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
+    penalty = Penalty(0.0, False, bool(positive), bool(scale))
+    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.engine.buffers import check_fits
 from fastols.engine.paths import fit_paths, held_out_squares
-from fastols.engine.unit_factors import Roots
+from fastols.engine.unit_factors import UnitFactors
 from fastols.estimators.selection import criteria
 from fastols.fitting.folds import Folds
 from fastols.fitting.models import Models, positive
@@ -33,7 +33,7 @@ class Penalty(NamedTuple):
 
     def _lengths(self, models: Models) -> Floats:
         """Give each predictor's length in the units in which it is penalised; 0 for a constant."""
-        norms = models.roots.norms[:, :-1]
+        norms = models.unit_factors.norms[:, :-1]
         return np.sign(norms) * np.sqrt(models.weight_sum)[:, None] if self.scale else norms.copy()
 
     def _multiples(self, models: Models) -> Floats:
@@ -52,7 +52,7 @@ class Penalty(NamedTuple):
             limits.append(1e-2 * strongest * (shortest / lengths.max(axis=1, initial=0)))
         if l2:
             limits.append(1e-2 * shortest**2 / l2)
-        units = models.roots.norms[:, :-1] / lengths
+        units = models.unit_factors.norms[:, :-1] / lengths
         estimates, errors = (values[:, first:] * units for values in models.solution[:2])
         rates = np.fmax.reduce(errors * (l1 + l2 * abs(estimates)), axis=1, initial=0)
         limits.append(positive(_LEAST_SHRINKAGE * models.rse**2 / rates))
@@ -61,12 +61,14 @@ class Penalty(NamedTuple):
 
     def grid(self, models: Models) -> Floats:
         """Give each model's alphas, from where the slopes vanish to where they hardly shrink."""
-        roots, lengths = models.roots, self._lengths(models)
+        unit_factors, lengths = models.unit_factors, self._lengths(models)
         with np.errstate(all="ignore"):
             if self.l1_ratio:
-                columns = roots.columns.reshape(*roots.norms.shape, roots.pitch)
+                columns = unit_factors.columns.reshape(
+                    *unit_factors.norms.shape, unit_factors.pitch
+                )
                 correlations = np.einsum("mij,mj->mi", columns[:, :-1], columns[:, -1])
-                gradients = correlations * lengths * roots.norms[:, -1:] / self.l1_ratio
+                gradients = correlations * lengths * unit_factors.norms[:, -1:] / self.l1_ratio
                 strongest = (gradients if self.positive else abs(gradients)).max(axis=1, initial=0)
             else:
                 strongest = 1e3 * lengths.max(axis=1, initial=0) ** 2
@@ -76,17 +78,25 @@ class Penalty(NamedTuple):
             alphas *= np.nan_to_num(strongest / self._multiples(models))[:, None]
         return alphas
 
-    def _problems(self, models: Models, roots: Roots, owners: Ints, alphas: Floats) -> Problems:
+    def _problems(
+        self, models: Models, unit_factors: UnitFactors, owners: Ints, alphas: Floats
+    ) -> Problems:
         lengths, multiples = self._lengths(models), self._multiples(models)
         return Problems(
-            roots.columns, roots.norms, lengths, multiples, owners, alphas, self.l1_ratio
+            unit_factors.columns,
+            unit_factors.norms,
+            lengths,
+            multiples,
+            owners,
+            alphas,
+            self.l1_ratio,
         )
 
     def fit(self, models: Models, alphas: Floats, wanted: Ints) -> tuple[Floats, Floats]:
         """Give slopes shaped (models, alphas, predictors), and each RSS as a share of the total."""
-        roots = models.roots.without_rounding(_has_aliased(models))
-        problems = self._problems(models, roots, np.arange(len(alphas)), alphas)
-        return fit_paths(roots, problems, self.positive, wanted)
+        unit_factors = models.unit_factors.without_rounding(_has_aliased(models))
+        problems = self._problems(models, unit_factors, np.arange(len(alphas)), alphas)
+        return fit_paths(unit_factors, problems, self.positive, wanted)
 
     def errors(self, models: Models, alphas: Floats, folds: Folds) -> Floats:
         """Give each model's mean squared error on held-out rows, at each alpha."""
@@ -96,10 +106,10 @@ class Penalty(NamedTuple):
         is_scored[owners[training.n == 0]] = False  # all of its rows are in one fold
         wanted = np.flatnonzero(is_scored[owners] & (held_out.n > 0))
         wanted = wanted[np.argsort(owners[wanted], kind="stable")]
-        roots = training.roots.without_rounding(_has_aliased(training))
-        problems = self._problems(training, roots, owners, alphas)
-        held = HeldOut(held_out.roots.columns, held_out.roots.norms, folds.gaps())
-        errors = held_out_squares(roots, problems, self.positive, wanted, held)
+        unit_factors = training.unit_factors.without_rounding(_has_aliased(training))
+        problems = self._problems(training, unit_factors, owners, alphas)
+        held = HeldOut(held_out.unit_factors.columns, held_out.unit_factors.norms, folds.gaps())
+        errors = held_out_squares(unit_factors, problems, self.positive, wanted, held)
         errors /= np.where(is_scored, models.weight_sum, np.nan)[:, None]
         return errors
 

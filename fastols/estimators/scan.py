@@ -24,10 +24,12 @@ from fastols.fitting.models import Models, positive
 from fastols.fitting.states import group_states
 from fastols.results import model_tables as results
 from fastols.results.summary import status_counts
-from fastols.spec.arguments import JobOptions, Request, check_level, make_request
+from fastols.spec.arguments import Request, make_request
+from fastols.spec.checks import check_level
 from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import SHIFT, Floats
 from fastols_kernels.linear.solve import Solution
 
@@ -145,7 +147,8 @@ class Scan:
     def summary(self) -> Report:
         """List the candidates with the smallest p-values."""
         table = self.coefficients().drop_columns(["conf_low", "conf_high", "partial_r2"])
-        strongest = table.take(np.argsort(self._p_values, kind="stable")[:_FIRST_CANDIDATES])
+        rows = np.argsort(self._p_values, kind="stable")[:_FIRST_CANDIDATES]
+        strongest = tables.some_rows(table, rows)
         n_found = np.count_nonzero(self.adjusted_pvalues < 0.05)
         opening = [status_counts(self._models.status), f"{n_found:,} have an adjusted p below 0.05"]
         return Report.of([opening, ["The strongest:"], grid(strongest)])
@@ -222,8 +225,14 @@ def scan(
     data: Any = None,
     formula: str | None = None,
     *,
-    controls: Any = None,
-    **options: Unpack[JobOptions],
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    controls: Columns = None,
+    **options: Unpack[RunOptions],
 ) -> Scan:
     """Regress a target on each candidate in turn, beside the same controls, for each group.
 
@@ -231,7 +240,7 @@ def scan(
 
     Parameters
     ----------
-    data, formula, **options
+    data, formula, y, x, by, weights, weight_kind, intercept, **options
         As for `ols`. Each column of `x`, or term of the formula, is a candidate.
     controls
         Column names, or a formula's right side such as ``"~ age + C(site)"``. Without `data`,
@@ -244,7 +253,12 @@ def scan(
     >>> fastols.scan(data, y="y", x=["a", "b"]).params.round(4).tolist()
     [0.8, -0.7368]
     """
-    request = make_request(data, formula, controls=controls, many="x", **options)
+    request = make_request(
+        data,
+        formula,
+        ModelArguments(y, x, by, weights, weight_kind, intercept, controls=controls, many="x"),
+        options,
+    )
     parsed, held = request.parsed, request.controls or Parsed((), (), True)
     candidates = tuple(_candidate(term, request) for term in parsed.terms)
     if not candidates:
@@ -261,14 +275,16 @@ def scan(
     states, solutions = [], []
     for target in targets:
         swapped = Parsed(candidates, (*held.terms, (target,)), parsed.intercept and held.intercept)
-        job = request._replace(parsed=swapped, controls=None).job()
+        job = Job.of(request._replace(parsed=swapped))
         if target in job.design.factors:
             raise ColumnError(f"The target {target.name} is a factor. Convert it to numbers.")
         keys, swapped_states = group_states(job)
         states.append(swapped_states.reshape(-1, swapped_states.shape[2]))
         _swap_last_columns(states[-1], job.design.n_columns)
         solutions.append(_solve(job, states[-1]))
-    labels = Labels(job.key_fields, keys, job.declared, [target.name for target in targets])
+    labels = Labels(
+        job.spec.key_fields, keys, job.spec.key_orders, [target.name for target in targets]
+    )
     solution = Solution._make(
         _interleaved(list(fields), labels.n_groups) for fields in zip(*solutions, strict=True)
     )

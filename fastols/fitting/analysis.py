@@ -27,7 +27,7 @@ class Analysis(NamedTuple):
     @property
     def is_batch(self) -> bool:
         """Whether arrays have a model axis."""
-        return bool(self.job.grouping.names) or len(self.labels.targets) > 1
+        return bool(self.job.spec.grouping.names) or len(self.labels.targets) > 1
 
     def shaped(self, values: Any) -> Any:
         """Give an array that has a row for each model, or the row of a lone model."""
@@ -44,7 +44,7 @@ class Analysis(NamedTuple):
 
     def keys_for(self, job: Job) -> Sequence[pa.Array]:
         """Give the keys by which a job's rows find their models. One group's job needs none."""
-        return self.labels.keys if job.grouping.names else []
+        return self.labels.keys if job.spec.grouping.names else []
 
     def select(self, key: Any) -> "Analysis":
         """Give the models of a key, as if their rows were all the data."""

@@ -4,42 +4,41 @@ import contextlib
 
 import pyarrow as pa
 
-from fastols.data.grouping.chunks import Window
+from fastols.data.grouping.chunks import Chunk
 from fastols.engine.small import is_small, solve_small
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.refinement import refine_models
+from fastols.fitting.snapshot import take_snapshot
 from fastols.fitting.states import gather_states
 
 _THOROUGH_CELLS = 2**20
 
 
-def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Window | None]:
+def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
     design = job.design
     is_lone = len(design.targets) == 1 and is_small(job.source.n_rows or 0, design.n_columns)
-    if is_lone and not job.progress and (small := job.small_window()):
+    if is_lone and not job.execution.progress and (small := job.small_chunk()):
         settings = job.settings(thorough=True)
         if solved := solve_small(small.parts[0].numbers().columns, settings):
             return [], job.models(solved[0], settings, solved[1]), small
-    (keys, states), only_window, n_rows = gather_states(job)
+    (keys, states), only_chunk, n_rows = gather_states(job)
     settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)
     models = job.models(states.reshape(-1, states.shape[2]), settings)
-    if refine and only_window:
-        refine_models(job, keys, models, lambda: [only_window])
-    elif refine and not job.source.obstacle:
+    if refine and only_chunk:
+        refine_models(job, keys, models, lambda: [only_chunk])
+    elif refine and not job.source.why_read_once:
         # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
         with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
-            refine_models(job, keys, models, job.windows)
-    return keys, models, only_window
+            refine_models(job, keys, models, job.chunks)
+    return keys, models, only_chunk
 
 
-def estimate(
-    job: Job, refine: bool = True, is_part: bool = False
-) -> tuple[Analysis, Window | None]:
-    """Fit every model with the classical covariance. Give its window too, if there was only one."""
-    keys, models, only_window = _fit(job, refine)
+def estimate(job: Job, refine: bool = True, is_part: bool = False) -> tuple[Analysis, Chunk | None]:
+    """Fit every model with the classical covariance. Give its chunk too, if there was only one."""
+    keys, models, only_chunk = _fit(job, refine)
     # A level that only dropped rows have would leave every model short of full rank.
     is_suspect = (
         job.design.factors
@@ -48,4 +47,6 @@ def estimate(
     )
     if is_suspect and (narrower := job.without_unused_levels(is_part)):
         return estimate(narrower, refine, is_part)
-    return Analysis(job, models, job.labels(keys)), only_window
+    if only_chunk and job.source.is_in_memory:
+        models.snapshot = take_snapshot(only_chunk.rows.columns.values())
+    return Analysis(job, models, job.labels(keys)), only_chunk

@@ -10,15 +10,15 @@ from fastols.data.columns.rows import join_rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.views import FoldView, dealt_folds
-from fastols.engine.whitening import shifted_factors
 from fastols.engine.buffers import check_fits, empty
 from fastols.engine.merging import merge_pairs
+from fastols.engine.whitening import shifted_factors
 from fastols.errors import ArgumentError, DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.states import group_states
-from fastols.spec.arguments import one_column, whole_number
+from fastols.spec.checks import one_column, whole_number
 from fastols_kernels.layout import N_DROPPED, N_ROWS, SHIFT, Flags, Floats, Ints
 from fastols_kernels.linear.merge import Pairs
 
@@ -38,19 +38,22 @@ class Folds(NamedTuple):
     def gaps(self) -> Floats:
         """Give each fold's means less those of the other folds, times the root of its weight.
 
-        Roots are centred, so this is the row that they lack to give errors about the fitted means.
+        Unit factors are centred, so they need this row to give errors about the fitted means.
         """
         held_out = self.held_out
         if not held_out.settings.intercept:
-            return np.zeros(held_out.roots.means.shape)
+            return np.zeros(held_out.unit_factors.means.shape)
         with np.errstate(invalid="ignore"):
-            gaps = held_out.roots.means - self.training.roots.means
+            gaps = held_out.unit_factors.means - self.training.unit_factors.means
             return gaps * np.sqrt(held_out.weight_sum)[:, None]
 
     def squared_errors(self, slopes: Floats) -> Floats:
         """Give each fold's weighted squared errors, for slopes shaped (folds, fits, predictors)."""
-        roots = self.held_out.roots
-        columns = roots.columns.reshape(*roots.norms.shape, roots.pitch) * roots.norms[:, :, None]
+        unit_factors = self.held_out.unit_factors
+        columns = (
+            unit_factors.columns.reshape(*unit_factors.norms.shape, unit_factors.pitch)
+            * unit_factors.norms[:, :, None]
+        )
         columns = np.concatenate([columns, self.gaps()[:, :, None]], axis=2)
         errors = ((columns[:, -1:] - slopes @ columns[:, :-1]) ** 2).sum(axis=2)
         return np.where(self.held_out.n[:, None] > 0, errors, 0)
@@ -161,8 +164,8 @@ def split(analysis: Analysis, folding: Folding) -> Folds:
     """Split each model's rows into folds. They must still be the rows of the fit."""
     job, models, labels = analysis
     job.source.check_rereadable("Cross-validation")
-    source = FoldView(job.source, job.grouping, *folding)
-    job = replace(job, source=source, grouping=Grouping(source.key_names), declared={})
+    source = FoldView(job.source, job.spec.grouping, *folding)
+    job = replace(job.with_spec(grouping=Grouping(source.key_names)), source=source)
     keys, states = group_states(job)
     groups = np.zeros(len(states), np.int64)
     if len(keys) > 1:

@@ -23,6 +23,7 @@ from fastols.fitting.new_data import with_remembered
 from fastols.fitting.recoding import check_recodable, recode, unit_ratio
 from fastols.fitting.states import Groups, merge_groups
 from fastols.spec.arguments import make_request
+from fastols.spec.execution import Execution
 from fastols.spec.formula.design import Design, make_design
 from fastols.spec.formula.learning import check_degrees, levels_of, note_moments
 from fastols.spec.formula.learnt import Learnt
@@ -30,6 +31,7 @@ from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import unbundled
 from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
 from fastols.spec.formula.survey import Findings, merge_findings
+from fastols.spec.options import ModelArguments, WeightKind
 from fastols_kernels.layout import N_ROWS
 
 _SAMPLE_CELLS = 2**18
@@ -48,30 +50,30 @@ def _check_extensible(analysis: Analysis) -> None:
             "A search chose these terms, and on more rows it might choose others. Search again, "
             "or fit the chosen terms with ols."
         )
-    n_targets = sum(len(atom.labels or "y") for atom in job.parsed.targets)
-    if len(labels.fields) != len(job.grouping.names) or len(labels.targets) != n_targets:
+    n_targets = sum(len(atom.labels or "y") for atom in job.spec.parsed.targets)
+    if len(labels.fields) != len(job.spec.grouping.names) or len(labels.targets) != n_targets:
         raise ArgumentError("This is one model out of a batch. Use the whole batch.")
     check_recodable(job.design)
 
 
 def _check_same_model(first: Job, other: Job) -> None:
     def outline(job: Job) -> dict[str, Any]:
-        parsed = unbundled(job.parsed)
+        parsed = unbundled(job.spec.parsed)
         terms = [
             [(atom.node, atom.labels) for atom in term] for term in (parsed.targets, *parsed.terms)
         ]
         return {
             "formulas": (terms, parsed.intercept),
-            "keys": job.grouping.names,
-            "weights": (job.weights is None, job.frequency),
+            "keys": job.spec.grouping.names,
+            "weights": (job.spec.weights is None, job.spec.frequency),
         }
 
     def spelt(job: Job) -> str:
-        kind = "frequency " * job.frequency
+        kind = "frequency " * job.spec.frequency
         return (
             as_formula(job.design, job.design.targets)
-            + f" by {listing(job.grouping.names)}" * bool(job.grouping.names)
-            + f" with {kind}weights" * (job.weights is not None)
+            + f" by {listing(job.spec.grouping.names)}" * bool(job.spec.grouping.names)
+            + f" with {kind}weights" * (job.spec.weights is not None)
         )
 
     for (what, own), theirs in zip(outline(first).items(), outline(other).values(), strict=True):
@@ -109,9 +111,7 @@ def _with_kinds(job: Job, others: Sequence[Job]) -> Job:
         if kind.typical
         and any(other.design.learnt.kinds.get(name, NUMBER).is_dated for other in others)
     }
-    return replace(
-        job, design=replace(job.design, learnt=replace(learnt, kinds=learnt.kinds | settled))
-    )
+    return replace(job, spec=job.spec.with_learnt(kinds=learnt.kinds | settled))
 
 
 def _common_design(jobs: Sequence[Job], have_rows: Sequence[bool]) -> Design:
@@ -120,7 +120,7 @@ def _common_design(jobs: Sequence[Job], have_rows: Sequence[bool]) -> Design:
     learnt = Learnt(parts[0].text, key_names=parts[0].key_names)
     for name in parts[0].kinds:
         kinds = [part.kinds[name] for part in parts if name in part.kinds]
-        is_label = name in first.grouping.names or name in first.roles.values()
+        is_label = name in first.spec.grouping.names or name in first.spec.roles.values()
         learnt.kinds[name] = kinds[0] if is_label else _common_kind(name, kinds)
         learnt.precisions[name] = max(part.precisions.get(name, 0.0) for part in parts)
     learnt.sizes = {
@@ -145,8 +145,8 @@ def _common_design(jobs: Sequence[Job], have_rows: Sequence[bool]) -> Design:
     note_moments(learnt, moments, ErrorModel(learnt))
     for atom in first.design.factors:
         learnt.levels[atom.node] = levels_of(atom, seen[atom.node], learnt)
-    check_degrees(first.parsed, learnt)
-    design = make_design(first.parsed, learnt)
+    check_degrees(first.spec.parsed, learnt)
+    design = make_design(first.spec.parsed, learnt)
     if learnt.levels or learnt.moments:  # restating a column rounds it, even one of whole numbers
         is_built = [
             effect.has_factor or len(effect.atoms) > 1
@@ -226,22 +226,17 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
     design = _common_design(jobs, [bool(states[:, :, N_ROWS].any()) for _, states in pieces])
     columns = [
         keying.alike(f"Key column {name!r}", [piece.keys[at] for piece in pieces])
-        for at, name in enumerate(first.grouping.names)
+        for at, name in enumerate(first.spec.grouping.names)
     ]
     fields = [
         field if plain_type(field.type) == arrays[0].type else field.with_type(arrays[0].type)
-        for field, arrays in zip(first.key_fields, columns, strict=True)
+        for field, arrays in zip(first.spec.key_fields, columns, strict=True)
     ]
-    job = replace(
-        first,
-        source=AbsentSource("this fit was joined from others", *(job.source for job in jobs)),
-        design=design,
-        grouping=Grouping(first.grouping.names),
-        key_fields=fields,
-        threads=threads,
-        cluster=None,
-        batches=held,
+    spec = first.spec._replace(
+        design=design, grouping=Grouping(first.spec.grouping.names), key_fields=fields
     )
+    source = AbsentSource("this fit was joined from others", *(job.source for job in jobs))
+    job = Job(spec, source, Execution(threads), batches=held)
     recoded = [
         Groups(
             [column[at] for column in columns], recode(states, keys, part.design, design, threads)
@@ -258,26 +253,21 @@ def update(analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats
     old, learnt = replace(analysis.job, batches=batches_of(analysis)), analysis.job.design.learnt
     if options.get("filter") is None:
         batches.check_filter_given(old.batches or ())
-    settled: dict[str, Any] = {
-        "weight_kind": "frequency" if old.frequency else "variance",
-        "intercept": old.parsed.intercept,
-        "earlier": learnt,
-    }
-    if data is not None:
-        settled |= {
-            "model": unbundled(old.parsed),
-            "by": old.grouping.names,
-            "weights": old.weights,
-            "roles": old.roles,
-        }
-        if any(
-            atom.labels for term in (settled["model"].targets, *old.parsed.terms) for atom in term
-        ):
-            raise ArgumentError("This fit was made from arrays, so pass the new rows as x= and y=.")
-    fixed = {*settled, "cov", "formula", *(("x", "y") * (data is not None))}
+    spec, array_names = old.spec, ("y", "x", "by", "weights", *old.spec.roles)
+    fixed = {"weight_kind", "intercept", "cov", "formula", *(() if data is None else array_names)}
     for argument in options.keys() & fixed:
         raise ArgumentError(f"update keeps the fit's model, so it takes no {argument}=.")
-    job = make_request(data, None, **with_remembered(options, learnt.text), **settled).job()
+    kind: WeightKind = "frequency" if spec.frequency else "variance"
+    parsed = None if data is None else unbundled(spec.parsed)
+    if parsed is None:
+        y, x, by, weights, *others = (options.pop(name, None) for name in array_names)
+        roles = dict(zip(spec.roles, others, strict=True))
+    elif any(atom.labels for atom in parsed.atoms()):
+        raise ArgumentError("This fit was made from arrays, so pass the new rows as x= and y=.")
+    else:
+        y, x, by, weights, roles = None, None, spec.grouping.names, spec.weights, dict(spec.roles)
+    model = ModelArguments(y, x, by, weights, kind, spec.parsed.intercept, roles)
+    job = Job.of(make_request(data, parsed, model, with_remembered(options, learnt.text), learnt))
     _check_same_model(old, job)
     added, _ = estimate(job, refine=False, is_part=True)
     return merge_analyses([analysis._replace(job=old), added], allow_repeats)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import distributions, projecting, workers
-from fastols.engine.whitening import Basis
 from fastols.engine.buffers import empty
 from fastols.engine.caching import cached
-from fastols.engine.unit_factors import Roots, make_roots
 from fastols.engine.solving import solution_rows, solve
+from fastols.engine.unit_factors import UnitFactors, make_unit_factors
 from fastols.engine.wald import wald_on_effects
+from fastols.engine.whitening import Whitener
 from fastols.fitting.snapshot import Snapshot
 from fastols_kernels import layout
 from fastols_kernels.layout import Flags, Floats, Ints
@@ -103,15 +103,15 @@ class Models:
             robust=robust,
         )
 
-    def packed_bases(self, rows: Any) -> Floats:
-        """Give some models' bases. Only a small model stores its basis."""
-        if len(self.solution.basis):
-            return self.solution.basis[rows]
-        return solve(self.states[rows], self.settings, 1, with_basis=True).basis
+    def packed_whiteners(self, rows: Any) -> Floats:
+        """Give some models' whiteners. Only a small model stores its whitener."""
+        if len(self.solution.whitener):
+            return self.solution.whitener[rows]
+        return solve(self.states[rows], self.settings, 1, with_whitener=True).whitener
 
-    def basis(self, packed: Floats, rows: Any) -> Basis:
-        """Wrap the packed bases of some models."""
-        return Basis(
+    def whitener(self, packed: Floats, rows: Any) -> Whitener:
+        """Wrap the packed whiteners of some models."""
+        return Whitener(
             packed, self.states[rows], len(self.settings.precision), self.settings.intercept
         )
 
@@ -123,10 +123,12 @@ class Models:
         tasks = spans if chosen is None else [chosen[span] for span in spans]
         return np.concatenate(workers.run(quietly, tasks, self.threads, count * n_columns**3))
 
-    def for_bases(self, compute: Callable[[Basis, Any], Any], chosen: Ints | None = None) -> Any:
-        """Do the same, from the models' bases."""
+    def for_whiteners(
+        self, compute: Callable[[Whitener, Any], Any], chosen: Ints | None = None
+    ) -> Any:
+        """Do the same, from the models' whiteners."""
         return self.for_some(
-            lambda rows: compute(self.basis(self.packed_bases(rows), rows), rows), chosen
+            lambda rows: compute(self.whitener(self.packed_whiteners(rows), rows), rows), chosen
         )
 
     def meats(self, rows: Any) -> Floats | None:
@@ -192,9 +194,9 @@ class Models:
         return self.states[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
 
     @cached
-    def roots(self) -> Roots:
+    def unit_factors(self) -> UnitFactors:
         """The centred columns in brief, with their weighted means and their lengths."""
-        return make_roots(self.states[:], self.settings, self.threads)
+        return make_unit_factors(self.states[:], self.settings, self.threads)
 
     @statistic
     def fitted_spread(self) -> Floats:
@@ -240,12 +242,16 @@ class Models:
         Under a robust covariance it is Wald's statistic over `df_model`.
         """
 
-        def robust_f(basis: Basis, rows: Any) -> Floats:
-            distances = basis.effects / (basis.target_scale * positive(self.rse[rows]))[:, None]
-            return wald_on_effects(distances, ~basis.is_aliased, slice(1, None), self.meats(rows)).f
+        def robust_f(whitener: Whitener, rows: Any) -> Floats:
+            distances = (
+                whitener.effects / (whitener.target_scale * positive(self.rse[rows]))[:, None]
+            )
+            return wald_on_effects(
+                distances, ~whitener.is_aliased, slice(1, None), self.meats(rows)
+            ).f
 
         if self.robust:
-            return self.for_bases(robust_f)
+            return self.for_whiteners(robust_f)
         return (
             self.solution.summary[:, fields.EXPLAINED_NORM] / positive(self.rse)
         ) ** 2 / positive(self.df_model)
@@ -285,12 +291,12 @@ class Models:
         if not len(deficient):
             return estimates
 
-        def is_confounded(basis: Basis, _: Any) -> Flags:
-            return np.any(basis.involved[:, basis.first_term :] & self.factor_columns, axis=2)
+        def is_confounded(whitener: Whitener, _: Any) -> Flags:
+            return np.any(whitener.involved[:, whitener.first_term :] & self.factor_columns, axis=2)
 
         estimates = estimates.copy()
         estimates[deficient] = np.where(
-            self.for_bases(is_confounded, deficient), np.nan, estimates[deficient]
+            self.for_whiteners(is_confounded, deficient), np.nan, estimates[deficient]
         )
         return estimates
 
@@ -328,9 +334,9 @@ class Models:
         A A' is the inverse of X'WX, and the meat M is the identity unless it is robust.
         """
 
-        def compute(basis: Basis, rows: Any) -> Floats:
-            root = (basis.inverse * (basis.scale * self.rse[rows, None])[:, :, None])[
-                :, basis.first_term :
+        def compute(whitener: Whitener, rows: Any) -> Floats:
+            root = (whitener.inverse * (whitener.scale * self.rse[rows, None])[:, :, None])[
+                :, whitener.first_term :
             ]
             left, size = root, root.shape[2]
             if self.robust:
@@ -338,4 +344,4 @@ class Models:
             matrices, is_missing = left @ root.transpose(0, 2, 1), np.isnan(self.bse[rows])
             return np.where(is_missing[:, :, None] | is_missing[:, None, :], np.nan, matrices)
 
-        return self.for_bases(compute)
+        return self.for_whiteners(compute)

@@ -1,7 +1,6 @@
 """Checks the rows to predict against the model, and makes a job of them."""
 
 import numbers
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,19 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import Cluster
 from fastols.data.columns.numbers import as_floats, check_numeric
 from fastols.data.columns.rows import Rows, join_rows, type_of
 from fastols.data.columns.text import TextOptions
+from fastols.data.dask import DaskRunner
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.arrays import as_array, from_arrays
 from fastols.data.sources.base import MemorySource, Source, check_same_labels
 from fastols.data.sources.opening import open_source
+from fastols.data.sources.paths import names_files
 from fastols.data.sources.reading import Reading, check_array_options, check_reading
 from fastols.data.sources.schema import SchemaView, conform
 from fastols.errors import ArgumentError, ColumnError, listing
 from fastols.fitting.job import Job
-from fastols.spec.arguments import check_weights, one_column
+from fastols.spec.checks import check_weights, one_column
 from fastols.spec.formula.column_checks import check_new_types
 
 _MOST_LABELS = 2**16
@@ -31,7 +31,7 @@ def _input_labels(job: Job) -> dict[str, tuple[str, ...] | None]:
     """Give the model's input columns, with the labels of one that is a matrix."""
     labels = {
         atom.node.value: atom.labels
-        for term in job.parsed.terms
+        for term in job.spec.parsed.terms
         for atom in term
         if atom.labels is not None
     }
@@ -61,19 +61,19 @@ def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Group
             f"x has {x.shape[-1]} columns, but the model needs {len(names)}: {listing(names)}."
         )
     source, _, _, keys, n_stacks, _ = from_arrays(x, None, by, {"weights": weights})
-    if len(keys) != len(job.grouping.names):
+    if len(keys) != len(job.spec.grouping.names):
         needs = (
             "by= with each row's key, or x with a stack for each model"
-            if job.grouping.names
+            if job.spec.grouping.names
             else "neither by= nor stacks"
         )
         raise ArgumentError(f"This fit takes {needs}.")
     given = _whole(source, list(source.names))
     matrix = given.columns.pop("x0" if is_lone_column else "x")
-    columns = dict(zip(job.grouping.names, map(given.columns.pop, keys), strict=True))
+    columns = dict(zip(job.spec.grouping.names, map(given.columns.pop, keys), strict=True))
     for index, (name, labels) in enumerate(inputs.items()):
         columns[name] = matrix if is_lone_column or labels is not None else matrix[:, index]
-    grouping = Grouping(job.grouping.names, n_stacks)
+    grouping = Grouping(job.spec.grouping.names, n_stacks)
     if n_stacks and job.design.learnt.key_names:  # each row needs its key, to find its transforms
         columns[grouping.names[0]] = pa.chunked_array(grouping.keys_of(given))
     source = MemorySource.of(columns | given.columns, given.n_rows)
@@ -116,10 +116,6 @@ def _from_table(job: Job, data: Any, reading: Reading) -> Source:
     return source
 
 
-def _with_learnt(job: Job, **changes: Any) -> Job:
-    return replace(job, design=replace(job.design, learnt=replace(job.design.learnt, **changes)))
-
-
 def with_remembered(options: Mapping[str, Any], text: TextOptions) -> dict[str, Any]:
     """Add to some read options the fit's way of reading text, where they give none."""
     remembered = {
@@ -141,9 +137,9 @@ def prediction_job(
     by: Any,
     weights: Any,
     with_noise: bool,
-    keep: Sequence[str] = (),
-    client: Any = None,
-    **read_options: Any,
+    keep: Sequence[str],
+    client: Any,
+    read_options: Mapping[str, Any],
 ) -> Job:
     """Give the job of predicting new rows. Weights matter only to an interval `with_noise`."""
     if (data is None) == (x is None):
@@ -152,17 +148,17 @@ def prediction_job(
     data = _as_one_row(data, job) if hasattr(data, "iloc") and data.ndim == 1 else data
     reading = check_reading(**with_remembered(read_options, job.design.learnt.text))
     if reading.text != job.design.learnt.text:
-        job = _with_learnt(job, text=reading.text)
+        job = replace(job, spec=job.spec.with_learnt(text=reading.text))
     reading = reading._replace(
         threads=job.threads,
-        labels=frozenset(keep) - {*job.design.inputs, job.weights or ""},
+        labels=frozenset(keep) - {*job.design.inputs, job.spec.weights or ""},
     )
     if isinstance(weights, numbers.Real):
         raise ArgumentError(
             "weights= takes a column's name, or an array with a weight for each row."
         )
     is_listed = isinstance(data, list | tuple) and not (
-        data and isinstance(data[0], str | os.PathLike | Mapping)
+        data and (names_files(data) or isinstance(data[0], Mapping))
     )
     is_series = getattr(data, "ndim", 0) == 1 and not getattr(
         getattr(data, "dtype", None), "names", None
@@ -174,14 +170,14 @@ def prediction_job(
     else:
         if by is not None:
             raise ArgumentError("A table holds its own keys, so leave out by=.")
-        source, grouping = _from_table(job, data, reading), Grouping(job.grouping.names)
-    if weights is None and with_noise and job.weights is not None and not job.frequency:
-        if job.weights not in source.names:
+        source, grouping = _from_table(job, data, reading), Grouping(job.spec.grouping.names)
+    if weights is None and with_noise and job.spec.weights is not None and not job.spec.frequency:
+        if job.spec.weights not in source.names:
             raise ColumnError(
                 "The fit is weighted, so a prediction interval needs each new row's weight. Add "
-                f"the column {job.weights!r}, or pass weights=."
+                f"the column {job.spec.weights!r}, or pass weights=."
             )
-        weights = job.weights
+        weights = job.spec.weights
     name = one_column("weights", weights, source) if with_noise and weights is not None else None
     if name is not None:
         check_weights(name, source)
@@ -191,12 +187,12 @@ def prediction_job(
     names = [
         *job.design.predictor_inputs,
         *grouping.stored_names,
-        *set(keep) & {job.roles.get("order_by")},
+        *set(keep) & {job.spec.roles.get("order_by")},
     ]
     source, kinds = conform(source, learnt.kinds, filter(None, names), learnt.text)
-    job = job if kinds == learnt.kinds else _with_learnt(job, kinds=kinds)
+    job = job if kinds == learnt.kinds else replace(job, spec=job.spec.with_learnt(kinds=kinds))
     check_new_types(job.design.predictor_atoms, job.design.learnt, source)
     predicting = job.for_new_rows(source, grouping, name)
-    is_shared = job.cluster and source.shards(1)
-    predicting.cluster = Cluster.of(client, source) or (job.cluster if is_shared else None)
-    return predicting
+    is_shared = job.execution.dask and source.shards(1)
+    dask = DaskRunner.of(client, source) or (job.execution.dask if is_shared else None)
+    return replace(predicting, execution=job.execution._replace(dask=dask))

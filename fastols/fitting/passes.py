@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Part, Window
+from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, empty, sizes_of
 from fastols.engine.caching import cached
@@ -42,21 +42,21 @@ class Visit(NamedTuple):
         )
 
 
-def groups_of(window: Window, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
-    """Find the window's keys among the fit's. New data may hold them in other types."""
-    return keying.find(names, window.keys, known) if known else np.zeros(1, np.int64)
+def groups_of(chunk: Chunk, names: Sequence[str], known: Sequence[pa.Array]) -> Ints:
+    """Find the chunk's keys among the fit's. New data may hold them in other types."""
+    return keying.find(names, chunk.keys, known) if known else np.zeros(1, np.int64)
 
 
 def visits_to(
-    window: Window, names: Sequence[str], keys: Sequence[pa.Array], models: Ints
+    chunk: Chunk, names: Sequence[str], keys: Sequence[pa.Array], models: Ints
 ) -> list[Visit]:
     """List the tasks that have a model. `models` has a row for each key and a column per target."""
-    groups = groups_of(window, names, keys) if keys else None
+    groups = groups_of(chunk, names, keys) if keys else None
     visits = []
-    for part in window.parts if len(models) else ():
+    for part in chunk.parts if len(models) else ():
         of_segments = models
         if groups is not None:
-            part_groups = groups[window.groups[part.segments]]
+            part_groups = groups[chunk.groups[part.segments]]
             of_segments = np.where(part_groups[:, None] < 0, -1, models[part_groups])
         highest = of_segments[0] if len(of_segments) == 1 else of_segments.max(axis=0)
         targets = [target for target, model in enumerate(highest.tolist()) if model >= 0]
@@ -66,7 +66,7 @@ def visits_to(
 
 
 def model_constants(models: Models) -> Floats:
-    """Give what the row kernels need to know of each model, beside its basis."""
+    """Give what the row kernels need to know of each model, beside its whitener."""
     constants: Floats = empty(len(models.rank), rowwise.N_CONSTANTS)
     constants[:, rowwise.RSE], constants[:, rowwise.DF_RESID] = models.rse, models.df_resid
     constants[:, rowwise.RANK], constants[:, rowwise.CRITICAL] = models.rank, 0
@@ -116,7 +116,7 @@ class _Produced(NamedTuple):
 class Pass:
     """A pass over a job's rows. If they are the rows of the fit, it checks that they still are.
 
-    A window `at_hand` holds all the rows. With `order_by`, each group's rows come in its order.
+    A chunk `at_hand` holds all the rows. With `order_by`, each group's rows come in its order.
     """
 
     def __init__(
@@ -125,7 +125,7 @@ class Pass:
         models: Models,
         keys: Sequence[pa.Array],
         purpose: str,
-        at_hand: Window | None = None,
+        at_hand: Chunk | None = None,
         order_by: str | None = None,
     ) -> None:
         if not job.predicting:
@@ -142,19 +142,21 @@ class Pass:
         self.constants = model_constants(models)
         self._noted: list[tuple[Ints, Floats]] = []
 
-    def windows(self, more: Sequence[str] = ()) -> Iterator[tuple[Window, list[Visit]]]:
-        """Give each window with its tasks."""
+    def chunks(self, more: Sequence[str] = ()) -> Iterator[tuple[Chunk, list[Visit]]]:
+        """Give each chunk with its tasks."""
         job, is_checked = self.job, not (self.job.predicting or self._at_hand)
         seen = np.zeros((N_TALLIES, len(self.constants) + 1))  # last, segments with no model
-        with Progress(self._purpose, job.source.n_rows, job.progress and None) as progress:
-            for window in [self._at_hand] if self._at_hand else job.windows(more):
-                yield window, visits_to(window, job.grouping.names, self._keys, self._numbers)
+        with Progress(
+            self._purpose, job.source.n_rows, job.execution.progress and None
+        ) as progress:
+            for chunk in [self._at_hand] if self._at_hand else job.chunks(more):
+                yield chunk, visits_to(chunk, job.spec.grouping.names, self._keys, self._numbers)
                 for models, tallies in self._noted if is_checked else ():
                     for field in range(N_TALLIES):
                         np.add.at(seen[field], models, tallies[:, field])
                 self._noted.clear()
-                progress.advance(window.n_rows)
-                del window  # before the next one is sorted
+                progress.advance(chunk.n_rows)
+                del chunk  # before the next one is sorted
         self.seen = seen[:, :-1]
         if is_checked and not job.source.is_shard:
             check_unchanged(self.models, self.seen, self._purpose)
@@ -164,14 +166,14 @@ class Pass:
         rows = as_slice(np.maximum(visit.models, 0))
         constants = self.constants[rows].copy()
         constants[:, rowwise.RANK][visit.models < 0] = np.nan
-        bases = self.models.packed_bases(rows)
+        whiteners = self.models.packed_whiteners(rows)
         numbers = visit.part.numbers()
         return Fitted(
             numbers.columns,
             visit.segments(len(self.job.design.targets)),
-            bases,
+            whiteners,
             constants,
-            self.job.frequency,
+            self.job.spec.frequency,
             numbers.owners,
         )
 
@@ -212,8 +214,8 @@ class Pass:
             return _Produced(values, visit.part.bounds, models, periods)
 
         labels, has_consumed = PeriodLabels(self.order_by), False
-        for window, visits in self.windows([self.order_by] if self.order_by else []):
-            task = functools.partial(run_task, labels.of_window(window))
+        for chunk, visits in self.chunks([self.order_by] if self.order_by else []):
+            task = functools.partial(run_task, labels.of_chunk(chunk))
             for first in range(0, len(visits), self.job.threads):
                 wave = self.run(task, visits[first : first + self.job.threads])
                 if wave := [produced for produced in wave if produced.values.size]:

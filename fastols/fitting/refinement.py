@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Window
+from fastols.data.grouping.chunks import Chunk
 from fastols.data.sources.base import Source
 from fastols.engine import workers
 from fastols.engine.progress import Progress
@@ -20,7 +20,7 @@ from fastols_kernels.layout import Floats, Ints
 _MOST_REFINEMENTS = 4
 
 
-def _refine_window(visits: list[Visit], refinement: Refinement, job: Job) -> None:
+def _refine_chunk(visits: list[Visit], refinement: Refinement, job: Job) -> None:
     def gradients(visit: Visit) -> Floats:
         numbers = visit.part.numbers()
         return refinement.sum_gradients(
@@ -32,24 +32,24 @@ def _refine_window(visits: list[Visit], refinement: Refinement, job: Job) -> Non
 
 
 def _refining_pass(
-    job: Job, windows: Iterable[Window], refinement: Refinement, keys: list[pa.Array], models: Ints
+    job: Job, chunks: Iterable[Chunk], refinement: Refinement, keys: list[pa.Array], models: Ints
 ) -> None:
-    with Progress("Refining", job.source.n_rows, job.progress and None) as progress:
-        for window in windows:
-            _refine_window(visits_to(window, job.grouping.names, keys, models), refinement, job)
-            progress.advance(window.n_rows)
+    with Progress("Refining", job.source.n_rows, job.execution.progress and None) as progress:
+        for chunk in chunks:
+            _refine_chunk(visits_to(chunk, job.spec.grouping.names, keys, models), refinement, job)
+            progress.advance(chunk.n_rows)
 
 
 def _shard_gradients(source: Source, job: Job, refinement: Refinement, *visited: Any) -> Floats:
     job = job.on_shard(source)
-    _refining_pass(job, job.windows(), refinement, *visited)
+    _refining_pass(job, job.chunks(), refinement, *visited)
     return refinement.totals
 
 
 def refine_models(
-    job: Job, all_keys: list[pa.Array], fitted: Models, windows: Callable[[], Iterable[Window]]
+    job: Job, all_keys: list[pa.Array], fitted: Models, chunks: Callable[[], Iterable[Chunk]]
 ) -> None:
-    """Refine the ill-conditioned models, with a pass over the windows for each step."""
+    """Refine the ill-conditioned models, with a pass over the chunks for each step."""
     chosen = needs_refining(fitted.solution, fitted.settings)
     if not len(chosen):
         return
@@ -65,11 +65,11 @@ def refine_models(
             break
         models = np.full((np.count_nonzero(is_first), n_targets), -1)
         models.reshape(-1)[places[unfinished]] = unfinished
-        if job.cluster:
-            for totals in job.cluster.gather(
+        if job.execution.dask:
+            for totals in job.execution.dask.gather(
                 job.source, _shard_gradients, job, refinement, keys, models
             ):
                 refinement.add(np.array(totals), np.arange(len(totals)))
         else:
-            _refining_pass(job, windows(), refinement, keys, models)
+            _refining_pass(job, chunks(), refinement, keys, models)
         refinement.end_pass()

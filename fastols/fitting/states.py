@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import Cluster
+from fastols.data.dask import DaskRunner
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Part, Window, looks_scattered
+from fastols.data.grouping.chunks import Chunk, Part, looks_scattered
 from fastols.data.sources.base import Source, number_shards
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, check_fits, empty
@@ -34,9 +33,9 @@ class Groups(NamedTuple):
     states: Floats
 
 
-def _cost(window: Window, job: Job) -> int:
+def _cost(chunk: Chunk, job: Job) -> int:
     n_columns = job.design.n_columns
-    return (window.n_rows + len(window.groups) * n_columns) * n_columns**2 * len(job.design.targets)
+    return (chunk.n_rows + len(chunk.groups) * n_columns) * n_columns**2 * len(job.design.targets)
 
 
 def _new_states(n_groups: int, job: Job) -> Floats:
@@ -57,10 +56,10 @@ def _new_states(n_groups: int, job: Job) -> Floats:
     return empty(*shape)
 
 
-def _factor_window(window: Window, job: Job, advance: Callable[[float], None]) -> Groups:
+def _factor_chunk(chunk: Chunk, job: Job, advance: Callable[[float], None]) -> Groups:
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
-    slots = assign_slots(window.groups, window.n_groups)
-    states = _new_states(len(window.groups), job)
+    slots = assign_slots(chunk.groups, chunk.n_groups)
+    states = _new_states(len(chunk.groups), job)
     flat = states.reshape(-1, states.shape[2])
 
     def factor(task: tuple[Part, slice]) -> None:
@@ -74,16 +73,16 @@ def _factor_window(window: Window, job: Job, advance: Callable[[float], None]) -
         advance(numbers.columns.n_rows * (targets.stop - targets.start) / n_targets)
 
     tasks: list[tuple[Part, slice]] = []
-    for part in window.parts:
+    for part in chunk.parts:
         n_cells = int(part.bounds[-1]) + n_columns * (len(part.bounds) - 1) * n_columns
         spans = workers.spans(n_targets, max(_TASK_CELLS // n_cells, _FEWEST_TARGETS))
         tasks += itertools.product([part.shared(len(spans))], spans)
-    workers.run(factor, tasks, job.threads, _cost(window, job))
-    return Groups(window.keys, merge_slots(states, slots, n_columns, job.threads))
+    workers.run(factor, tasks, job.threads, _cost(chunk, job))
+    return Groups(chunk.keys, merge_slots(states, slots, n_columns, job.threads))
 
 
 def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
-    """Join the groups of several stretches of rows, merging those that share a key."""
+    """Join the groups of several blocks of rows, merging those that share a key."""
     if len(pieces) == 1:
         return pieces[0]
     groups = np.zeros(len(pieces), np.int64)
@@ -105,28 +104,23 @@ def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
     return Groups(keys, merge_slots(states, slots, job.design.n_columns, job.threads))
 
 
-def _shard_states(
-    source: Source, job: Job, threads: int = 1
-) -> tuple[Groups, tuple[dict[str, pa.Array], int]]:
-    job = replace(job.on_shard(source, threads), declared={})
-    groups, _, n_rows = gather_states(job)
-    return groups, (job.declared, n_rows)
+def _shard_states(source: Source, job: Job, threads: int = 1) -> tuple[Groups, int]:
+    groups, _, n_rows = gather_states(job.on_shard(source, threads))
+    return groups, n_rows
 
 
 def _merge_shards(pieces: Sequence[Any], job: Job) -> Groups:
-    return merge_groups([Groups(*piece) for piece in pieces], replace(job, threads=1))
+    return merge_groups([Groups(*piece) for piece in pieces], job.on_shard(job.source))
 
 
-def _gather_on_cluster(job: Job, cluster: Cluster) -> tuple[Groups, None, int]:
+def _gather_on_cluster(job: Job, cluster: DaskRunner) -> tuple[Groups, None, int]:
     shards = cluster.map(job.source, _shard_states, job)
-    notes = cluster.results(cluster.part(shards, 1))
-    for declared, _ in reversed(notes):
-        job.declared.update(declared)
+    n_rows = sum(cluster.results(cluster.part(shards, 1)))
     pieces = cluster.merge_by_key(cluster.part(shards, 0), _merge_shards, job)
     states = _new_states(sum(len(own) for _, own in pieces), job)
     np.concatenate([own for _, own in pieces], out=states)
     keys = keying.concatenate([own for own, _ in pieces])
-    return Groups(keys, states), None, sum(n_rows for _, n_rows in notes)
+    return Groups(keys, states), None, n_rows
 
 
 def _local_shards(job: Job) -> list[Source]:
@@ -137,20 +131,20 @@ def _local_shards(job: Job) -> list[Source]:
     n_cells = job.source.n_stored_rows * n_inputs
     count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
-    if len(shards) > 1 and job.grouping.names:
-        keys = next(shards[0].read(job.grouping.names, 1))
-        if looks_scattered(keys, job.grouping, job.design.n_columns):
+    if len(shards) > 1 and job.spec.grouping.names:
+        keys = next(shards[0].read(job.spec.grouping.names, 1))
+        if looks_scattered(keys, job.spec.grouping, job.design.n_columns):
             return []
     return shards
 
 
-def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Window | None, int]]:
-    """Factor each window, or each shard of large files, which one thread then also decodes."""
+def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Chunk | None, int]]:
+    """Factor each chunk, or each shard of large files, which one thread then also decodes."""
     shards = _local_shards(job)
     if len(shards) < 2:
-        for window in job.windows():
-            yield _factor_window(window, job, progress.advance), window, window.n_rows
-            del window
+        for chunk in job.chunks():
+            yield _factor_chunk(chunk, job, progress.advance), chunk, chunk.n_rows
+            del chunk
         return
     number_shards(shards, [shard.n_rows or 0 for shard in shards])
     n_last = len(shards) % job.threads  # these share the threads that would be left idle
@@ -159,31 +153,28 @@ def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Window | Non
     for wave in (tasks[first : first + size] for first in range(0, len(tasks), size)):
         results = workers.run(lambda own: _shard_states(own[0], job, own[1]), wave, job.threads)
         while results:
-            groups, (declared, n_rows) = results.pop(0)
-            job.declared.update(declared | job.declared)
+            groups, n_rows = results.pop(0)
             progress.advance(n_rows)
             yield groups, None, n_rows
 
 
-def gather_states(job: Job) -> tuple[Groups, Window | None, int]:
-    """Give every group's states, the window if there was only one, and the count of rows."""
-    if job.cluster:
-        return _gather_on_cluster(job, job.cluster)
-    if not job.progress and (small := job.small_window()):
-        return _factor_window(small, job, lambda _: None), small, small.n_rows
+def gather_states(job: Job) -> tuple[Groups, Chunk | None, int]:
+    """Give every group's states, the chunk if there was only one, and the count of rows."""
+    if job.execution.dask:
+        return _gather_on_cluster(job, job.execution.dask)
     pieces: list[Groups] = []
-    only_window, n_rows = None, 0
-    with Progress("Fitting", job.source.n_rows, job.progress) as progress:
-        for groups, window, n_own in _pieces(job, progress):
-            only_window = None if pieces or n_own < job.source.n_stored_rows else window
+    only_chunk, n_rows = None, 0
+    with Progress("Fitting", job.source.n_rows, job.execution.progress) as progress:
+        for groups, chunk, n_own in _pieces(job, progress):
+            only_chunk = None if pieces or n_own < job.source.n_stored_rows else chunk
             n_rows += n_own
             pieces.append(groups)
-            del groups, window
+            del groups, chunk
             # Merging when the states have doubled bounds both the memory and the total work.
             unmerged = sum(piece.states.nbytes for piece in pieces[1:])
             if unmerged > max(pieces[0].states.nbytes, _UNMERGED_BYTES):
                 pieces = [merge_groups(pieces, job)]
-    return merge_groups(pieces, job), only_window, n_rows
+    return merge_groups(pieces, job), only_chunk, n_rows
 
 
 def group_states(job: Job) -> Groups:

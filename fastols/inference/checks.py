@@ -57,7 +57,9 @@ def _gather(analysis: Analysis, order_by: str | None, lags: int) -> AssumptionSu
         return values, visit.models
 
     with np.errstate(all="ignore"):
-        sums.records[:, fields.CENTRE] = models.roots.means[:, -1] if job.design.intercept else 0
+        sums.records[:, fields.CENTRE] = (
+            models.unit_factors.means[:, -1] if job.design.intercept else 0
+        )
         sums.records[:, fields.SPREAD] = models.fitted_spread
         sums.records[:, fields.ROOT_SCALE] = np.sqrt(models.n / models.weight_sum)
     sums.records[:, [fields.MOST_STUDENT, fields.MOST_COOKS]] = -1
@@ -145,11 +147,11 @@ def row_checks(analysis: Analysis, order_by: str | None, lags: int) -> dict[str,
             f"lags is {lags:,}, and the limit is {MOST_LAGS:,}. Pass the number of periods over "
             "which errors may stay correlated."
         )
-    if job.cluster:  # they depend on the order of all the rows
-        return job.cluster.run_whole(job.source, _on_worker, analysis, order_by, lags)
+    if job.execution.dask:  # they depend on the order of all the rows
+        return job.execution.dask.run_whole(job.source, _on_worker, analysis, order_by, lags)
     # If no model has room for the lags, only Durbin and Watson's one is worth summing.
     has_lags = bool((models.df_resid > lags).any())
-    sums = _gather(analysis, order_by or job.roles.get("order_by"), lags if has_lags else 1)
+    sums = _gather(analysis, order_by or job.spec.roles.get("order_by"), lags if has_lags else 1)
 
     def test_some(rows: slice) -> dict[str, Floats]:
         some, (raw, left) = models.select(rows), sums.finish(rows)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.whitening import Basis, lengths
+from fastols.engine.whitening import Whitener, lengths
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import STATUSES
 from fastols_kernels.layout import Floats
@@ -28,28 +28,28 @@ def inflation_factors(analysis: Analysis) -> Floats:
         )
         return np.linalg.slogdet(gram)[1]
 
-    def compute(basis: Basis, rows: Any) -> Floats:
+    def compute(whitener: Whitener, rows: Any) -> Floats:
         columns = (
-            basis.factor(centred=design.intercept)[:, :, :-1] * basis.scale[:, None, :]
+            whitener.factor(centred=design.intercept)[:, :, :-1] * whitener.scale[:, None, :]
         ).transpose(0, 2, 1)
-        singles = (lengths(columns) * lengths(basis.inverse)) ** 2
+        singles = (lengths(columns) * lengths(whitener.inverse)) ** 2
         factors = np.full((len(columns), len(design.effects)), np.nan)
         for index, effect in enumerate(design.effects):
             places = slice(
-                basis.first_term + effect.places.start, basis.first_term + effect.places.stop
+                whitener.first_term + effect.places.start, whitener.first_term + effect.places.stop
             )
-            is_aliased = basis.is_aliased[:, places]
+            is_aliased = whitener.is_aliased[:, places]
             if len(effect.places) == 1:
                 factors[:, index] = singles[:, places.start]
             elif effect.places:
                 factors[:, index] = np.exp(
                     log_volume(columns[:, places], is_aliased)
-                    + log_volume(basis.inverse[:, places], is_aliased)
+                    + log_volume(whitener.inverse[:, places], is_aliased)
                 )
             factors[is_aliased.all(axis=1) | np.isnan(models.rank[rows]), index] = np.nan
         return factors
 
-    return models.for_bases(compute)
+    return models.for_whiteners(compute)
 
 
 def vif_table(analysis: Analysis) -> pa.Table:
@@ -66,30 +66,30 @@ def condition_numbers(analysis: Analysis) -> Floats:
     """Give each weighted design's ratio of extreme singular values, aliased columns aside."""
     models = analysis.models
 
-    def compute(basis: Basis, rows: Any) -> Floats:
+    def compute(whitener: Whitener, rows: Any) -> Floats:
         rank = np.nan_to_num(models.rank[rows]).astype(np.int64)
-        is_used = ~basis.is_aliased & (rank > 0)[:, None]
-        design = np.where(is_used[:, None, :], basis.factor(centred=False)[:, :, :-1], 0)[
-            :, :, basis.first_term :
+        is_used = ~whitener.is_aliased & (rank > 0)[:, None]
+        design = np.where(is_used[:, None, :], whitener.factor(centred=False)[:, :, :-1], 0)[
+            :, :, whitener.first_term :
         ]
         values = np.linalg.svd(design, compute_uv=False)
         return np.where(rank > 0, values[:, 0] / values[np.arange(len(rank)), rank - 1], np.nan)
 
-    return models.for_bases(compute)
+    return models.for_whiteners(compute)
 
 
 def correlation_matrices(analysis: Analysis) -> Floats:
     """Give each model's weighted correlations among its predictors and, last, its target."""
     models = analysis.models
 
-    def compute(basis: Basis, rows: Any) -> Floats:
-        columns = basis.factor(centred=True)[:, :, 1:].transpose(0, 2, 1)
+    def compute(whitener: Whitener, rows: Any) -> Floats:
+        columns = whitener.factor(centred=True)[:, :, 1:].transpose(0, 2, 1)
         columns = columns / abs(columns).max(axis=2, keepdims=True)
         columns /= lengths(columns)[:, :, None]
         columns[models.status[rows] == STATUSES.index("non_finite")] = np.nan
         return np.clip(columns @ columns.transpose(0, 2, 1), -1, 1)
 
-    return models.for_bases(compute)
+    return models.for_whiteners(compute)
 
 
 def correlation_table(analysis: Analysis) -> pa.Table:

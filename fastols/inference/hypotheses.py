@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.whitening import Basis
 from fastols.engine.distributions import f_p_values
 from fastols.engine.wald import Wald, wald, wald_on_effects
+from fastols.engine.whitening import Whitener
 from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models
@@ -28,34 +28,34 @@ def _noise(models: Models, rows: Any) -> Floats:
 
 
 def _test(
-    models: Models, basis: Basis, rows: Any, hypothesis: Hypothesis, given: Sequence[int] = ()
+    models: Models, whitener: Whitener, rows: Any, hypothesis: Hypothesis, given: Sequence[int] = ()
 ) -> Wald:
     """Test a hypothesis, supposing that the `given` terms are zero."""
-    first = basis.first_term
+    first = whitener.first_term
     estimates, noise = np.nan_to_num(models.solution.estimates[rows]), _noise(models, rows)[:, None]
     zeros = np.array([*given, *hypothesis.zeros], np.int64)
-    directions = basis.inverse[:, first + zeros]
-    distances = estimates[:, zeros] / basis.scale[:, first + zeros] / noise
-    is_deficient = basis.is_aliased.any()
+    directions = whitener.inverse[:, first + zeros]
+    distances = estimates[:, zeros] / whitener.scale[:, first + zeros] / noise
+    is_deficient = whitener.is_aliased.any()
     # A factor's aliased column changes what the others mean, unless it is tested with them.
     outside = models.factor_columns.copy()
     outside[first + zeros] = False
     is_void = np.zeros(len(estimates), bool)
     if is_deficient and outside.any():
-        is_void |= (basis.involved[:, first + zeros[len(given) :]] & outside).any(axis=(1, 2))
+        is_void |= (whitener.involved[:, first + zeros[len(given) :]] & outside).any(axis=(1, 2))
     if len(hypothesis.matrix):
         combinations = np.zeros((len(estimates), len(hypothesis.matrix), len(outside)))
-        combinations[:, :, first:] = hypothesis.matrix * basis.scale[:, None, first:]
+        combinations[:, :, first:] = hypothesis.matrix * whitener.scale[:, None, first:]
         largest = abs(combinations).max(axis=2)
         combinations /= largest[:, :, None]
-        directions = np.concatenate([directions, combinations @ basis.inverse], axis=1)
+        directions = np.concatenate([directions, combinations @ whitener.inverse], axis=1)
         gaps = (estimates @ hypothesis.matrix.T - hypothesis.values) / largest / noise
         distances = np.concatenate([distances, gaps], axis=1)
         if is_deficient:
-            uses_aliased = (combinations != 0) & (basis.is_aliased & ~models.factor_columns)[
+            uses_aliased = (combinations != 0) & (whitener.is_aliased & ~models.factor_columns)[
                 :, None, :
             ]
-            is_void |= (uses_aliased | (basis.breaks(combinations) & outside)).any(axis=(1, 2))
+            is_void |= (uses_aliased | (whitener.breaks(combinations) & outside)).any(axis=(1, 2))
     result = wald(directions, distances, models.meats(rows), len(given))
     return Wald(*(np.where(is_void, np.nan, field) for field in result))
 
@@ -72,8 +72,8 @@ def _finished(models: Models, results: Floats) -> tuple[Floats, Floats, Floats]:
 def test_table(analysis: Analysis, hypothesis: Any) -> pa.Table:
     """Give a row for each model."""
     models, parsed = analysis.models, read_hypothesis(hypothesis, analysis.job.design)
-    results = models.for_bases(
-        lambda basis, rows: np.column_stack(_test(models, basis, rows, parsed))
+    results = models.for_whiteners(
+        lambda whitener, rows: np.column_stack(_test(models, whitener, rows, parsed))
     )
     df, f, p_values = _finished(models, results[:, None])
     columns = {
@@ -92,15 +92,18 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
     interactions = [effect for effect in effects if len(effect.atoms) > 1]
     nothing = np.empty((0, len(analysis.terms)))
 
-    def test_effects(basis: Basis, rows: Any) -> Floats:
-        distances = basis.effects / (basis.target_scale * _noise(models, rows))[:, None]
+    def test_effects(whitener: Whitener, rows: Any) -> Floats:
+        distances = whitener.effects / (whitener.target_scale * _noise(models, rows))[:, None]
         results = np.empty((len(distances), len(effects), len(Wald._fields)))
         for index, effect in enumerate(effects):
             if kind in (1, "I"):
                 places = slice(
-                    basis.first_term + effect.places.start, basis.first_term + effect.places.stop
+                    whitener.first_term + effect.places.start,
+                    whitener.first_term + effect.places.stop,
                 )
-                result = wald_on_effects(distances, ~basis.is_aliased, places, models.meats(rows))
+                result = wald_on_effects(
+                    distances, ~whitener.is_aliased, places, models.meats(rows)
+                )
             else:
                 given = [
                     place
@@ -110,7 +113,7 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
                 ]
                 result = _test(
                     models,
-                    basis,
+                    whitener,
                     rows,
                     Hypothesis(list(effect.places), nothing, nothing[:, 0]),
                     given,
@@ -118,7 +121,7 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
             results[:, index] = np.column_stack(result)
         return results
 
-    results = models.for_bases(test_effects)
+    results = models.for_whiteners(test_effects)
     df, f, p_values = _finished(models, results)
     with np.errstate(over="ignore"):
         squares = results[:, :, 0] * _noise(models, slice(None))[:, None] ** 2

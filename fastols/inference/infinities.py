@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastols.data.sources.base import Source
-from fastols.engine.whitening import shifted_factors
 from fastols.engine.projecting import column_values
+from fastols.engine.whitening import shifted_factors
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
@@ -20,7 +20,7 @@ _CHUNK_CELLS = 2**20
 
 def _in_chunks(job: Job) -> Iterator[Flags]:
     n_shared = job.design.n_columns - 1  # the weights and the predictors
-    for rows in job.stretches():
+    for rows in job.blocks():
         for span in rows.cut(max(_CHUNK_CELLS // (n_shared + len(job.design.targets)), 1)):
             numbers = job.numbers(rows.take(span))
             values = column_values(numbers.columns)
@@ -52,16 +52,16 @@ def infinite_columns(analysis: Analysis, may_read: bool) -> list[str]:
     """Name the weights, terms and targets that are infinite in a usable row, as far as is known."""
     job, design = analysis.job, analysis.job.design
     is_infinite: Any = _in_states(analysis)
-    if may_read and not job.source.obstacle:
+    if may_read and not job.source.why_read_once:
         with contextlib.suppress(DataError):  # the summary's checks will say what is wrong
             shards = (
-                job.cluster.gather(job.source, _in_rows, job)
-                if job.cluster
+                job.execution.dask.gather(job.source, _in_rows, job)
+                if job.execution.dask
                 else [_in_rows(job.source, job)]
             )
             if chunks := [chunk for shard in shards for chunk in shard]:
                 is_infinite = np.any(chunks, axis=0)
     offsets = "".join(f" - {atom.name}" for atom in design.offsets)
     targets = [target + offsets for target in design.targets]
-    names = [str(job.weights), *design.terms[design.intercept :], *targets]
+    names = [str(job.spec.weights), *design.terms[design.intercept :], *targets]
     return [names[place] for place in np.flatnonzero(is_infinite)]

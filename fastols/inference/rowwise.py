@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, decoded, one_array
 from fastols.data.output import tables
-from fastols.engine.whitening import lengths
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import t_critical
 from fastols.engine.projecting import Fitted, row_results
+from fastols.engine.whitening import lengths
 from fastols.errors import ColumnError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
@@ -55,7 +55,7 @@ def diagnostic_column(name: str, values: Floats) -> pa.Array:
     return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
 
 
-def _windows_of_results(
+def _chunks_of_results(
     second: Pass,
     results: Sequence[int],
     n_values: int,
@@ -63,7 +63,7 @@ def _windows_of_results(
     more: Sequence[str] = (),
     with_noise: bool = False,
 ) -> Iterator[tuple[Rows, Floats]]:
-    """Give each window's rows and results in input order, shaped (targets, values, rows)."""
+    """Give each chunk's rows and results in input order, shaped (targets, values, rows)."""
     job = second.job
     is_unchosen = unchosen_columns(second.models) if job.predicting else None
 
@@ -82,24 +82,24 @@ def _windows_of_results(
         )
         second.note(visit, tallies)
 
-    for window, visits in second.windows(more):
-        out = empty(len(job.design.targets), n_values, window.n_rows)
+    for chunk, visits in second.chunks(more):
+        out = empty(len(job.design.targets), n_values, chunk.n_rows)
         visited = {(visit.part.first_row, visit.target) for visit in visits}
-        for part, target in itertools.product(window.parts, range(len(out))):
+        for part, target in itertools.product(chunk.parts, range(len(out))):
             if (part.first_row, target) not in visited:
                 out[target, :, part.span] = np.nan
-        unchosen = None if is_unchosen is None else UnchosenTerms(job, is_unchosen, window)
+        unchosen = None if is_unchosen is None else UnchosenTerms(job, is_unchosen, chunk)
         second.run(functools.partial(fill, out, unchosen), visits)
-        out = window.to_input_order(out, job.threads)
-        add_offsets(job, window.rows, results, out)
-        rows = window.rows
-        del window, visits
+        out = chunk.to_input_order(out, job.threads)
+        add_offsets(job, chunk.rows, results, out)
+        rows = chunk.rows
+        del chunk, visits
         yield rows, out
         del rows, out
 
 
 def kept_columns(rows: Rows, names: Sequence[str]) -> list[pa.Array]:
-    """Give some of the data's own columns, in types that are the same for every window."""
+    """Give some of the data's own columns, in types that are the same for every chunk."""
     return [decoded(one_array(rows.columns[name])) for name in names]
 
 
@@ -112,7 +112,7 @@ def prefixes(job: Job) -> list[str]:
 def predictions(
     analysis: Analysis, interval: str | None, level: float, keep: Sequence[str] = ()
 ) -> RowTables:
-    """Give the predictions for the rows of an analysis's job, a window at a time."""
+    """Give the predictions for the rows of an analysis's job, a chunk at a time."""
     job, models = analysis.job, analysis.models
     second = Pass(job, models, analysis.keys_for(job), "Predicting")
     columns = {"prediction": kinds.FITTED}
@@ -124,7 +124,7 @@ def predictions(
         return models.meats(visit.models) if interval else None
 
     names = [prefix + name for prefix in prefixes(job) for name in columns]
-    for rows, out in _windows_of_results(
+    for rows, out in _chunks_of_results(
         second, list(columns.values()), len(columns), meats, keep, interval == "prediction"
     ):
         makers = [functools.partial(tables.floats, values) for target in out for values in target]
@@ -135,7 +135,7 @@ def predictions(
 
 
 def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
-    """Give the wanted diagnostics, and any of the data's own columns, a window at a time."""
+    """Give the wanted diagnostics, and any of the data's own columns, a chunk at a time."""
     job, models = analysis.job, analysis.models
     second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
     names = list(DIAGNOSTICS) if names is None else names
@@ -155,8 +155,8 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
     def to_dfbetas(visit: Visit, fitted: Fitted) -> Floats | None:
         if _DFBETAS not in names:
             return None
-        basis = models.basis(fitted.bases, visit.models)
-        rows = basis.inverse[:, basis.first_term :]
+        whitener = models.whitener(fitted.whiteners, visit.models)
+        rows = whitener.inverse[:, whitener.first_term :]
         with np.errstate(all="ignore"):
             return (
                 rows
@@ -164,7 +164,7 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
             )
 
     column_names = [prefix + name for prefix in prefixes(job) for name in places]
-    for rows, out in _windows_of_results(second, results, n_values, to_dfbetas, copied):
+    for rows, out in _chunks_of_results(second, results, n_values, to_dfbetas, copied):
         makers = [
             functools.partial(diagnostic_column, name, target[place])
             for target in out

@@ -6,7 +6,7 @@ unseen level must spoil the row's prediction only if its model uses that term.
 
 import numpy as np
 
-from fastols.data.grouping.chunks import Window
+from fastols.data.grouping.chunks import Chunk
 from fastols.engine.buffers import numpy_fields, sizes_of
 from fastols.engine.projecting import Fitted
 from fastols.fitting.gathering import copy_columns
@@ -26,11 +26,11 @@ def unchosen_columns(models: Models) -> Flags | None:
 
 
 class UnchosenTerms:
-    """Blanks the unchosen terms in one window of rows to predict."""
+    """Blanks the unchosen terms in one chunk of rows to predict."""
 
-    def __init__(self, job: Job, is_unchosen: Flags, window: Window) -> None:
+    def __init__(self, job: Job, is_unchosen: Flags, chunk: Chunk) -> None:
         design, self._is_unchosen = job.design, is_unchosen
-        evaluator = Evaluator(window.rows, design.learnt)
+        evaluator = Evaluator(chunk.rows, design.learnt)
         # For each factor: the predictors made from it, and the rows whose level is not known.
         self._factors: list[tuple[list[int], Flags]] = []
         for node, name, _ in design.factors:
@@ -40,7 +40,7 @@ class UnchosenTerms:
             if is_unknown.any():
                 effects = [effect for effect in design.effects if node in effect.atoms]
                 columns = [at - design.intercept for effect in effects for at in effect.places]
-                self._factors.append((columns, is_unknown[window.order()]))
+                self._factors.append((columns, is_unknown[chunk.order()]))
 
     def hidden(self, visit: Visit, fitted: Fitted) -> Fitted:
         """Give a task's rows with zeros for what is unusable and unchosen."""

@@ -53,7 +53,7 @@ def deliver_rows(
     analysis: Analysis, make: Maker, output: Any, inputs: Sequence[Any], filesystem: Any = None
 ) -> pa.Table:
     """Give the table that `make` yields, or stream it to an output and give None."""
-    job, cluster = analysis.job, analysis.job.cluster
+    job, cluster = analysis.job, analysis.job.execution.dask
     if not cluster:
         return deliver(make(analysis), output, inputs, filesystem)
     place = output.output if isinstance(output, CountedOutput) else output

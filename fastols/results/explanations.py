@@ -56,7 +56,7 @@ def _missing_baselines(analysis: Analysis, is_confounded: Flags) -> Iterator[tup
         levels = design.learnt.levels.get(node) if len(effect.atoms) == 1 else None
         if levels is None or levels.is_sum or len(effect.places) != len(levels.places) - 1:
             continue
-        shares = models.roots.means[:, np.array(effect.places, int) - design.intercept]
+        shares = models.unit_factors.means[:, np.array(effect.places, int) - design.intercept]
         lacks_it = is_confounded & (shares.sum(axis=1) > 1 - _NO_SHARE)
         if not lacks_it.any():
             continue

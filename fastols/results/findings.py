@@ -50,7 +50,7 @@ def _serial_correlation(models: Models, checks: dict[str, Floats], order_by: str
 
 
 def _row_problems(analysis: Analysis, checks: dict[str, Floats]) -> list[_Problem]:
-    models, order_by = analysis.models, analysis.job.roles.get("order_by")
+    models, order_by = analysis.models, analysis.job.spec.roles.get("order_by")
     students = checks["max_student_residual"][:, None]
     outlying = np.minimum(
         t_p_values(students, models.df_resid - 1, models.threads)[:, 0] * models.n, 1

@@ -19,7 +19,7 @@ from fastols.inference import checks, collinearity, hypotheses, rowwise
 from fastols.results import model_tables as results
 from fastols.results.delivery import deliver_rows
 from fastols.results.summary import status_counts, summarise
-from fastols.spec.arguments import check_level, column_names, one_column, whole_number
+from fastols.spec.checks import check_level, column_names, one_column, whole_number
 from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
@@ -241,11 +241,13 @@ class Fit:
             check_choice("interval", interval, ("confidence", "prediction"))
         kept, with_noise = column_names("keep", keep), interval == "prediction"
         job = prediction_job(
-            self._job, data, x, by, weights, with_noise, kept, client, **read_options
+            self._job, data, x, by, weights, with_noise, kept, client, read_options
         )
         make = partial(rowwise.predictions, interval=interval, level=check_level(level), keep=kept)
         inputs = [*job.source.paths, *self._job.source.paths]
-        return deliver_rows(self._analysis._replace(job=job), make, output, inputs)
+        return deliver_rows(
+            self._analysis._replace(job=job), make, output, inputs, read_options.get("filesystem")
+        )
 
     def diagnostics(
         self,

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from fastols.data.output import tables
 from fastols.data.output.files import check_output, replacing
 from fastols.data.output.report import Grid, Report, cell, grid
 from fastols.fitting.analysis import Analysis
@@ -93,14 +93,14 @@ def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
         ("The first models that are not ok", failed[:_N_WORST]),
     ):
         if len(rows):
-            yield title, _table(grid(pa.concat_tables(shown[row : row + 1] for row in rows)))
+            yield title, _table(grid(tables.some_rows(shown, rows)))
 
 
 def write_page(analysis: Analysis, output: Any, filesystem: Any = None) -> None:
     """Write the summary, the checks and the plots of one model or a batch."""
     source, n_models = analysis.job.source, len(analysis.labels)
     path = check_output(output, source.paths, (".html", ".htm"), filesystem)
-    checked = row_checks(analysis, None, 1) if n_models == 1 and not source.obstacle else None
+    checked = row_checks(analysis, None, 1) if n_models == 1 and not source.why_read_once else None
     sections = [("Summary", summarise(analysis, True, checked)._repr_html_())]
     if n_models:
         sections += _one_model(analysis, checked) if n_models == 1 else _batch(analysis)

@@ -1,8 +1,5 @@
-"""The one way to describe a job: checks the arguments that every entry point shares."""
+"""From a call's arguments to its source and its model."""
 
-import numbers
-import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,96 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import Cluster
 from fastols.data.columns.bundles import BUNDLE, FEWEST_BUNDLED
-from fastols.data.columns.numbers import is_numeric
-from fastols.data.columns.rows import plain_type
+from fastols.data.columns.comparisons import has_own_order
+from fastols.data.columns.rows import decoded
 from fastols.data.columns.text import TextOptions
+from fastols.data.dask import DaskRunner
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.arrays import from_arrays
 from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
-from fastols.data.sources.reading import ReadOptions, check_array_options, check_reading
+from fastols.data.sources.reading import Reading, check_array_options, check_reading
 from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
-from fastols.engine.machine import usable_cores
-from fastols.errors import ArgumentError, ColumnError, check_choice
-from fastols.fitting.job import Job
+from fastols.errors import ArgumentError, check_choice
+from fastols.spec.checks import check_weights, column_names, one_column
+from fastols.spec.execution import Execution, thread_count
 from fastols.spec.formula.column_checks import possible_dates
 from fastols.spec.formula.designing import design_for
 from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.parse import Parsed, column_atom, parse, parse_right_side
 from fastols.spec.formula.survey import Survey
+from fastols.spec.model import ModelSpec
+from fastols.spec.options import ModelArguments
 
-
-class JobOptions(ReadOptions, total=False):
-    """The arguments that every entry point takes. `ols` describes them."""
-
-    y: Any
-    x: Any
-    by: Any
-    weights: Any
-    weight_kind: str
-    intercept: bool | None
-    client: Any
-    threads: int | None
-    progress: bool | None
-
-
-def whole_number(argument: str, value: Any, least: int) -> int:
-    """Refuse a value that is not a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ArgumentError(f"{argument} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
-
-
-def check_level(level: Any, argument: str = "level") -> float:
-    """Refuse a level that is not a probability."""
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ArgumentError(
-            f"{argument} must lie between 0 and 1, such as 0.95 or 0.05, not {level!r}."
-        )
-    return float(level)
-
-
-def thread_count(threads: Any) -> int:
-    """Give the threads to use: those asked for, else `FASTOLS_THREADS`, else the usable cores."""
-    if threads is not None:
-        return whole_number("threads", threads, 1)
-    if text := os.environ.get("FASTOLS_THREADS", "").strip():
-        return whole_number("FASTOLS_THREADS", int(text) if text.isdecimal() else text, 1)
-    return usable_cores()
-
-
-def column_names(argument: str, value: Any) -> list[str]:
-    """Give an argument that names one column or several as a list."""
-    if value is None:
-        return []
-    names = [value] if isinstance(value, str) or not hasattr(value, "__len__") else value
-    if not all(issubclass(kind, str) for kind in set(map(type, names))):
-        raise ArgumentError(
-            f"With data, {argument}= takes column names, as text. "
-            "To use an array, add it to the data as a column, or pass only arrays."
-        )
-    names = list(map(str, names))
-    if len(set(names)) < len(names):
-        raise ArgumentError(f"{argument}= names {Counter(names).most_common(1)[0][0]!r} twice.")
-    return names
-
-
-def one_column(argument: str, value: Any, source: Source) -> str:
-    """Give the one column of the data that an argument names."""
-    names = column_names(argument, value)
-    if len(names) != 1:
-        raise ArgumentError(f"{argument}= takes one column.")
-    source.check_names(names)
-    return names[0]
-
-
-def check_weights(name: str, source: Source) -> None:
-    """Refuse a column whose type cannot hold weights."""
-    kind = source.types(name)[0]
-    if not is_numeric(kind) or pa.types.is_temporal(plain_type(kind)):
-        raise ColumnError(f"Column {name!r} has type {kind}, but a weight must be a number.")
+_RUN_OPTIONS = ("client", "threads", "progress")
 
 
 def _additive(
@@ -161,49 +91,101 @@ def _of_formula(
     return parsed
 
 
+def _controls(controls: Any) -> Parsed:
+    if isinstance(controls, str) and "~" in controls:
+        return parse_right_side(controls.partition("~")[2], ())
+    return _additive(dict.fromkeys(column_names("controls", controls)), {}, None)
+
+
+class _Described(NamedTuple):
+    """The data of a call, and the part that each of its columns plays."""
+
+    source: Source
+    parsed: Parsed
+    controls: Parsed | None
+    grouping: Grouping
+    roles: dict[str, str]  # with the weights
+
+
+def _of_arrays(model: ModelArguments, roles: dict[str, Any], reading: Reading) -> _Described:
+    if model.x is None or model.y is None:
+        raise ArgumentError(
+            "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
+        )
+    arrays = from_arrays(model.x, model.y, model.by, roles, model.controls)
+    return _Described(
+        SchemaView(arrays.source, reading.text),
+        _additive(arrays.predictors, arrays.targets, model.intercept),
+        None if model.controls is None else _additive(arrays.controls, {}, None),
+        Grouping(tuple(arrays.keys), arrays.n_stacks),
+        {role: role for role in roles},
+    )
+
+
+def _of_data(
+    data: Any, formula: Any, model: ModelArguments, roles: dict[str, Any], reading: Reading
+) -> _Described:
+    if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | Parsed | None):
+        raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
+    keys = column_names("by", model.by)
+    labels = frozenset([*keys, *column_names("cluster", roles.get("cluster"))])
+    source = open_source(data, reading._replace(labels=labels))
+    source.check_names(keys)
+    names = {role: one_column(role, value, source) for role, value in roles.items()}
+    controls = None if model.controls is None else _controls(model.controls)
+    if isinstance(formula, Parsed):
+        parsed = formula
+    elif formula is None:
+        parsed = _of_columns(model.y, model.x, model.intercept, source, model.many)
+    else:
+        taken = {*keys, *names.values(), *(controls.columns() if controls else ())}
+        parsed = _of_formula(formula, model.y, model.x, model.intercept, source, taken)
+    return _Described(source, parsed, controls, Grouping(tuple(keys)), names)
+
+
 class Request(NamedTuple):
     """A checked call, whose formula has yet to learn from the data."""
 
     source: Source
     parsed: Parsed
+    controls: Parsed | None
     text: TextOptions
     grouping: Grouping
     weights: str | None
     frequency: bool
-    threads: int
-    progress: bool | None
     roles: dict[str, str]
-    controls: Parsed | None
-    cluster: Cluster | None
+    execution: Execution
+    earlier: Learnt | None  # from the rows that these are to join
 
-    earlier: Learnt | None = None  # from the rows that these are to join
+    def _key_order(self, name: str) -> pa.Array | None:
+        if not has_own_order(self.source.types(name)[0]):
+            return None
+        chunks = next(self.source.preview([name])).columns[name].chunks
+        return decoded(chunks[0].dictionary) if chunks else None
 
-    def job(self) -> Job:
-        """Learn the formula's levels and transforms."""
-        if self.controls is not None:
-            raise ArgumentError("Only scan takes controls=. Add them to the predictors.")
-        source, parsed = self.source, self.parsed
-        survey = Survey(
-            source, self.threads, self.progress, self.cluster, self.grouping.stored_names
+    def learn(self) -> ModelSpec:
+        """Learn the formula's levels and transforms, and give the model."""
+        source, keys = self.source, self.grouping.stored_names
+        survey = Survey(source, self.execution, keys)
+        design = design_for(
+            self.parsed, self.text, survey, [*keys, *self.roles.values()], self.earlier
         )
-        others = [*self.grouping.stored_names, *self.roles.values()]
-        return Job(
-            source,
-            parsed,
-            design_for(parsed, self.text, survey, others, self.earlier),
+        fields = [pa.field(name, source.input_type(name)) for name in self.grouping.names]
+        orders = {name: order for name in keys if (order := self._key_order(name)) is not None}
+        return ModelSpec(
+            self.parsed,
+            design,
             self.grouping,
-            [pa.field(name, source.input_type(name)) for name in self.grouping.names],
+            fields,
+            orders,
             self.weights,
             self.frequency,
-            self.threads,
-            self.progress,
-            self.cluster,
             self.roles,
         )
 
     def local(self, function: str) -> "Request":
         """Refuse a client, for a function that needs its rows together."""
-        if self.cluster:
+        if self.execution.dask:
             raise ArgumentError(
                 f"{function} needs each group's rows together, so it takes no client=. Submit a "
                 "call for each partition of the keys."
@@ -211,120 +193,52 @@ class Request(NamedTuple):
         return self
 
 
-def _controls(controls: Any) -> Parsed:
-    if isinstance(controls, str) and "~" in controls:
-        return parse_right_side(controls.partition("~")[2], ())
-    return _additive(dict.fromkeys(column_names("controls", controls)), {}, None)
-
-
 def make_request(
     data: Any,
-    formula: str | None,
-    *,
-    y: Any = None,
-    x: Any = None,
-    by: Any = None,
-    weights: Any = None,
-    weight_kind: str = "variance",
-    intercept: bool | None = None,
-    client: Any = None,
-    model: Parsed | None = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    roles: Mapping[str, Any] | None = None,
-    controls: Any = None,
-    many: str = "y",
+    formula: str | Parsed | None,
+    model: ModelArguments,
+    options: Mapping[str, Any],
     earlier: Learnt | None = None,
-    **read_options: Any,
 ) -> Request:
-    """Check a call's arguments.
-
-    `roles` holds the entry point's other columns. `many` is the argument that may name thousands.
-    """
-    reading = check_reading(**read_options)
-    check_choice("weight_kind", weight_kind, ("variance", "frequency"))
-    if intercept is not None and not isinstance(intercept, bool | np.bool_):
-        raise ArgumentError(f"intercept must be True or False, not {intercept!r}.")
-    intercept = None if intercept is None else bool(intercept)
-    n_threads, text = thread_count(threads), reading.text
-    given = {
-        role: value
-        for role, value in {"weights": weights, **(roles or {})}.items()
-        if value is not None
-    }
-    if data is None:
-        if formula is not None:
-            raise ArgumentError(
-                "A formula names columns, so pass the table that has them as the first argument."
-            )
+    """Check a call's arguments. If its rows are to join `earlier` ones, they take their kinds."""
+    read_options = {name: value for name, value in options.items() if name not in _RUN_OPTIONS}
+    threads, texts = thread_count(options.get("threads")), earlier and earlier.text_columns
+    reading = check_reading(**read_options)._replace(threads=threads, texts=texts or frozenset())
+    check_choice("weight_kind", model.weight_kind, ("variance", "frequency"))
+    if model.intercept is not None:
+        if not isinstance(model.intercept, bool | np.bool_):
+            raise ArgumentError(f"intercept must be True or False, not {model.intercept!r}.")
+        model = model._replace(intercept=bool(model.intercept))
+    given = {"weights": model.weights, **model.roles}
+    given = {role: value for role, value in given.items() if value is not None}
+    if data is not None:
+        source, parsed, controls, grouping, roles = _of_data(data, formula, model, given, reading)
+    elif formula is None:
         check_array_options(read_options)
-        if x is None or y is None:
-            raise ArgumentError(
-                "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
-            )
-        source, predictors, targets, keys, n_stacks, fixed = from_arrays(x, y, by, given, controls)
-        source = SchemaView(source, text)
-        held = None if controls is None else _additive(fixed, {}, None)
-        names, parsed = {role: role for role in given}, _additive(predictors, targets, intercept)
+        source, parsed, controls, grouping, roles = _of_arrays(model, given, reading)
     else:
-        if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | None):
-            raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
-        keys, n_stacks = column_names("by", by), None
-        labels = frozenset([*keys, *column_names("cluster", given.get("cluster"))])
-        texts = earlier.text_columns if earlier else frozenset()
-        source = open_source(data, reading._replace(labels=labels, texts=texts, threads=n_threads))
-        source.check_names(keys)
-        names = {role: one_column(role, value, source) for role, value in given.items()}
-        held = None if controls is None else _controls(controls)
-        taken = {*keys, *names.values()}
-        taken |= {
-            name
-            for term in (held.terms if held else ())
-            for atom in term
-            for name in atom.node.columns()
-        }
-        if model is not None:
-            parsed = model
-        elif formula is None:
-            parsed = _of_columns(y, x, intercept, source, many)
-        else:
-            parsed = _of_formula(formula, y, x, intercept, source, taken)
-    source.check_names(parsed.columns())
+        raise ArgumentError(
+            "A formula names columns, so pass the table that has them as the first argument."
+        )
+    text, others = reading.text, [*grouping.stored_names, *roles.values()]
+    source.check_names([*parsed.columns(), *(controls.columns() if controls else ())])
     if earlier:
-        used = [*parsed.columns(), *keys, *names.values()]
-        source, kinds = conform(source, earlier.kinds, used, text)
+        source, kinds = conform(source, earlier.kinds, [*parsed.columns(), *others], text)
         earlier = replace(earlier, kinds=kinds)
     else:
-        source.check_names(held.columns() if held else ())
-        dated = [name for part in (parsed, held) if part for name in possible_dates(part, source)]
+        dated = [
+            name for part in (parsed, controls) if part for name in possible_dates(part, source)
+        ]
         source = with_dates(source, dated, text)
-        source = with_order(source, names["order_by"], text) if "order_by" in names else source
-    for name in [*keys, *names.values()]:
+        source = with_order(source, roles["order_by"], text) if "order_by" in roles else source
+    for name in others:
         source.types(name)  # files may disagree
-    weight_name = names.pop("weights", None)
-    if weight_name is not None:
-        check_weights(weight_name, source)
-    frequency = weight_name is not None and weight_kind == "frequency"
-    grouping = Grouping(tuple(keys), n_stacks)
-    return Request(
-        source,
-        parsed,
-        text,
-        grouping,
-        weight_name,
-        frequency,
-        n_threads,
-        progress,
-        names,
-        held,
-        Cluster.of(client, source),
-        earlier,
+    if (weights := roles.pop("weights", None)) is not None:
+        check_weights(weights, source)
+    frequency = weights is not None and model.weight_kind == "frequency"
+    execution = Execution(
+        threads, options.get("progress"), DaskRunner.of(options.get("client"), source)
     )
-
-
-def make_job(data: Any, formula: str | None, second_pass: str | None = None, **options: Any) -> Job:
-    """Check a call's arguments, and learn its formula. `second_pass` says why it reads twice."""
-    request = make_request(data, formula, **options)
-    if second_pass:
-        request.source.check_rereadable(second_pass)
-    return request.job()
+    return Request(
+        source, parsed, controls, text, grouping, weights, frequency, roles, execution, earlier
+    )

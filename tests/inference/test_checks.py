@@ -16,7 +16,7 @@ FRAME = mixed(900)
 @pytest.mark.parametrize(("order_by", "lags"), [(None, 1), ("time", 5)])
 def test_checks_agree_with_statsmodels(order_by, lags, is_chunked, request):
     if is_chunked:
-        request.getfixturevalue("_tiny_windows")
+        request.getfixturevalue("_tiny_chunks")
     fit = fastols.ols(FRAME, "y ~ x + z + a", by="g")
     for row, (group, rows) in zip(
         fit.checks(order_by, lags).to_pylist(), FRAME.groupby("g"), strict=True

@@ -48,7 +48,7 @@ def laid_out(frame, layout, request, folder):
     frame = frame.sort_values(["t"] if "time" in layout else ["g", "t"])
     if "files" not in layout:
         return frame
-    request.getfixturevalue("_tiny_windows")
+    request.getfixturevalue("_tiny_chunks")
     for part, rows in enumerate(np.array_split(np.arange(len(frame)), 7)):
         frame.iloc[rows].to_parquet(folder / f"{part}.parquet", index=False)
     return folder
@@ -109,7 +109,7 @@ def test_many_short_series_with_and_without_ties_and_nulls(lags):
     assert_allclose(fit.bse, expected, rtol=1e-8)
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize(
     "spell",

@@ -49,7 +49,7 @@ def test_everything_follows_the_chosen_covariance(
 ):
     frame = data = FRAME if layout == "shuffled" else FRAME.sort_values("g", kind="stable")
     if layout == "many windows":
-        request.getfixturevalue("_tiny_windows")
+        request.getfixturevalue("_tiny_chunks")
         frame = frame.iloc[
             np.r_[:200, np.random.default_rng(0).permutation(np.arange(200, 700)), 700:900]
         ]
@@ -207,7 +207,7 @@ def test_robust_errors_from_arrays(name):
     assert_allclose(fastols.ols(x=x.reshape(3, -1, 2), y=y.reshape(3, -1), **stacked).bse, expected)
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("name", COVARIANCES)
 def test_the_thread_count_changes_no_bit(name):
     table = pa.table(mixed(5000))

@@ -242,7 +242,7 @@ def test_faulty_predictions(arguments, message):
         fastols.ols(FRAME, "y ~ x", by="g").predict(**arguments)
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 def test_streaming_from_a_file_to_a_file(tmp_path):
     frame = pd.concat([mixed(3000), mixed(3000, 1).sort_values("g")], ignore_index=True)
     for part in range(12):

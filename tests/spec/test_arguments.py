@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import fastols
-from fastols.spec.arguments import thread_count
+from fastols.spec.execution import thread_count
 from tests.samples import B_X, B_Y
 
 DATA = {"price": B_X, "y": B_Y, "tags": [[1]] * 4, "w": [1, 1, 1.5, 1], "Intercept": B_X}

@@ -23,7 +23,7 @@ _arrow_type = functools.cache(pa.from_numpy_dtype)
 
 
 class Rows(NamedTuple):
-    """A stretch of the data. Slicing copies nothing."""
+    """A block of the data. Slicing copies nothing."""
 
     columns: dict[str, Column]
     first: int  # the position of the first row in the whole data
@@ -70,14 +70,12 @@ def _joined(pieces: list[Column]) -> Column:
     return pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
 
 
-def join_rows(stretches: Sequence[Rows]) -> Rows:
-    """Join consecutive stretches of an Arrow source, without copying."""
-    if len(stretches) == 1:
-        return stretches[0]
-    columns = {
-        name: _joined([rows.columns[name] for rows in stretches]) for name in stretches[0].columns
-    }
-    return Rows(columns, stretches[0].first, sum(rows.n_rows for rows in stretches))
+def join_rows(blocks: Sequence[Rows]) -> Rows:
+    """Join consecutive blocks of an Arrow source, without copying."""
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = {name: _joined([rows.columns[name] for rows in blocks]) for name in blocks[0].columns}
+    return Rows(columns, blocks[0].first, sum(rows.n_rows for rows in blocks))
 
 
 def type_of(column: Column) -> pa.DataType:

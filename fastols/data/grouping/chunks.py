@@ -1,4 +1,4 @@
-"""Windows: stretches of the data, cut into tasks whose rows come in runs of one group.
+"""Chunks: blocks of the data, cut into tasks whose rows come in runs of one group.
 
 Rows whose keys already come in runs are read where they lie. Others are gathered up to a
 fixed size and sorted by group into scratch. The cuts depend on the data alone, never on the
@@ -68,17 +68,17 @@ class Part(NamedTuple):
 
     numbers: Callable[[], Numbers]
     bounds: Ints
-    first_segment: int  # among the window's
-    first_row: int  # among the window's, once they are sorted
+    first_segment: int  # among the chunk's
+    first_row: int  # among the chunk's, once they are sorted
 
     @property
     def span(self) -> slice:
-        """This part's place among the window's sorted rows."""
+        """This part's place among the chunk's sorted rows."""
         return slice(self.first_row, self.first_row + int(self.bounds[-1]))
 
     @property
     def segments(self) -> slice:
-        """This part's place among the window's segments."""
+        """This part's place among the chunk's segments."""
         return slice(self.first_segment, self.first_segment + len(self.bounds) - 1)
 
     def shared(self, n_tasks: int) -> "Part":
@@ -88,7 +88,7 @@ class Part(NamedTuple):
         )
 
 
-class Window(NamedTuple):
+class Chunk(NamedTuple):
     """Some parts, and the groups that their segments belong to."""
 
     parts: list[Part]
@@ -104,7 +104,7 @@ class Window(NamedTuple):
         return self.rows.n_rows
 
     def order(self) -> Ints:
-        """Give the place among the window's input rows of each of the parts' rows."""
+        """Give the place among the chunk's input rows of each of the parts' rows."""
         if not self.places:
             return np.arange(self.n_rows)
         return sorting.inverse(np.concatenate(self.places))
@@ -135,8 +135,8 @@ class Window(NamedTuple):
         return moved
 
 
-class Walk(NamedTuple):
-    """What it takes to turn rows into windows."""
+class ChunkPlan(NamedTuple):
+    """What it takes to turn rows into chunks."""
 
     grouping: Grouping
     numbers: Callable[[Rows], Numbers]
@@ -177,8 +177,8 @@ def _with_known_bounds(
     keys: list[pa.Array],
     spans: Sequence[slice],
     load: Callable[[slice], Numbers],
-) -> Window:
-    """Make a window of groups that lie in order, group `g` from `edges[g]` to `edges[g + 1]`."""
+) -> Chunk:
+    """Make a chunk of groups that lie in order, group `g` from `edges[g]` to `edges[g + 1]`."""
     groups, bounds = [], []
     for span in spans:
         first = int(np.searchsorted(edges, span.start, "right")) - 1 if span.start else 0
@@ -188,7 +188,7 @@ def _with_known_bounds(
         groups.append(np.arange(first, stop))
         bounds.append(own_bounds)
     parts = _parts((partial(load, span) for span in spans), bounds)
-    return Window(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
+    return Chunk(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
 
 
 def is_one_task(n_cells: int) -> bool:
@@ -196,19 +196,19 @@ def is_one_task(n_cells: int) -> bool:
     return 0 < n_cells <= _SMALLEST_TASK_CELLS
 
 
-def whole_window(rows: Rows, numbers: Numbers) -> Window:
-    """Make a window of one task and one group."""
+def whole_chunk(rows: Rows, numbers: Numbers) -> Chunk:
+    """Make a chunk of one task and one group."""
     part = Part(lambda: numbers, np.array([0, rows.n_rows]), 0, 0)
-    return Window([part], np.zeros(1, np.int64), [], 1, rows)
+    return Chunk([part], np.zeros(1, np.int64), [], 1, rows)
 
 
-def _in_stacks(rows: Rows, walk: Walk) -> Window:
+def _in_stacks(rows: Rows, plan: ChunkPlan) -> Chunk:
     edges, keys = np.array([0, rows.n_rows]), []
-    if walk.grouping.n_stacks:
-        keys = [pa.array(np.arange(walk.grouping.n_stacks))]
-        edges = np.arange(walk.grouping.n_stacks + 1) * (rows.n_rows // walk.grouping.n_stacks)
-    spans = rows.cut(walk.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_known_bounds(rows, edges, keys, spans, partial(walk.numbers_of, rows))
+    if plan.grouping.n_stacks:
+        keys = [pa.array(np.arange(plan.grouping.n_stacks))]
+        edges = np.arange(plan.grouping.n_stacks + 1) * (rows.n_rows // plan.grouping.n_stacks)
+    spans = rows.cut(plan.task_rows(rows.n_rows)) or [slice(0, 0)]
+    return _with_known_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
 
 
 def _shortest_run(n_columns: int) -> float:
@@ -230,26 +230,26 @@ def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
     return False
 
 
-def _in_runs(rows: Rows, walk: Walk) -> Window | None:
-    """Make a window of the runs of equal keys, unless there are too many."""
-    if rows.n_rows >= 64 * _SAMPLE_ROWS and looks_scattered(rows, walk.grouping, walk.n_columns):
+def _in_runs(rows: Rows, plan: ChunkPlan) -> Chunk | None:
+    """Make a chunk of the runs of equal keys, unless there are too many."""
+    if rows.n_rows >= 64 * _SAMPLE_ROWS and looks_scattered(rows, plan.grouping, plan.n_columns):
         return None
-    spans = rows.cut(walk.task_rows(rows.n_rows))
-    keyed = rows._replace(columns={name: rows.columns[name] for name in walk.grouping.names})
+    spans = rows.cut(plan.task_rows(rows.n_rows))
+    keyed = rows._replace(columns={name: rows.columns[name] for name in plan.grouping.names})
     runs = workers.run(
-        lambda span: keying.find_runs(walk.grouping.keys_of(keyed.take(span))), spans, walk.threads
+        lambda span: keying.find_runs(plan.grouping.keys_of(keyed.take(span))), spans, plan.threads
     )
     groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
-    if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(walk.n_columns) > rows.n_rows / 2:
+    if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(plan.n_columns) > rows.n_rows / 2:
         return None
     parts = _parts(
-        (partial(walk.numbers_of, rows, span) for span in spans),
+        (partial(plan.numbers_of, rows, span) for span in spans),
         (
             np.append(starts, span.stop - span.start)
             for span, (starts, _) in zip(spans, runs, strict=True)
         ),
     )
-    return Window(parts, groups, keys, len(keys[0]), rows)
+    return Chunk(parts, groups, keys, len(keys[0]), rows)
 
 
 class _Share(NamedTuple):
@@ -263,8 +263,8 @@ class _Share(NamedTuple):
     keys: list[pa.Array]
 
 
-def _code_share(rows: Rows, walk: Walk) -> _Share:
-    keys = walk.grouping.keys_of(rows)
+def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
+    keys = plan.grouping.keys_of(rows)
     codes, n_codes = keying.quick_codes(keys)
     present, counts, examples = sorting.tally(codes, n_codes)
     distinct = keying.take(keys, examples)
@@ -277,14 +277,14 @@ def _code_share(rows: Rows, walk: Walk) -> _Share:
     return _Share(rows, codes, n_codes, present, counts, distinct)
 
 
-def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
-    """Make a window by a stable counting sort, which any number of threads does alike."""
+def _sorted_by_group(rows: Rows, plan: ChunkPlan) -> Chunk:
+    """Make a chunk by a stable counting sort, which any number of threads does alike."""
     n_shares = min(
-        walk.threads, _MOST_SORTERS, rows.n_rows * walk.n_columns // _SMALLEST_TASK_CELLS + 1
+        plan.threads, _MOST_SORTERS, rows.n_rows * plan.n_columns // _SMALLEST_TASK_CELLS + 1
     )
     edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
     pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
-    shares = workers.run(lambda piece: _code_share(piece, walk), pieces, walk.threads)
+    shares = workers.run(lambda piece: _code_share(piece, plan), pieces, plan.threads)
     groups, keys = keying.rank(keying.concatenate([share.keys for share in shares]))
     groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
     sizes = np.zeros(len(keys[0]), np.int64)
@@ -293,8 +293,8 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         ahead.append(sizes[own_groups])
         sizes[own_groups] = ahead[-1] + share.counts
     edges = bounds_of(sizes)
-    example = walk.numbers_of(rows, slice(0, 1)).columns
-    if not walk.is_in_memory and rows.n_rows * walk.n_columns > _TASK_CELLS:
+    example = plan.numbers_of(rows, slice(0, 1)).columns
+    if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
         pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
     scratch = sorting.new_scratch(example, rows.n_rows)
 
@@ -303,46 +303,46 @@ def _sorted_by_group(rows: Rows, walk: Walk) -> Window:
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
         for span in share.rows.cut(max(_TASK_CELLS // 4 // scratch.shape[1], 1)):
-            numbers = walk.numbers_of(share.rows, span)
+            numbers = plan.numbers_of(share.rows, span)
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 
-    workers.run(scatter, range(n_shares), walk.threads)
-    window = _with_known_bounds(
+    workers.run(scatter, range(n_shares), plan.threads)
+    chunk = _with_known_bounds(
         rows,
         edges,
         keys,
-        workers.spans(rows.n_rows, walk.task_rows(rows.n_rows)),
+        workers.spans(rows.n_rows, plan.task_rows(rows.n_rows)),
         lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
     )
-    return window._replace(places=[share.codes for share in shares])
+    return chunk._replace(places=[share.codes for share in shares])
 
 
-def windows(stretches: Iterable[Rows], walk: Walk) -> Iterator[Window]:
-    """Give the windows of the data, in order."""
-    n_cells = _SORT_CELLS if walk.is_in_memory else _SORT_CELLS // 5
-    most_sorted = max(n_cells // round_up(walk.n_columns + walk.n_targets - 1, 8), 1)
+def chunks(blocks: Iterable[Rows], plan: ChunkPlan) -> Iterator[Chunk]:
+    """Give the chunks of the data, in order."""
+    n_cells = _SORT_CELLS if plan.is_in_memory else _SORT_CELLS // 5
+    most_sorted = max(n_cells // round_up(plan.n_columns + plan.n_targets - 1, 8), 1)
     held: list[Rows] = []
 
-    def sort_held() -> Iterator[Window]:
+    def sort_held() -> Iterator[Chunk]:
         if held:
             rows = join_rows(held)
             held.clear()
             for span in workers.spans(rows.n_rows, most_sorted):
-                yield _sorted_by_group(rows.take(span), walk)
+                yield _sorted_by_group(rows.take(span), plan)
 
-    for rows in stretches:
-        if not walk.grouping.names or walk.grouping.n_stacks:
-            yield _in_stacks(rows, walk)
+    for rows in blocks:
+        if not plan.grouping.names or plan.grouping.n_stacks:
+            yield _in_stacks(rows, plan)
         elif not rows.n_rows and not rows.first:  # the data is empty
-            yield Window(
-                [], np.arange(0), [decoded(key) for key in walk.grouping.keys_of(rows)], 0, rows
+            yield Chunk(
+                [], np.arange(0), [decoded(key) for key in plan.grouping.keys_of(rows)], 0, rows
             )
         elif rows.n_rows:
-            window = _in_runs(rows, walk)
-            if window or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:
+            chunk = _in_runs(rows, plan)
+            if chunk or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:
                 yield from sort_held()
-            if window:
-                yield window
+            if chunk:
+                yield chunk
             else:
                 held.append(rows)
     yield from sort_held()

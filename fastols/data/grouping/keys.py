@@ -261,7 +261,7 @@ def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
     """Give each key's row among the `known` keys, or -1. Both are distinct and in order."""
     if not len(keys[0]):
         return np.arange(0)
-    # Looking only at the keys' own range keeps a pass over many windows linear.
+    # Looking only at the keys' own range keeps a pass over many chunks linear.
     first, _ = first_at_or_after(known, [key[0] for key in keys])
     last, is_found = first_at_or_after(known, [key[-1] for key in keys])
     near = [column[first : last + is_found] for column in known]
@@ -318,6 +318,7 @@ def encoded_as(array: pa.Array, kind: pa.DataType, declared: pa.Array | None = N
     """Give decoded keys in their input type. A dictionary starts with its `declared` values."""
     if array.type == kind:
         return array
+    array = decoded(array)
     if pa.types.is_dictionary(kind):
         values = pa.concat_arrays([array[:0] if declared is None else declared, array]).drop_null()
         _, first_mentions = np.unique(rank([values])[0], return_index=True)

@@ -104,6 +104,11 @@ def side_by_side(makers: Sequence[Callable[[], Any]], n_rows: int, threads: int)
     return workers.run(operator.call, makers, threads if n_rows > _WORTH_THREADS else 1)
 
 
+def some_rows(table: pa.Table, rows: Ints) -> pa.Table:
+    """Give a few rows. Keys may be of a type that Arrow can slice but cannot take from."""
+    return pa.concat_tables([table[:0], *(table[row : row + 1] for row in rows)])
+
+
 def row_table(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Table:
     """Make a table that has a row for each input row."""
     if len(set(names)) < len(names):

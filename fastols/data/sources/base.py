@@ -1,4 +1,4 @@
-"""Every kind of input, behind one interface: names, types, and stretches of rows."""
+"""Every kind of input, behind one interface: names, types, and blocks of rows."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ from fastols.errors import ColumnError, DataError, FastOLSError, suggestion
 
 # What pandas, R and others call the index of a frame that they wrote or read.
 UNNAMED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
-_STRETCH_BYTES = 2**25
+_BLOCK_BYTES = 2**25
 _PREVIEW_ROWS = 2**16
 
 
@@ -33,7 +33,7 @@ class Source(ABC):
     files: Sequence[Location] = ()
     _n_index_names = 0  # the last of the names
     _places: dict[str, int] | None = None
-    obstacle: str | None = None  # why the rows cannot be read again
+    why_read_once: str | None = None  # why the rows cannot be read again
     is_text = False  # the types were inferred from text
     filter: str | None = None  # the condition that the rows were chosen by
     advice = ""  # for when a column seems to be missing
@@ -67,10 +67,10 @@ class Source(ABC):
 
     def check_rereadable(self, purpose: str) -> None:
         """Refuse a second pass over rows that cannot be read again."""
-        if self.obstacle:
+        if self.why_read_once:
             raise DataError(
-                f"{purpose} takes a second pass over the rows, but {self.obstacle}. Fit from a "
-                "table or a file."
+                f"{purpose} takes a second pass over the rows, but {self.why_read_once}. Fit "
+                "from a table or a file."
             )
 
     def check_names(self, wanted: Iterable[str]) -> None:
@@ -113,22 +113,22 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        """Give these columns in order, in at least one stretch."""
+        """Give these columns in order, in at least one block."""
 
 
 class AbsentSource(Source):
     """Stands for rows that are gone."""
 
     def __init__(self, reason: str, *earlier: Source) -> None:
-        self.names, self.obstacle = [], reason
+        self.names, self.why_read_once = [], reason
         self.files = [file for source in earlier for file in source.files]
         self.filter = earlier[0].filter if len(earlier) == 1 else None
 
     def types(self, name: str) -> Sequence[pa.DataType]:
-        raise DataError(f"Column {name!r} cannot be read: {self.obstacle}.")
+        raise DataError(f"Column {name!r} cannot be read: {self.why_read_once}.")
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        raise DataError(f"The rows cannot be read: {self.obstacle}.")
+        raise DataError(f"The rows cannot be read: {self.why_read_once}.")
 
 
 def as_column(name: str, values: Any) -> Column:
@@ -198,19 +198,19 @@ class MemorySource(Source):
         yield Rows({name: self._column(name) for name in names}, 0, self.n_rows or 0)
 
 
-def stretches(
+def blocks(
     batches: Iterable[pa.RecordBatch],
     schema: pa.Schema,
     is_shared: bool = True,
     wrap: Callable[[pa.Table, int], Rows] = rows_of,
 ) -> Iterator[Rows]:
-    """Gather batches into stretches: long enough to share among threads, or to stay in cache."""
+    """Gather batches into blocks: long enough to share among threads, or to stay in cache."""
     held: list[pa.RecordBatch] = []
     first, size = 0, 0
     for batch in batches:
         held.append(batch)
         size += batch.num_rows * 8 * (batch.num_columns + 1)
-        if size >= (_STRETCH_BYTES if is_shared else _STRETCH_BYTES // 4):
+        if size >= (_BLOCK_BYTES if is_shared else _BLOCK_BYTES // 4):
             rows = wrap(pa.Table.from_batches(held, schema), first)
             held, first, size = [], first + rows.n_rows, 0
             yield rows
@@ -231,7 +231,9 @@ class StreamSource(Source):
         """`batches` is told the wanted columns. Unless it `chooses_columns`, it gives them all."""
         self._chooses_columns = chooses_columns
         self.names = schema.names
-        self.obstacle = None if can_reread else "they come from a stream that can be read only once"
+        self.why_read_once = (
+            None if can_reread else "they come from a stream that can be read only once"
+        )
         self._schema, self._open = schema, batches
         self._head: list[pa.RecordBatch] | None = None
         self._unread: Iterator[pa.RecordBatch] | None = None  # a stream that a preview began
@@ -247,9 +249,9 @@ class StreamSource(Source):
         except Exception as error:  # another library's, of any kind
             raise DataError(f"The data could not be read to its end: {error}") from error
 
-    def _stretches(self, batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[Rows]:
+    def _blocks(self, batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
-        return stretches((batch.select(names) for batch in batches), schema)
+        return blocks((batch.select(names) for batch in batches), schema)
 
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:
         if self._chooses_columns:
@@ -260,11 +262,11 @@ class StreamSource(Source):
                 self._head.append(batch)
                 n_rows += batch.num_rows
             self._unread = chain(self._head, rest)
-        return self._stretches(self._head, names)
+        return self._blocks(self._head, names)
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         batches, self._unread = self._unread or self._batches(names), None
-        for rows in self._stretches(batches, names):
+        for rows in self._blocks(batches, names):
             yield rows
         n_rows = rows.first + rows.n_rows
         if self.n_rows not in (None, n_rows):

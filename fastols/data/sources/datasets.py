@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from fastols.data.columns.rows import Rows
-from fastols.data.sources.base import Source, stretches
+from fastols.data.sources.base import Source, blocks
 from fastols.data.sources.file_source import read_ahead
 from fastols.data.sources.formats import (
     BRIEF_BYTES,
@@ -137,7 +137,7 @@ class DatasetSource(Source):
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
-        rows = stretches(self._batches(names, threads), schema)
+        rows = blocks(self._batches(names, threads), schema)
         return read_ahead(rows) if threads > 1 else rows
 
     def pruned(self, condition: Any, schema: pa.Schema) -> Source:

@@ -15,13 +15,13 @@ import pyarrow as pa
 
 from fastols.data.columns.bundles import BUNDLE, is_plain
 from fastols.data.columns.rows import Rows, rows_of
-from fastols.data.sources.base import Source, stretches
+from fastols.data.sources.base import Source, blocks
 from fastols.data.sources.formats import BRIEF_BYTES, PREVIEW_ROWS, File
 from fastols.engine import workers
 
 
 def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
-    """Decode the next stretch on another thread while this one is in use."""
+    """Decode the next block on another thread while this one is in use."""
     ready: queue.SimpleQueue[Rows | BaseException | None] = queue.SimpleQueue()
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
@@ -100,7 +100,7 @@ class FileSource(Source):
             threads = 1
         batches = self._batches(self._to_read, schema, threads)
         wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))
-        rows = stretches(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
+        rows = blocks(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
         return read_ahead(rows) if threads > 1 else rows
 
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:

@@ -272,12 +272,22 @@ class FilteredView(View):
             raise ArgumentError(f"Cannot apply the filter {self.filter!r}: {error}") from error
 
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:
-        return self._source.preview(names) if self.obstacle else self.read(names, 1)
+        if self.why_read_once:  # none of its first rows may pass
+            return self._source.preview(names)
+        return self._passing(self._source.preview(self._with_tested(names)), names, 1)
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
+        return self._passing(self._source.read(self._with_tested(names), threads), names, threads)
+
+    def _with_tested(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys([*names, *self._filter.names]))
+
+    def _passing(
+        self, blocks: Iterator[Rows], names: Sequence[str], threads: int
+    ) -> Iterator[Rows]:
         """Give the rows that pass, numbered as if there were no others."""
         first = 0
-        for rows in self._source.read(list(dict.fromkeys([*names, *self._filter.names])), threads):
+        for rows in blocks:
             parts = [rows.take(span) for span in rows.cut(_TASK_ROWS)] or [rows]
             is_kept = pa.concat_arrays(workers.run(self._marks, parts, threads))
             copy = functools.partial(_kept, is_kept=is_kept)

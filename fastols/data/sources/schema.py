@@ -92,13 +92,13 @@ class ConvertedView(View):
         return self._converting(self._source.preview(names), names, 1)
 
     def _converting(
-        self, stretches: Iterator[Rows], names: Sequence[str], threads: int
+        self, blocks: Iterator[Rows], names: Sequence[str], threads: int
     ) -> Iterator[Rows]:
         def convert(rows: Rows) -> Rows:
             columns = {name: self._column(name, rows.columns[name], threads) for name in names}
             return rows._replace(columns=columns)
 
-        return map(convert, stretches) if any(map(self._conversion, names)) else stretches
+        return map(convert, blocks) if any(map(self._conversion, names)) else blocks
 
 
 def _without_marks(marks: list[Any], array: pa.Array) -> pa.Array:

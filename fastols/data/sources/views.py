@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Column, Rows, decoded, join_rows, one_array
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.ordering import arrange, order_key
 from fastols.data.grouping.chunks import Grouping
+from fastols.data.grouping.ordering import arrange, order_key
 from fastols.data.sources.base import Source
 from fastols_kernels.layout import Ints
 
@@ -37,7 +37,11 @@ class View(Source):
 
     def __init__(self, source: Source, grouping: Grouping = _NO_GROUPS) -> None:
         self._source, self._grouping = source, grouping
-        self.names, self.files, self.obstacle = source.names, source.files, source.obstacle
+        self.names, self.files, self.why_read_once = (
+            source.names,
+            source.files,
+            source.why_read_once,
+        )
         self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
         self.needs_offset, self.filter = source.needs_offset, source.filter
         self.is_text, self.advice = source.is_text, source.advice

@@ -1,6 +1,6 @@
 """`compare`: linear models against nearest neighbours, on the same folds and rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -10,13 +10,14 @@ from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
 from fastols.errors import ArgumentError, listing
 from fastols.estimators.neighbours.contest import WINNERS, Contest, Scores
-from fastols.estimators.neighbours.index import check_method
+from fastols.estimators.neighbours.index import Metric, Weighting, check_method
 from fastols.estimators.neighbours.model import at_edge, neighbour_job, optional_folding
 from fastols.estimators.neighbours.validation import check_ks
 from fastols.fitting.folds import least_error
-from fastols.fitting.job import Job
+from fastols.fitting.job import Job, make_job
 from fastols.fitting.labels import Labels, as_formula
-from fastols.spec.arguments import JobOptions, make_job, whole_number
+from fastols.spec.checks import whole_number
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats, Ints
 
 if TYPE_CHECKING:
@@ -98,20 +99,26 @@ def compare(
     data: Any = None,
     formulas: str | Sequence[str] | None = None,
     *,
-    ks: Any = None,
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    ks: int | Iterable[int] | None = None,
     folds: int | str | None = None,
     seed: int = 0,
     knn_formula: str | None = None,
-    weighting: str = "uniform",
-    metric: str = "euclidean",
+    weighting: Weighting = "uniform",
+    metric: Metric = "euclidean",
     scale: bool = False,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> Comparison:
     """Cross-validate linear formulas and KNN on the same folds and rows, for each group.
 
     Parameters
     ----------
-    data, **options
+    data, y, x, by, weights, weight_kind, intercept, **options
         As for `ols`.
     formulas
         One formula or several, with the same targets.
@@ -134,12 +141,13 @@ def compare(
     if not given:
         raise ArgumentError("Pass at least one formula, such as 'y ~ a + b'.")
     given.append(given[0] if knn_formula is None else knn_formula)
-    jobs = [make_job(data, given[0], second_pass="compare()", **options)]
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
+    jobs = [make_job(data, given[0], model, options, "compare()")]
     # The others share its source, since some libraries allow only one open stream.
     shared = None if data is None else jobs[0].source
     rest: dict[str, Any] = {name: value for name, value in options.items() if name != "filter"}
-    jobs += [make_job(shared, formula, **rest) for formula in given[1:-1]]
-    jobs.append(neighbour_job(shared, given[-1], **rest))
+    jobs += [make_job(shared, formula, model, rest) for formula in given[1:-1]]
+    jobs.append(neighbour_job(shared, given[-1], model, rest))
     targets = list(dict.fromkeys(" + ".join(job.design.targets) for job in jobs))
     if len(targets) > 1:
         raise ArgumentError(

@@ -56,7 +56,7 @@ def _on_rows(job: Job, is_kept: Flags) -> Job:
     if is_kept.all():
         return job
     source = ExtendedView(job.source, _KEPT, np.where(is_kept, np.float32(0), np.nan))
-    return replace(job, source=source, roles={_KEPT: _KEPT})
+    return replace(job.with_spec(roles={_KEPT: _KEPT}), source=source)
 
 
 def _held_out_residuals(analysis: Analysis, folding: Folding | None) -> Floats:
@@ -158,7 +158,7 @@ class Contest:
         """
         gaps = np.where(scored, differences - self._means(differences, scored)[self._groups].T, 0)
         shares, total = self._weights * gaps, self._sums(scored * self._weights)
-        squares = self._sums(shares * (gaps if self._job.frequency else shares))
+        squares = self._sums(shares * (gaps if self._job.spec.frequency else shares))
         error, df = np.sqrt(squares * n / (n - 1)) / total, n - 1
         if self._folds is None or not (self._folding and isinstance(self._folding.folds, str)):
             return error, df
@@ -183,7 +183,7 @@ class Contest:
         overall = np.take_along_axis(squares, least_error(linear_errors)[self._groups].T[None], 0)
         linear_squares = np.where(np.isnan(linear_squares), overall[0], linear_squares)
         linear, knn = (self._means(each, scored) for each in (linear_squares, picks.errors))
-        n = self._sums(scored * self._weights if self._job.frequency else scored)
+        n = self._sums(scored * self._weights if self._job.spec.frequency else scored)
         error, df = self._std_error(picks.errors - linear_squares, scored, n)
         margin = error * t_critical(_LEVEL, df.ravel()).reshape(df.shape)
         margin += _ROUNDING * self._means(self.training.targets**2, scored)

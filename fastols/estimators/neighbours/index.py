@@ -1,7 +1,7 @@
 """A sample's trees, and the questions that they answer."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from fastols_kernels.neighbours.votes import LeftOut
 
 _NOBODY = LeftOut(np.empty(0, np.int64), np.empty(0), np.empty((1, 0)))
 
+Weighting = Literal["uniform", "distance"]
+Metric = Literal["euclidean", "manhattan", "chebyshev"]
+
 
 class Method(NamedTuple):
     """How distance is measured, and how it weighs a vote."""
@@ -29,7 +32,7 @@ class Method(NamedTuple):
 
 def check_method(weighting: Any, metric: Any, scale: Any) -> Method:
     """Check the arguments that describe a neighbour model."""
-    check_choice("weighting", weighting, ("uniform", "distance"))
+    check_choice("weighting", weighting, get_args(Weighting))
     check_choice("metric", metric, list(nearest.METRICS))
     if not isinstance(scale, bool | np.bool_):
         raise ArgumentError(f"scale must be True or False, not {scale!r}.")

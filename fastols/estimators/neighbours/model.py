@@ -1,8 +1,8 @@
 """`knn`, and its result."""
 
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from fastols.data.output.files import deliver
 from fastols.data.sources.reading import ReadOptions
 from fastols.errors import ArgumentError
 from fastols.estimators.neighbours import querying
-from fastols.estimators.neighbours.index import Index, Method, check_method
+from fastols.estimators.neighbours.index import Index, Method, Metric, Weighting, check_method
 from fastols.estimators.neighbours.training import Training, find_samples, read_training
 from fastols.estimators.neighbours.validation import (
     check_k,
@@ -25,7 +25,9 @@ from fastols.fitting.job import Job
 from fastols.fitting.new_data import prediction_job
 from fastols.results.model_tables import status_column
 from fastols.results.summary import status_counts
-from fastols.spec.arguments import JobOptions, column_names, make_request
+from fastols.spec.arguments import make_request
+from fastols.spec.checks import column_names
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.linear.solve import NON_FINITE, OK, TOO_FEW_ROWS
 
@@ -33,10 +35,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
+def neighbour_job(
+    data: Any, formula: str | None, model: ModelArguments, options: Mapping[str, Any]
+) -> Job:
     """Describe a job in which each level of a factor is a dimension."""
-    request = make_request(data, formula, **options).local("KNN")
-    job = request._replace(parsed=request.parsed._replace(keeps_levels=True)).job()
+    request = make_request(data, formula, model, options).local("KNN")
+    job = Job.of(request._replace(parsed=request.parsed._replace(keeps_levels=True)))
     if job.design.n_columns == 2:
         raise ArgumentError("Neighbours need a predictor to measure distance by.")
     return job
@@ -44,7 +48,7 @@ def neighbour_job(data: Any, formula: str | None, **options: Any) -> Job:
 
 def make_indexes(job: Job, training: Training, method: Method) -> list[Index]:
     """Build the trees for every target."""
-    samples = find_samples(training, job.frequency)
+    samples = find_samples(training, job.spec.frequency)
     return [Index(training, sample, sample.members, method, job) for sample in samples]
 
 
@@ -100,7 +104,7 @@ class NeighborModel:
     @property
     def k(self) -> Any:
         """The number of neighbours, for each model of a batch; 0 if none could be chosen."""
-        is_batch = self._job.grouping.names or len(self._labels.targets) > 1
+        is_batch = self._job.spec.grouping.names or len(self._labels.targets) > 1
         return self._ks.flatten() if is_batch else int(self._ks[0, 0])
 
     def statistics(self) -> pa.Table:
@@ -155,7 +159,7 @@ class NeighborModel:
         {'prediction': [5.0, 10.0], 'spread': [5.0, 0.0]}
         """
         kept = column_names("keep", keep)
-        job = prediction_job(self._job, data, x, by, None, False, kept, **read_options)
+        job = prediction_job(self._job, data, x, by, None, False, kept, None, read_options)
         results = querying.predictions(job, self._trained, bool(spread), kept)
         return self._deliver(job, results, output)
 
@@ -178,7 +182,7 @@ class NeighborModel:
         >>> fastols.knn(x=[1, 5, 6], y=[0, 1, 2], k=2).neighbors(x=[7]).to_pylist()
         [{'rows': [2, 1], 'distances': [1.0, 2.0]}]
         """
-        job = prediction_job(self._job, data, x, by, None, False, **read_options)
+        job = prediction_job(self._job, data, x, by, None, False, (), None, read_options)
         return self._deliver(job, querying.neighbour_lists(job, self._trained), output)
 
     def _errors(self, ks: Any, folds: Any, seed: Any) -> tuple[Ints, Floats]:
@@ -275,14 +279,20 @@ def knn(
     data: Any = None,
     formula: str | None = None,
     *,
-    k: int | str = 5,
-    weighting: str = "uniform",
-    metric: str = "euclidean",
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    k: int | Literal["cv"] = 5,
+    weighting: Weighting = "uniform",
+    metric: Metric = "euclidean",
     scale: bool = False,
-    ks: Any = None,
+    ks: int | Iterable[int] | None = None,
     folds: int | str | None = None,
     seed: int = 0,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> NeighborModel:
     """Keep each group's rows in a KD-tree, to predict from the k nearest.
 
@@ -290,7 +300,7 @@ def knn(
 
     Parameters
     ----------
-    data, formula, **options
+    data, formula, y, x, by, weights, weight_kind, intercept, **options
         The data and the model, as for `ols`. Each term, or level of a factor, is a dimension.
     k
         The number of neighbours, or ``"cv"`` to choose each model's by cross-validation.
@@ -314,7 +324,9 @@ def knn(
     if not is_chosen and (ks is not None or folds is not None):
         raise ArgumentError("ks= and folds= say how to choose k, so they go with k='cv'.")
     tried = check_ks(ks) if is_chosen else np.array([check_k("k, unless it is 'cv',", k)])
-    job = neighbour_job(data, formula, **options)
+    job = neighbour_job(
+        data, formula, ModelArguments(y, x, by, weights, weight_kind, intercept), options
+    )
     folding, training = optional_folding(job, folds, seed), read_training(job)
     check_possible(job, training, tried[0])
     indexes = make_indexes(job, training, method)

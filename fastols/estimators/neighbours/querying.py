@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.grouping.chunks import Window
+from fastols.data.grouping.chunks import Chunk
 from fastols.data.output import tables
 from fastols.engine import workers
 from fastols.engine.buffers import bounds_of, check_fits, empty, sizes_of
@@ -42,18 +42,18 @@ def _absent_levels(job: Job, trained: Trained, index: Index) -> dict[int, Flags]
     return absent
 
 
-def _windows(
+def _chunks(
     job: Job, trained: Trained, more: Sequence[str] = ()
-) -> Iterator[tuple[Window, Iterator[tuple[int, Points, Ints]]]]:
-    """Give each window with its queries: an index's number, points, and their input places."""
+) -> Iterator[tuple[Chunk, Iterator[tuple[int, Points, Ints]]]]:
+    """Give each chunk with its queries: an index's number, points, and their input places."""
     training, n_dims = trained.training, job.design.n_columns - 2
     absent = [_absent_levels(job, trained, index) for index in trained.indexes]
 
-    def waves(window: Window, progress: Progress) -> Iterator[tuple[int, Points, Ints]]:
-        owners = groups_of(window, job.grouping.names, training.keys)[window.groups]
-        order, sizes = window.order(), np.array([part.bounds[-1] for part in window.parts])
+    def waves(chunk: Chunk, progress: Progress) -> Iterator[tuple[int, Points, Ints]]:
+        owners = groups_of(chunk, job.spec.grouping.names, training.keys)[chunk.groups]
+        order, sizes = chunk.order(), np.array([part.bounds[-1] for part in chunk.parts])
         for span in workers.balanced_spans(sizes, _WAVE_CELLS // (n_dims + 4)):
-            parts = window.parts[span]
+            parts = chunk.parts[span]
             wanted = slice(1, n_dims + 1 + bool(job.design.factors))
             matrix, is_finite = gather(parts, training.origin.shifts, wanted, job.threads)
             groups = np.repeat(
@@ -70,15 +70,15 @@ def _windows(
                 yield number, points, order[parts[0].first_row : parts[-1].span.stop]
             progress.advance(len(groups))
 
-    with Progress("Searching", job.source.n_rows, job.progress and None) as progress:
-        for window in job.windows(more):
-            yield window, waves(window, progress)
+    with Progress("Searching", job.source.n_rows, job.execution.progress and None) as progress:
+        for chunk in job.chunks(more):
+            yield chunk, waves(chunk, progress)
 
 
 def predictions(
     job: Job, trained: Trained, with_spread: bool, keep: Sequence[str]
 ) -> Iterator[pa.Table]:
-    """Give the predictions for a job's rows, a window at a time."""
+    """Give the predictions for a job's rows, a chunk at a time."""
     names = ["prediction", "spread"][: 1 + with_spread]
 
     def write(out: Floats, targets: Ints, places: Ints, numbers: Ints, *results: Floats) -> None:
@@ -87,19 +87,19 @@ def predictions(
                 result[target][places[numbers]] = row[0]
 
     ks_of_indexes = [trained.ks[:, index.sample.targets] for index in trained.indexes]
-    for window, waves in _windows(job, trained, keep):
-        out = empty(len(names), len(job.design.targets), window.n_rows)
+    for chunk, waves in _chunks(job, trained, keep):
+        out = empty(len(names), len(job.design.targets), chunk.n_rows)
         out.fill(np.nan)
         for number, points, places in waves:
             index, ks = trained.indexes[number], ks_of_indexes[number]
             consume = functools.partial(write, out, index.sample.targets, places)
             index.predict(points, ks.max(axis=1), ks.reshape(-1, 1), consume, with_spread)
         if job.design.offsets:
-            offset = job.design.offset(window.rows)
+            offset = job.design.offset(chunk.rows)
             out[0] += np.where(np.isfinite(offset), offset, np.nan)
         yield tables.row_table(
             [*keep, *(prefix + name for prefix in prefixes(job) for name in names)],
-            kept_columns(window.rows, keep)
+            kept_columns(chunk.rows, keep)
             + [tables.floats(values) for target in out.transpose(1, 0, 2) for values in target],
         )
 
@@ -118,7 +118,7 @@ def _lists(rows: Ints, distances: Floats, input_rows: Ints) -> list[pa.Array]:
 
 
 def neighbour_lists(job: Job, trained: Trained) -> Iterator[pa.Table]:
-    """Give the nearest rows to each of a job's rows, a window at a time."""
+    """Give the nearest rows to each of a job's rows, a chunk at a time."""
     # Targets that share an index and their ks share their lists too.
     kinds = {
         target: (number, trained.ks[:, target].tobytes())
@@ -129,8 +129,8 @@ def neighbour_lists(job: Job, trained: Trained) -> Iterator[pa.Table]:
     listers = [trained.indexes[number].lister(np.frombuffer(ks, np.int64)) for number, ks in askers]
     largest = int(sizes_of(trained.training.members.bounds).max(initial=0))
     width = min(int(trained.ks.max(initial=0)), largest)
-    for window, waves in _windows(job, trained):
-        shape = len(askers), window.n_rows, width
+    for chunk, waves in _chunks(job, trained):
+        shape = len(askers), chunk.n_rows, width
         check_fits(40 * shape[0] * shape[1] * width, f"{width:,} neighbours of {shape[1]:,} rows")
         rows, distances = empty(*shape, dtype=np.int64), empty(*shape)
         rows.fill(-1)

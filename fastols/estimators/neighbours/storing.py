@@ -45,7 +45,7 @@ def save_neighbours(
         "k": container.lists(ks[groups]),
         **transform_columns(job, groups),
     }
-    keys = zip(job.grouping.names, keying.take(labels.keys, groups), strict=True)
+    keys = zip(job.spec.grouping.names, keying.take(labels.keys, groups), strict=True)
     description = {
         "kind": "knn",
         **describe_job(job, labels),
@@ -77,7 +77,7 @@ def restore_neighbours(
     training = Training(
         container.numbers(table["point"], n_dims).T.copy(),
         container.numbers(table["targets"], n_targets).T.copy(),
-        np.empty(0) if job.weights is None else np.array(table["weight"], np.float64),
+        np.empty(0) if job.spec.weights is None else np.array(table["weight"], np.float64),
         np.array(table["row"], np.int64),
         Members(np.arange(len(groups)), bounds),
         keys,

@@ -75,26 +75,26 @@ def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
 def read_training(job: Job) -> Training:
     """Copy the job's rows."""
     _check_memory(job, job.source.n_rows or 0, 1)
-    origin, is_finite, is_weighted, n_rows = None, True, job.weights is not None, 0
+    origin, is_finite, is_weighted, n_rows = None, True, job.spec.weights is not None, 0
     matrices, input_rows, groups, lengths, n_keys = [], [], [], [], 0
     keys: list[list[pa.Array]] = []
-    with Progress("Reading", job.source.n_rows, job.progress) as progress:
-        for window in job.windows():
-            n_rows += window.n_rows
-            _check_memory(job, n_rows, window.n_groups)
-            origin = origin or choose_origin(job, window.rows)
+    with Progress("Reading", job.source.n_rows, job.execution.progress) as progress:
+        for chunk in job.chunks():
+            n_rows += chunk.n_rows
+            _check_memory(job, n_rows, chunk.n_groups)
+            origin = origin or choose_origin(job, chunk.rows)
             wanted = slice(not is_weighted, None)
-            matrix, is_clean = gather(window.parts, origin.shifts, wanted, job.threads)
+            matrix, is_clean = gather(chunk.parts, origin.shifts, wanted, job.threads)
             matrices.append(matrix)
             input_rows.append(
-                window.order() + window.rows.first if window.rows.first else window.order()
+                chunk.order() + chunk.rows.first if chunk.rows.first else chunk.order()
             )
-            groups.append(window.groups + n_keys)
-            n_keys += window.n_groups if window.keys else 0
-            lengths += [sizes_of(part.bounds) for part in window.parts]
-            keys.append(window.keys)
+            groups.append(chunk.groups + n_keys)
+            n_keys += chunk.n_groups if chunk.keys else 0
+            lengths += [sizes_of(part.bounds) for part in chunk.parts]
+            keys.append(chunk.keys)
             is_finite &= is_clean
-            progress.advance(window.n_rows)
+            progress.advance(chunk.n_rows)
     assert origin is not None
     places, distinct = keying.rank(keying.concatenate(keys)) if keys[0] else (np.arange(1), [])
     n_groups = len(distinct[0]) if distinct else 1

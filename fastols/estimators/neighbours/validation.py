@@ -12,7 +12,7 @@ from fastols.errors import ArgumentError
 from fastols.estimators.neighbours.index import Index, Points
 from fastols.estimators.neighbours.training import Training
 from fastols.fitting.job import Job
-from fastols.spec.arguments import whole_number
+from fastols.spec.checks import whole_number
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.neighbours.votes import LeftOut
 
@@ -42,8 +42,8 @@ def check_ks(ks: Any) -> Ints:
 
 def check_possible(job: Job, training: Training, k: int) -> None:
     """Refuse a k that is more than a lone model's rows. In a batch, a status says so."""
-    n_rows = np.nansum(training.weights) if job.frequency else len(training.input_rows)
-    if not job.grouping.names and k > n_rows:
+    n_rows = np.nansum(training.weights) if job.spec.frequency else len(training.input_rows)
+    if not job.spec.grouping.names and k > n_rows:
         raise ArgumentError(f"k is {k:,}, but the data has {n_rows:,.0f} rows. Use a smaller k.")
 
 
@@ -122,12 +122,12 @@ def validation_errors(
     largest = max(index.sample.n.max(initial=0) for index in indexes)
     possible = ks[: max(int(np.searchsorted(ks, largest)), 1)]
     n_rows = sum(len(index.members.rows) for index in indexes)
-    with Progress("Cross-validating", n_rows, job.progress) as progress:
+    with Progress("Cross-validating", n_rows, job.execution.progress) as progress:
         errors = _Errors(training, possible, scored, picks, progress)
         for index in indexes:
             rows, groups = index.members.rows, index.members.groups()
             if folds is None:
-                is_single = job.frequency or job.weights is None
+                is_single = job.spec.frequency or job.spec.weights is None
                 weights = np.ones(len(rows)) if is_single else training.weights[rows]
                 targets = index.sample.voters.means.take(rows, axis=1)
                 errors.add(index, rows, groups, LeftOut(index.planted.originals, weights, targets))

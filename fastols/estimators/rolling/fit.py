@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, decoded, one_array
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.ordering import Series
 from fastols.data.grouping.chunks import Grouping
+from fastols.data.grouping.ordering import Series
 from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource
@@ -34,7 +34,7 @@ from fastols.inference import rowwise
 from fastols.results import summary
 from fastols.results.delivery import deliver_rows
 from fastols.results.fit import Fit
-from fastols.spec.arguments import check_level, column_names
+from fastols.spec.checks import check_level, column_names
 from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Ints
 
@@ -72,14 +72,14 @@ class _WindowLabels(Labels):
 
 
 def _labels(job: Job, rule: Rule, rows: Rows, keys: list[pa.Array], numbers: pa.Array) -> Labels:
-    fields, keys = list(job.key_fields), list(keys)
-    if rule.order_by and rule.order_by not in job.grouping.names:
+    fields, keys = list(job.spec.key_fields), list(keys)
+    if rule.order_by and rule.order_by not in job.spec.grouping.names:
         fields.append(pa.field(rule.order_by, job.source.types(rule.order_by)[0]))
         keys.append(one_array(rows.columns[rule.order_by]))
     keys = [key if pa.types.is_dictionary(key.type) else decoded(key) for key in keys]
-    n_keys = len(job.grouping.names)
+    n_keys = len(job.spec.grouping.names)
     return _WindowLabels(
-        [*fields, _ROW_FIELD], [*keys, numbers], job.declared, job.design.targets, n_keys
+        [*fields, _ROW_FIELD], [*keys, numbers], job.spec.key_orders, job.design.targets, n_keys
     )
 
 
@@ -99,7 +99,7 @@ class RollingFit(Fit):
         series: Series,
         numbers: pa.Array,
     ) -> None:
-        labels = _labels(job, rule, kept.rows, job.grouping.keys_of(kept.rows), numbers)
+        labels = _labels(job, rule, kept.rows, job.spec.grouping.keys_of(kept.rows), numbers)
         super().__init__(Analysis(job, models, labels))
         self._rule, self._kept, self._series = rule, kept, series
 
@@ -109,14 +109,9 @@ class RollingFit(Fit):
     def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
         source = AbsentSource("a window's rows are not kept apart", self._job.source)
         design = self._job.design.for_targets(labels.targets)
-        job = replace(
-            self._job,
-            source=source,
-            grouping=grouping,
-            key_fields=labels.fields[: len(grouping.names)],
-            design=design,
-            roles={},
-        )
+        fields = labels.fields[: len(grouping.names)]
+        job = self._job.with_spec(grouping=grouping, key_fields=fields, design=design, roles={})
+        job = replace(job, source=source)
         return Fit(Analysis(job, models, labels))
 
     def __getitem__(self, key: Any) -> Fit:
@@ -125,7 +120,7 @@ class RollingFit(Fit):
         return self._alone(self._models.select(models), labels, Grouping())
 
     def _group_keys(self, rows: Ints) -> list[pa.Array]:
-        return keying.take(self._labels.keys[: len(self._job.grouping.names)], rows)
+        return keying.take(self._labels.keys[: len(self._job.spec.grouping.names)], rows)
 
     def latest(self) -> Fit:
         """Give each group's last window, as an ordinary fit.
@@ -137,7 +132,10 @@ class RollingFit(Fit):
         >>> fit.latest().params.round(6).tolist()
         [1.5, 0.5]
         """
-        rows, names = self._series.input_rows(self._series.last_places()), self._job.grouping.names
+        rows, names = (
+            self._series.input_rows(self._series.last_places()),
+            self._job.spec.grouping.names,
+        )
         if not len(rows):
             raise DataError("There is no latest window, because there are no rows.")
         keys: list[pa.Array] = []
@@ -185,23 +183,27 @@ class RollingFit(Fit):
         kept, order_by = column_names("keep", keep), self._rule.order_by
         shown: dict[str, Any] = {"interval": interval, "level": check_level(level), "keep": kept}
         job = prediction_job(
-            self._job, data, x, by, weights, interval == "prediction", kept, client, **read_options
+            self._job, data, x, by, weights, interval == "prediction", kept, client, read_options
         )
         if order_by is not None and order_by in job.source.names:
             # Naming the order column brings it to the kind that it had in the fit.
-            as_read = replace(self._job, design=job.design)
-            timed = prediction_job(as_read, job.source, None, None, None, False, [order_by])
+            as_read = self._job.with_spec(design=job.design)
+            timed = prediction_job(
+                as_read, job.source, None, None, None, False, [order_by], None, {}
+            )
             analysis, job = self._analysis, replace(job, source=timed.source)
             make = partial(self._timeline.predictions, **shown)
         else:
             analysis, make = self.latest()._analysis, partial(rowwise.predictions, **shown)
         inputs = [*job.source.paths, *self._job.source.paths]
-        return deliver_rows(analysis._replace(job=job), make, output, inputs)
+        return deliver_rows(
+            analysis._replace(job=job), make, output, inputs, read_options.get("filesystem")
+        )
 
     @cached
     def _timeline(self) -> Timeline:
         assert self._rule.order_by is not None
-        return Timeline(self._series, self._job.grouping.names, self._rule.order_by)
+        return Timeline(self._series, self._job.spec.grouping.names, self._rule.order_by)
 
     def diagnostics(
         self,
@@ -270,7 +272,7 @@ class RollingFit(Fit):
             series.input_rows(np.arange(bounds[group], bounds[group + 1]))
             for group in np.flatnonzero(sizes_of(bounds[:-1]))
         )
-        n_keys = len(self._job.grouping.names)
+        n_keys = len(self._job.spec.grouping.names)
         return draw_over_time(self._analysis, lines, n_keys, column_names("terms", terms), ax)
 
     def __repr__(self) -> str:

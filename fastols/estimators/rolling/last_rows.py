@@ -52,7 +52,7 @@ def diagnostics(
         values = {name: out[result] for name, result in wanted_results.items()}
     if set(names) & set(_AHEAD):
         new_rows, windows = (
-            job.for_new_rows(job.source, job.grouping),
+            job.for_new_rows(job.source, job.spec.grouping),
             _earlier_windows(series, order_by),
         )
         ahead = window_results(analysis.models, new_rows, rows, windows, [kinds.FITTED])[

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fastols.data.columns.numbers import tick_seconds
 from fastols.errors import ArgumentError
-from fastols.spec.arguments import whole_number
+from fastols.spec.checks import whole_number
 from fastols_kernels.layout import Ints
 
 DAY = 86_400

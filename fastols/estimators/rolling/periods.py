@@ -14,7 +14,7 @@ from fastols.engine.buffers import bounds_of, ranges
 from fastols.engine.merging import merge_pairs
 from fastols.engine.progress import Progress
 from fastols.estimators.rolling.lengths import periods_of
-from fastols.estimators.rolling.series import Rule, Sliding, checked_stretches, make_windows
+from fastols.estimators.rolling.series import Rule, Sliding, checked_blocks, make_windows
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.merge import Pairs
@@ -105,14 +105,14 @@ class _Periods:
             past.clock[is_idle] = self._past.clock[owners[is_idle]]
         self._past = past
 
-    def add(self, stretches: list[Rows], is_final: bool) -> None:
+    def add(self, blocks: list[Rows], is_final: bool) -> None:
         """Solve the periods that these rows complete.
 
         A group's last row, with any that share its window, stays *open*: until a later row comes,
         its period or its window may go on.
         """
         job, rule, n_carried = self._job, self._rule, self.n_carried
-        series = arrange(job.grouping, rule.order_by, join_rows([*self._carried, *stretches]))
+        series = arrange(job.spec.grouping, rule.order_by, join_rows([*self._carried, *blocks]))
         lasts = series.last_places()
         sizes = np.diff(lasts, prepend=-1)
         firsts, order = lasts + 1 - sizes, series.input_rows(np.arange(series.bounds[-2]))
@@ -154,10 +154,10 @@ class _Periods:
         ]
 
 
-def _batched(stretches: Iterable[Rows], periods: _Periods) -> Iterator[tuple[list[Rows], bool]]:
+def _batched(blocks: Iterable[Rows], periods: _Periods) -> Iterator[tuple[list[Rows], bool]]:
     """Gather at least as many new rows as are carried, so the work stays linear. Mark the last."""
     held: list[Rows] = []
-    for rows in stretches:
+    for rows in blocks:
         if held and sum(earlier.n_rows for earlier in held) >= periods.n_carried:
             yield held, False
             held = []
@@ -166,9 +166,9 @@ def _batched(stretches: Iterable[Rows], periods: _Periods) -> Iterator[tuple[lis
 
 
 def _solve(job: Job, rule: Rule, settings: Settings, streaming: bool) -> _Periods:
-    periods, stretches = _Periods(job, rule, settings), map(_numbered, checked_stretches(job, rule))
-    with Progress("Rolling", job.source.n_rows, job.progress) as progress:
-        for held, is_final in _batched(stretches, periods) if streaming else [([*stretches], True)]:
+    periods, blocks = _Periods(job, rule, settings), map(_numbered, checked_blocks(job, rule))
+    with Progress("Rolling", job.source.n_rows, job.execution.progress) as progress:
+        for held, is_final in _batched(blocks, periods) if streaming else [([*blocks], True)]:
             periods.add(held, is_final)
             progress.advance(sum(rows.n_rows for rows in held))
     return periods
@@ -179,7 +179,7 @@ def period_states(job: Job, rule: Rule, settings: Settings) -> tuple[Rows, Float
     # The categories of later chunks may be in another order.
     is_ranked = rule.order_by and pa.types.is_dictionary(job.source.types(rule.order_by)[0])
     try:
-        streaming = not (rule.order_by and (job.source.obstacle or is_ranked))
+        streaming = not (rule.order_by and (job.source.why_read_once or is_ranked))
         periods = _solve(job, rule, settings, streaming)
     except _OutOfOrderError:
         periods = _solve(job, rule, settings, False)

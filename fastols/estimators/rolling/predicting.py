@@ -127,9 +127,9 @@ class Timeline:
         names = [prefix + name for prefix in rowwise.prefixes(job) for name in columns]
         n_targets, results = len(job.design.targets), list(columns.values())
         most = max(_TASK_CELLS // (job.design.n_columns**2 * n_targets), 1)
-        with Progress("Predicting", job.source.n_rows, job.progress and None) as progress:
-            for stretch in job.stretches([*keep, self._order_by]):
-                for rows in [stretch.take(span) for span in stretch.cut(most)] or [stretch]:
+        with Progress("Predicting", job.source.n_rows, job.execution.progress and None) as progress:
+            for block in job.blocks([*keep, self._order_by]):
+                for rows in [block.take(span) for span in block.cut(most)] or [block]:
                     values = window_results(
                         analysis.models,
                         job,

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import is_dated, join_rows, one_array, plain_type
-from fastols.data.grouping.ordering import arrange
 from fastols.data.grouping.chunks import Grouping
+from fastols.data.grouping.ordering import arrange
 from fastols.data.output import tables
 from fastols.data.sources.views import StackView
 from fastols.engine.buffers import check_fits
@@ -21,17 +21,19 @@ from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.estimators.rolling.lazy_states import LazyStates
 from fastols.estimators.rolling.lengths import check_length, step_seconds
 from fastols.estimators.rolling.periods import ROW, period_states
-from fastols.estimators.rolling.series import Rule, checked_stretches, make_windows, too_fine
+from fastols.estimators.rolling.series import Rule, checked_blocks, make_windows, too_fine
 from fastols.fitting.job import Job
-from fastols.spec.arguments import JobOptions, make_request, whole_number
+from fastols.spec.arguments import make_request
+from fastols.spec.checks import whole_number
 from fastols.spec.formula.learning import learnt_transforms
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.linear.solve import Settings
 
 Duration = str | datetime.timedelta | np.timedelta64
 
 
 def _check_rule(job: Job, rule: Rule) -> None:
-    if rule.half_life and job.frequency:
+    if rule.half_life and job.spec.frequency:
         raise ArgumentError("half_life makes fractional weights, so they cannot count rows.")
     for argument, length in rule.durations.items():
         if rule.order_by is None:
@@ -58,13 +60,13 @@ def _check_memory(job: Job, n_rows: int) -> None:
 
 def _for_each_row(job: Job, rule: Rule, settings: Settings) -> RollingFit:
     _check_memory(job, job.source.n_rows or 0)
-    rows = join_rows(list(checked_stretches(job, rule)))
+    rows = join_rows(list(checked_blocks(job, rule)))
     _check_memory(job, rows.n_rows)
-    labelling = {*job.grouping.names, *job.roles.values()}
+    labelling = {*job.spec.grouping.names, *job.spec.roles.values()}
     kept = KeptRows(rows, labelling, job.threads)
-    series = arrange(job.grouping, rule.order_by, kept.rows)
+    series = arrange(job.spec.grouping, rule.order_by, kept.rows)
     slider = make_windows(job, rule, series, settings).slider
-    with Progress("Rolling", rows.n_rows, job.progress) as progress:
+    with Progress("Rolling", rows.n_rows, job.execution.progress) as progress:
         counts, solution = slider.solve(progress.advance)
     states: Any = LazyStates(slider, series.places, counts, kept)
     models = job.models(states, settings, solution)
@@ -75,18 +77,24 @@ def rolling(
     data: Any = None,
     formula: str | None = None,
     *,
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
     window: int | Duration | EllipsisType | None = ...,
-    order_by: Any = None,
+    order_by: Columns = None,
     min_rows: int | None = None,
     half_life: float | Duration | None = None,
     every: int | Duration | None = None,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> RollingFit:
     """Fit a model to the window of rows that ends at each row, within its group.
 
     Parameters
     ----------
-    data, formula, **options
+    data, formula, y, x, by, weights, weight_kind, intercept, **options
         The data and the model, as for `ols`.
     window
         A count of rows; a duration such as ``"30d"``; or None, for all the rows so far, which
@@ -116,23 +124,27 @@ def rolling(
     least = n_rows if min_rows is None else whole_number("min_rows", min_rows, 0)
     if 0 < n_rows < least:
         raise ArgumentError(f"min_rows is {least:,}, but a window has only {n_rows:,} rows.")
-    request = make_request(data, formula, roles={"order_by": order_by}, **options)
+    request = make_request(
+        data,
+        formula,
+        ModelArguments(y, x, by, weights, weight_kind, intercept, {"order_by": order_by}),
+        options,
+    )
     for atom in learnt_transforms(request.parsed).values():
         raise FormulaError(
             f"{atom.name} is learnt from all the rows, so windows would see later ones. Use fixed "
             "numbers, as in I((x - 50) / 10) or poly(x, 2, raw=True)."
         )
-    job = request.local("rolling").job()
-    if job.grouping.n_stacks:
-        job = replace(
-            job, source=StackView(job.source, job.grouping), grouping=Grouping(job.grouping.names)
-        )
-    rule = Rule(job.roles.get("order_by"), *lengths)
+    job = Job.of(request.local("rolling"))
+    if job.spec.grouping.n_stacks:
+        source = StackView(job.source, job.spec.grouping)
+        job = replace(job.with_spec(grouping=Grouping(job.spec.grouping.names)), source=source)
+    rule = Rule(job.spec.roles.get("order_by"), *lengths)
     _check_rule(job, rule)
     settings = job.settings(min_rows=float(min(least, 2**63)))
     if not rule.every:
         return _for_each_row(job, rule, settings)
     rows, states = period_states(job, rule, settings)
-    kept, series = KeptRows(rows, (), job.threads), arrange(job.grouping, rule.order_by, rows)
+    kept, series = KeptRows(rows, (), job.threads), arrange(job.spec.grouping, rule.order_by, rows)
     numbers = one_array(rows.columns[ROW])
     return RollingFit(job, rule, job.models(states, settings), kept, series, numbers)

@@ -50,7 +50,7 @@ def _from_estimates(models: Models, job: Job, rows: Rows, windows: Ints, out: Fl
     return pending.any(axis=0)
 
 
-def _from_bases(
+def _from_whiteners(
     models: Models,
     job: Job,
     rows: Rows,
@@ -76,9 +76,9 @@ def _from_bases(
             fitted = Fitted(
                 numbers.columns,
                 Segments(bounds[:-1], bounds[1:], chosen, target, target + 1, n_targets),
-                models.packed_bases(chosen),
+                models.packed_whiteners(chosen),
                 constants[chosen],
-                job.frequency,
+                job.spec.frequency,
                 numbers.owners,
             )
             row_results(
@@ -110,10 +110,10 @@ def window_results(
         results, out = _FROM_ESTIMATES, empty(len(job.design.targets), 2, rows.n_rows)
         left = np.flatnonzero(_from_estimates(models, job, rows, windows, out))
         if len(left):
-            out[:, :, left] = _from_bases(
+            out[:, :, left] = _from_whiteners(
                 models, job, taken_rows(rows, left), windows[left], results, None, False
             )
     else:
-        out = _from_bases(models, job, rows, windows, results, level, with_noise)
+        out = _from_whiteners(models, job, rows, windows, results, level, with_noise)
     rowwise.add_offsets(job, rows, results, out)
     return {result: out[:, place] for place, result in enumerate(results)}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +58,7 @@ def too_fine(argument: str, length: Length, order_by: str, holds: str) -> Argume
     )
 
 
-def checked_stretches(job: Job, rule: Rule) -> Iterator[Rows]:
+def checked_blocks(job: Job, rule: Rule) -> Iterator[Rows]:
     """Read the rows. At their end, refuse a duration under a day if all the times were midnights.
 
     pandas keeps dates as timestamps, so the column's type does not tell.
@@ -67,7 +66,7 @@ def checked_stretches(job: Job, rule: Rule) -> Iterator[Rows]:
     short = [pair for pair in rule.durations.items() if 0 < pair[1].seconds < DAY]
     order_by, some_days = rule.order_by or "", set()
     may_be_dates = bool(short) and is_dated(plain_type(job.source.types(order_by)[0]))
-    for rows in job.stretches():
+    for rows in job.blocks():
         if may_be_dates and len(times := decoded(one_array(rows.columns[order_by])).drop_null()):
             days, rest = np.divmod(local_ticks(times), int(DAY / tick_seconds(times.type)))
             may_be_dates = not rest.any()
@@ -80,7 +79,7 @@ def checked_stretches(job: Job, rule: Rule) -> Iterator[Rows]:
 def _numbers_in_order(job: Job, series: Series) -> Numbers:
     rows, places = series.rows, series.places
     if series.bounds[-2] == rows.n_rows:  # no row is dropped for lack of a place
-        job = replace(job, roles={})
+        job = job.with_spec(roles={})
     if places is None:
         return job.numbers(rows)
     example = job.numbers(rows.take(slice(0, 1))).columns
@@ -127,8 +126,8 @@ def make_windows(
     decay = None
     if half_life:
         weights = None
-        if job.weights is not None:
-            weights = as_floats(series.rows.columns[job.weights])[
+        if job.spec.weights is not None:
+            weights = as_floats(series.rows.columns[job.spec.weights])[
                 series.input_rows(np.arange(n_rows))
             ]
         clock = ticks if half_life.seconds else counts

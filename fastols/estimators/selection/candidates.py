@@ -7,7 +7,7 @@ import numpy as np
 
 from fastols.engine.buffers import bounds_of, sizes_of
 from fastols.errors import ArgumentError, listing, suggestion
-from fastols.spec.arguments import column_names, whole_number
+from fastols.spec.checks import column_names, whole_number
 from fastols.spec.formula.constraints import TermNames
 from fastols.spec.formula.design import Design, Effect
 from fastols.spec.formula.syntax import Node

@@ -47,10 +47,9 @@ def with_all_levels(analysis: Analysis) -> Analysis:
     """Fit the model again with a column for every level in every term."""
     job = analysis.job
     job.source.check_rereadable("A search in which a factor's coding depends on the subset")
-    parsed = job.parsed._replace(keeps_levels=True)
+    parsed = job.spec.parsed._replace(keeps_levels=True)
     design = make_design(parsed, job.design.learnt)
-    full, _ = estimate(replace(job, parsed=parsed, design=design), refine=False)
-    full.models.snapshot = analysis.models.snapshot
+    full, _ = estimate(job.with_spec(parsed=parsed, design=design), refine=False)
     return full
 
 

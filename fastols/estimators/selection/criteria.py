@@ -1,6 +1,6 @@
 """The criteria that compare subsets of one model."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from fastols.fitting.models import STATUSES, Models, log_likelihood, positive
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.selection.subsets import PERFECT
 
-CRITERIA = ("aic", "bic", "cp", "adj_r2")
+Criterion = Literal["aic", "bic", "cp", "adj_r2"]
+CRITERIA = get_args(Criterion)
 
 
 def usable(models: Models) -> Ints:
@@ -18,7 +19,7 @@ def usable(models: Models) -> Ints:
 
 def _noise_share(models: Models, rows: Any) -> Floats:
     """Give the full model's residual variance, as a share of the total sum of squares."""
-    return positive((models.rse[rows] / models.roots.norms[rows, -1]) ** 2)
+    return positive((models.rse[rows] / models.unit_factors.norms[rows, -1]) ** 2)
 
 
 def log_growth(criterion: str, n: Floats) -> Floats:
@@ -57,7 +58,11 @@ def measures(models: Models, owners: Ints, rss: Floats, ranks: Floats) -> dict[s
     With k coefficients, and s² the full model's residual variance: Mallows' Cp = RSS / s² - n + 2k,
     AIC = 2k - 2 log L, BIC = k log n - 2 log L, and adjusted R² = 1 - (1 - R²)(n - 1) / (n - k).
     """
-    n, norm, intercept = models.n[owners], models.roots.norms[owners, -1], models.settings.intercept
+    n, norm, intercept = (
+        models.n[owners],
+        models.unit_factors.norms[owners, -1],
+        models.settings.intercept,
+    )
     with np.errstate(all="ignore"):
         r2, count = 1 - rss + 0 * positive(norm), ranks + intercept
         log_lik = log_likelihood(n, norm * np.sqrt(rss), models.log_weights[owners])

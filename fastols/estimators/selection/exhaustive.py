@@ -10,7 +10,7 @@ from fastols.engine import searching
 from fastols.engine.progress import Progress
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
-from fastols.estimators.selection.found import Found, confirmed, roots_of
+from fastols.estimators.selection.found import Found, confirmed, unit_factors_of
 from fastols.estimators.selection.stepping import Stepwise
 from fastols.fitting.models import Models
 
@@ -30,12 +30,15 @@ class Exhaustive:
     def __call__(self, models: Models) -> Found:
         deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
         candidates, rows, weights = self.candidates, criteria.usable(models), None
-        roots, ranks = roots_of(models, rows), np.arange(candidates.terms.n_columns + 1.0)
+        unit_factors, ranks = (
+            unit_factors_of(models, rows),
+            np.arange(candidates.terms.n_columns + 1.0),
+        )
         if self.criterion:
             weights = np.hstack(criteria.score_weights(models, rows, self.criterion, ranks))
         with Progress("Searching", None, self.progress, "branches") as progress:
             (owners, members, scores), is_exact = searching.best_subsets(
-                roots,
+                unit_factors,
                 candidates.terms,
                 candidates.forced,
                 weights,
@@ -60,6 +63,6 @@ class Exhaustive:
             joined = np.unique(np.vstack([np.column_stack([owners, members]), quick]), axis=0)
             owners, members = joined[:, 0].copy(), joined[:, 1:].astype(np.int8)
         found = confirmed(
-            models, rows, roots, candidates, owners, members, self.criterion, is_exact, rss
+            models, rows, unit_factors, candidates, owners, members, self.criterion, is_exact, rss
         )
         return found if is_exact.all() else found.take(found.places <= self.n_best)

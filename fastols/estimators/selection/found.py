@@ -7,7 +7,7 @@ import numpy as np
 from fastols.engine import searching
 from fastols.engine.buffers import as_slice, sizes_of
 from fastols.engine.progress import Progress
-from fastols.engine.unit_factors import Roots, fit_subsets
+from fastols.engine.unit_factors import UnitFactors, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.fitting.models import Models
@@ -55,7 +55,7 @@ def by_size(found: Found) -> Found:
 def confirmed(
     models: Models,
     rows: Ints,
-    roots: Roots,
+    unit_factors: UnitFactors,
     candidates: Candidates,
     owners: Ints,
     members: Bytes,
@@ -72,7 +72,7 @@ def confirmed(
     is_full = models.rank[rows] == candidates.terms.n_columns + models.settings.intercept
     unsure = np.flatnonzero(~((rss > PERFECT) & is_full[owners]))
     rss[unsure], ranks[unsure], _ = fit_subsets(
-        roots, candidates.terms, owners[unsure], members[unsure]
+        unit_factors, candidates.terms, owners[unsure], members[unsure]
     )
     found = Found(
         rows[owners],
@@ -89,9 +89,9 @@ def confirmed(
     return found._replace(places=places_within(found.owners))
 
 
-def roots_of(models: Models, rows: Ints) -> Roots:
-    """Give the roots of some models."""
-    return models.roots.take(as_slice(rows))
+def unit_factors_of(models: Models, rows: Ints) -> UnitFactors:
+    """Give the unit factors of some models."""
+    return models.unit_factors.take(as_slice(rows))
 
 
 def enumerate_all(
@@ -99,20 +99,20 @@ def enumerate_all(
 ) -> tuple[Found, Floats, Floats]:
     """Give the best subsets, each model's count of subsets, and each term's probability in it."""
     rows = criteria.usable(models)
-    roots, n = roots_of(models, rows), models.n[rows]
+    unit_factors, n = unit_factors_of(models, rows), models.n[rows]
     constants = np.column_stack(
         [n / 2, np.exp(criteria.log_growth(criterion, n)), n - models.settings.intercept - 1]
     )
     total = len(rows) * 2**candidates.n_free
     with Progress("Enumerating", total, wants_progress, "models") as progress:
         (owners, members, _), usable_counts, usable_shares = searching.every_subset(
-            roots, candidates.terms, candidates.forced, constants, n_best, progress.advance
+            unit_factors, candidates.terms, candidates.forced, constants, n_best, progress.advance
         )
     counts = np.zeros(len(models.n))
     shares = np.full((len(models.n), len(candidates.names)), np.nan)
     counts[rows], shares[rows] = usable_counts, usable_shares
     return (
-        confirmed(models, rows, roots, candidates, owners, members, criterion, True),
+        confirmed(models, rows, unit_factors, candidates, owners, members, criterion, True),
         counts,
         shares,
     )

@@ -2,15 +2,16 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from fastols.errors import ArgumentError, check_choice
 from fastols.estimators.selection import coding
 from fastols.estimators.selection.candidates import Candidates, make_candidates
-from fastols.estimators.selection.criteria import CRITERIA
+from fastols.estimators.selection.criteria import CRITERIA, Criterion
 from fastols.estimators.selection.exhaustive import Exhaustive
 from fastols.estimators.selection.found import enumerate_all
 from fastols.estimators.selection.selection import (
@@ -22,17 +23,21 @@ from fastols.estimators.selection.selection import (
 )
 from fastols.estimators.selection.stepping import Stepwise
 from fastols.fitting.estimation import estimate
+from fastols.fitting.job import make_job
 from fastols.fitting.snapshot import take_snapshot
-from fastols.spec.arguments import JobOptions, check_level, make_job, whole_number
+from fastols.spec.checks import check_level, whole_number
+from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 
 _MOST_SEARCHED = 1_000  # candidates
 _MOST_ENUMERATED = 2**40
 _MOST_RETURNED = 2**22
 
 
-def _prepare(data: Any, formula: str | None, options: JobOptions, *rules: Any) -> Searched:
+def _prepare(
+    data: Any, formula: str | None, model: ModelArguments, options: RunOptions, *rules: Any
+) -> Searched:
     """Fit the full model. `rules` are the arguments of `make_candidates`, after the design."""
-    job = make_job(data, formula, **options)
+    job = make_job(data, formula, model, options)
     candidates = make_candidates(job.design, *rules)  # a faulty call fails before rows are read
     analysis, at_hand = estimate(job, refine=False)
     if at_hand and job.source.is_in_memory:
@@ -65,21 +70,27 @@ def best_subset(
     data: Any = None,
     formula: str | None = None,
     *,
-    criterion: str | None = None,
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    criterion: Criterion | None = None,
     n_best: int = 1,
     min_size: int = 0,
     max_size: int | None = None,
-    include: Any = None,
+    include: str | Sequence[str] | None = None,
     hierarchy: bool = True,
     split_factors: bool = False,
     time_limit: float | None = None,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> Selection:
     """Find the best subsets of a model's terms exactly, by branch and bound.
 
     Parameters
     ----------
-    data, formula, **options
+    data, formula, y, x, by, weights, weight_kind, intercept, **options
         The data and the full model, as for `ols`.
     criterion
         ``"aic"``, ``"bic"``, ``"cp"`` or ``"adj_r2"`` to find the best overall, which is much
@@ -108,8 +119,9 @@ def best_subset(
         check_choice("criterion", criterion, CRITERIA)
     if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit > 0):
         raise ArgumentError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     searched = _prepare(
-        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+        data, formula, model, options, min_size, max_size, include, hierarchy, split_factors
     )
     analysis, candidates, _ = searched
     if len(candidates.names) > _MOST_SEARCHED:
@@ -123,7 +135,7 @@ def best_subset(
         criterion,
         _count_kept(n_best, candidates, by_size=criterion is None),
         time_limit,
-        analysis.job.progress,
+        analysis.job.execution.progress,
     )
     return Selection(
         searched,
@@ -137,14 +149,20 @@ def all_subsets(
     data: Any = None,
     formula: str | None = None,
     *,
-    criterion: str = "bic",
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    criterion: Literal["bic", "aic"] = "bic",
     n_best: int | None = 100,
     min_size: int = 0,
     max_size: int | None = None,
-    include: Any = None,
+    include: str | Sequence[str] | None = None,
     hierarchy: bool = True,
     split_factors: bool = False,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> Enumeration:
     """Visit every subset of a model's terms, to weigh each term and to average the best.
 
@@ -166,8 +184,9 @@ def all_subsets(
     (4, [1.0, 0.3])
     """
     check_choice("criterion", criterion, ("bic", "aic"))
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     searched = _prepare(
-        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+        data, formula, model, options, min_size, max_size, include, hierarchy, split_factors
     )
     analysis, candidates, _ = searched
     n_free = candidates.n_free
@@ -185,7 +204,7 @@ def all_subsets(
         raise ArgumentError(
             f"{size:,} subsets are too many to return; the limit is {_MOST_RETURNED:,}. Set n_best."
         )
-    progress = analysis.job.progress
+    progress = analysis.job.execution.progress
     n_kept = _count_kept(size if n_best is None else n_best, candidates, by_size=False)
     found, counts, probabilities = enumerate_all(
         analysis.models, candidates, criterion, n_kept, progress
@@ -200,16 +219,22 @@ def stepwise(
     data: Any = None,
     formula: str | None = None,
     *,
-    direction: str = "forward",
-    criterion: str = "bic",
+    y: Columns = None,
+    x: Columns = None,
+    by: Columns = None,
+    weights: Columns = None,
+    weight_kind: WeightKind = "variance",
+    intercept: bool | None = None,
+    direction: Literal["forward", "backward", "mixed"] = "forward",
+    criterion: Criterion | Literal["p_value"] = "bic",
     p_enter: float = 0.05,
     p_leave: float = 0.1,
     min_size: int = 0,
     max_size: int | None = None,
-    include: Any = None,
+    include: str | Sequence[str] | None = None,
     hierarchy: bool = True,
     split_factors: bool = False,
-    **options: Unpack[JobOptions],
+    **options: Unpack[RunOptions],
 ) -> StepwiseSelection:
     """Add or drop one term at a time.
 
@@ -239,8 +264,9 @@ def stepwise(
         raise ArgumentError(
             "p_enter must not be above p_leave, or a term could leave as soon as it entered."
         )
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     searched = _prepare(
-        data, formula, options, min_size, max_size, include, hierarchy, split_factors
+        data, formula, model, options, min_size, max_size, include, hierarchy, split_factors
     )
     analysis, candidates, _ = searched
     models = analysis.models
@@ -251,7 +277,9 @@ def stepwise(
             "Use direction='forward', or lasso."
         )
     check_has_cp(models, criterion)
-    search = Stepwise(candidates, direction, criterion, p_enter, p_leave, analysis.job.progress)
+    search = Stepwise(
+        candidates, direction, criterion, p_enter, p_leave, analysis.job.execution.progress
+    )
     steps, found = search.run(models)
     return StepwiseSelection(
         searched,

@@ -125,17 +125,17 @@ class Selection:
         folding = folds.check_folding(self._analysis.job, n_folds, seed)
         split = folds.split(self._analysis, folding)
         # The same rows can fall in other folds, if their order or the column of folds was edited.
-        sizes = split.held_out.roots.norms
+        sizes = split.held_out.unit_factors.norms
         if not _are_close(self._fold_norms.setdefault(folding, sizes), sizes):
             raise folds.changed_rows()
         found = self._by_size(split.training)
         found = found.take(found.places == 1)
-        roots = split.training.roots
+        unit_factors = split.training.unit_factors
         slopes = np.full(
             (len(split.owners), len(self.terms) + 1, self._candidates.terms.n_columns), np.nan
         )
         slopes[found.owners, found.sizes] = fit_subsets(
-            roots, self._candidates.terms, found.owners, found.members, True
+            unit_factors, self._candidates.terms, found.owners, found.members, True
         )[2]
         errors = split.squared_errors(slopes)
         is_tried = np.zeros(errors.shape, bool)
@@ -264,8 +264,10 @@ class Enumeration(Selection):
         weights = (scores[np.arange(len(scores)) - found.places + 1] / scores) ** (
             models.n[found.owners] / 2
         )
-        roots = models.roots
-        each = fit_subsets(roots, self._candidates.terms, found.owners, found.members, True)[2]
+        unit_factors = models.unit_factors
+        each = fit_subsets(unit_factors, self._candidates.terms, found.owners, found.members, True)[
+            2
+        ]
         slopes = np.zeros((len(models.n), each.shape[1]))
         np.add.at(slopes, found.owners, each * weights[:, None])
         with np.errstate(invalid="ignore"):

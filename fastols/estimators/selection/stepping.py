@@ -14,7 +14,7 @@ from fastols.engine.progress import Progress
 from fastols.engine.unit_factors import Eliminator, fit_neighbours, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
-from fastols.estimators.selection.found import Found, by_size, roots_of
+from fastols.estimators.selection.found import Found, by_size, unit_factors_of
 from fastols.fitting.models import Models, positive
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.selection.goals import TIE
@@ -131,11 +131,11 @@ class Stepwise:
         candidates, rows = self.candidates, criteria.usable(models)
         if self.direction == "backward":
             rows = rows[models.df_resid[rows] > 0]
-        roots, owners = roots_of(models, rows), np.arange(len(rows))
+        unit_factors, owners = unit_factors_of(models, rows), np.arange(len(rows))
         members = np.tile(candidates.forced | (self.direction == "backward"), (len(rows), 1)).view(
             np.int8
         )
-        rss, ranks, _ = fit_subsets(roots, candidates.terms, owners, members)
+        rss, ranks, _ = fit_subsets(unit_factors, candidates.terms, owners, members)
         now = Steps(
             owners,
             members,
@@ -147,9 +147,9 @@ class Stepwise:
         )
         goes_on = self.direction != "mixed" and len(candidates.names) <= _MOST_TO_COMPLETE
         history = [now]
-        fit_moves: _FitMoves = functools.partial(fit_neighbours, roots, candidates.terms)
+        fit_moves: _FitMoves = functools.partial(fit_neighbours, unit_factors, candidates.terms)
         if self.direction == "backward":
-            fit_moves = Eliminator(roots, candidates.terms)
+            fit_moves = Eliminator(unit_factors, candidates.terms)
         with (
             Progress("Stepping", None, self.progress, "steps") as progress,
             np.errstate(all="ignore"),

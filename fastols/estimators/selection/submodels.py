@@ -27,7 +27,7 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     settings = models.settings._replace(
         precision=models.settings.precision[columns], noise=models.settings.noise[columns]
     )
-    job = replace(job, design=design)
+    job = job.with_spec(design=design)
     selected = replace(job.models(states, settings), is_selected=True, snapshot=models.snapshot)
     return Analysis(job, selected, labels)
 
@@ -36,7 +36,10 @@ def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
     """Give models that predict with these slopes, through their means, and do nothing else."""
     job, models, labels = analysis
     design, n_models, size = job.design, len(slopes), job.design.n_columns
-    factors, means = np.tile(np.eye(size), (n_models, 1, 1)), np.nan_to_num(models.roots.means)
+    factors, means = (
+        np.tile(np.eye(size), (n_models, 1, 1)),
+        np.nan_to_num(models.unit_factors.means),
+    )
     if design.factors:
         _keep_unseen_levels(analysis, factors)
     factors[:, 1:-1, -1] = np.einsum("mij,mj->mi", factors[:, 1:-1, 1:-1], slopes)
@@ -59,7 +62,7 @@ def _keep_unseen_levels(analysis: Analysis, factors: Floats) -> None:
     job, models, _ = analysis
     design = job.design
     real = np.nan_to_num(shifted_factors(models.states, design.n_columns), posinf=0, neginf=0)
-    is_zero = models.factor_columns[1:] & (models.roots.means[:, :-1] == 0)
+    is_zero = models.factor_columns[1:] & (models.unit_factors.means[:, :-1] == 0)
     factors[:, 1:-1] *= ~(is_zero & ~real[:, :, 1:-1].any(axis=1))[:, :, None]
     for effect in design.effects:
         if effect.places and effect.atoms <= design.learnt.levels.keys():

@@ -14,7 +14,7 @@ from fastols.fitting.passes import Pass, Visit
 from fastols.inference.checks import MOST_LAGS
 from fastols.inference.covariance.base import Covariance
 from fastols.inference.covariance.meats import Meats, Terms
-from fastols.spec.arguments import whole_number
+from fastols.spec.checks import whole_number
 from fastols_kernels.layout import N_ROWS, Flags, Floats, Ints
 
 _NO_SCORES = np.empty((0, 0))
@@ -79,7 +79,7 @@ class Autocorrelated(Covariance):
                     scores, size, bounds, periods, is_left, self._lags, longest, sums, counts
                 )
             second.note(visit, tallies)
-            meats.set_whole(visit, is_whole, fitted.bases, sums, counts)
+            meats.set_whole(visit, is_whole, fitted.whiteners, sums, counts)
             if not np.count_nonzero(is_partial):
                 return _NO_SCORES, visit.models
             return scores, np.where(is_partial, visit.models, -1)
@@ -92,7 +92,7 @@ class Autocorrelated(Covariance):
 
     def name(self, job: Job, models: Models, counts: Floats) -> str:
         if np.count_nonzero((counts > 0) & (counts < models.n)):
-            order_by = job.roles["order_by"]
+            order_by = job.spec.roles["order_by"]
             return f"Driscoll-Kraay over the periods of {order_by}, with {self._lags} lags"
         return f"Newey-West, with {self._lags} lags"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Part, Window
+from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import projecting, scoring, workers
 from fastols.engine.buffers import as_slice, empty, ranges, sizes_of, zeros
 from fastols.fitting.job import Job
@@ -75,18 +75,18 @@ def _sum_part(second: Pass, visit: Visit, cells: _PartCells, meats: Meats) -> Fl
     if not np.count_nonzero(is_whole):
         return sums[cells.partial]
     scoring.meats_of_cells(sums, size, cells.bounds, is_long, *whole)
-    meats.set_whole(visit, is_whole, fitted.bases, *whole)
+    meats.set_whole(visit, is_whole, fitted.whiteners, *whole)
     return sums[cells.partial].copy()  # a view would keep all the sums
 
 
-def _sum_window(
-    second: Pass, window: Window, visits: list[Visit], column: str, meats: Meats
+def _sum_chunk(
+    second: Pass, chunk: Chunk, visits: list[Visit], column: str, meats: Meats
 ) -> Partial | None:
     """Sum each part's clusters, which are numbered once for all the targets."""
     by_part: dict[int, list[Visit]] = {}
     for visit in visits:
         by_part.setdefault(visit.part.first_segment, []).append(visit)
-    find = functools.partial(_find_cells, second, window.by_part(column))
+    find = functools.partial(_find_cells, second, chunk.by_part(column))
     found = workers.run(find, list(by_part.values()), second.job.threads)
     cells_of = dict(zip(by_part, found, strict=True))
 
@@ -133,8 +133,10 @@ class Clustered(Covariance):
 
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         pieces: list[Partial] = []
-        for window, visits in second.windows():
-            if partial := _sum_window(second, window, visits, second.job.roles["cluster"], meats):
+        for chunk, visits in second.chunks():
+            if partial := _sum_chunk(
+                second, chunk, visits, second.job.spec.roles["cluster"], meats
+            ):
                 pieces.append(partial)
                 # Merging when the cells have doubled bounds both the memory and the total work.
                 first, *later = (sums.shape[0] * sums.shape[1] for _, sums in pieces)
@@ -171,7 +173,7 @@ class Clustered(Covariance):
         return positive(counts - 1)
 
     def name(self, job: Job, models: Models, counts: Floats) -> str:
-        return f"clustered by {job.roles['cluster']}"
+        return f"clustered by {job.spec.roles['cluster']}"
 
     @classmethod
     def details(cls, models: Models) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import Cluster
+from fastols.data.dask import DaskRunner
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Window
+from fastols.data.grouping.chunks import Chunk
 from fastols.data.sources.base import Source
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Robust
@@ -19,16 +19,16 @@ from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 
 
 def _accumulate(
-    analysis: Analysis, covariance: Covariance, at_hand: Window | None = None
+    analysis: Analysis, covariance: Covariance, at_hand: Chunk | None = None
 ) -> tuple[Pass, Meats, Partial | None]:
     job, models, labels = analysis
-    order_by = job.roles.get("order_by") if covariance.needs_order else None
+    order_by = job.spec.roles.get("order_by") if covariance.needs_order else None
     second = Pass(job, models, labels.keys, covariance.purpose, at_hand, order_by)
     meats = Meats(models)
     return second, meats, covariance.accumulate(second, meats)
 
 
-def _meats_on_threads(analysis: Analysis, covariance: Covariance, at_hand: Window | None) -> Meats:
+def _meats_on_threads(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Meats:
     _, meats, partial = _accumulate(analysis, covariance, at_hand)
     if partial:
         meats.add(covariance.finish(partial, analysis.job.design.n_columns - 1))
@@ -57,7 +57,7 @@ def _merge_and_finish(pieces: Sequence[Partial], covariance: Covariance, size: i
     return covariance.finish(covariance.merge(pieces), size)
 
 
-def _meats_on_dask(analysis: Analysis, covariance: Covariance, dask: Cluster) -> Meats:
+def _meats_on_dask(analysis: Analysis, covariance: Covariance, dask: DaskRunner) -> Meats:
     shards = dask.map(analysis.job.source, _shard_sums, analysis, covariance)
     meats, seen = Meats(analysis.models), np.zeros((N_TALLIES, len(analysis.labels)))
     for (keys,), sums in dask.merge_by_key(dask.part(shards, 0), _merge_by_model):
@@ -76,15 +76,15 @@ def _on_one_worker(source: Source, analysis: Analysis, covariance: Covariance) -
     return robust_covariance(analysis.on_shard(source), covariance, None)
 
 
-def robust_covariance(analysis: Analysis, covariance: Covariance, at_hand: Window | None) -> Robust:
-    """Make the pass that a covariance needs. A window at hand holds all the rows."""
+def robust_covariance(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Robust:
+    """Make the pass that a covariance needs. A chunk at hand holds all the rows."""
     job, models, _ = analysis
-    if not job.cluster:
+    if not job.execution.dask:
         meats = _meats_on_threads(analysis, covariance, at_hand)
     elif covariance.needs_order:
-        return job.cluster.run_whole(job.source, _on_one_worker, analysis, covariance)
+        return job.execution.dask.run_whole(job.source, _on_one_worker, analysis, covariance)
     else:
-        meats = _meats_on_dask(analysis, covariance, job.cluster)
+        meats = _meats_on_dask(analysis, covariance, job.execution.dask)
     meats.finish()
     values, errors, scale = meats.values, meats.unit_errors, models.rse
     with np.errstate(all="ignore"):

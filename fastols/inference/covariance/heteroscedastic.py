@@ -27,10 +27,10 @@ class Heteroscedastic(Covariance):
             sums, tallies = projecting.row_meats(fitted, _LEVERAGE_POWERS[self.kind])
             second.note(visit, tallies)
             is_whole, is_partial = second.split(visit.part, visit.models)
-            meats.set_whole(visit, is_whole, fitted.bases, sums)
+            meats.set_whole(visit, is_whole, fitted.whiteners, sums)
             return Terms(visit.models[is_partial], sums[is_partial])
 
-        for _, visits in second.windows():
+        for _, visits in second.chunks():
             for terms in second.run(visit_part, visits):
                 meats.add(terms)
 

@@ -30,27 +30,27 @@ class Meats:
         self.unit_errors = empty(*models.solution.errors.shape)
         self.has_value, self._has_errors = np.zeros(n_models, bool), np.zeros(n_models, bool)
 
-    def _errors(self, models: slice | Ints, bases: Floats, meats: Floats) -> Floats:
+    def _errors(self, models: slice | Ints, whiteners: Floats, meats: Floats) -> Floats:
         return projecting.robust_unit_errors(
-            bases, meats, self._rounding[models], self._n_columns, self.unit_errors.shape[1]
+            whiteners, meats, self._rounding[models], self._n_columns, self.unit_errors.shape[1]
         )
 
     def set_whole(
         self,
         visit: Visit,
         is_whole: Flags,
-        bases: Floats,
+        whiteners: Floats,
         meats: Floats,
         counts: Floats | None = None,
     ) -> None:
-        """Finish the models that lie in one segment, while their bases are at hand.
+        """Finish the models that lie in one segment, while their whiteners are at hand.
 
         The arrays have a row for each segment. This is safe on any thread.
         """
         segments = as_slice(is_whole.nonzero()[0])
         models = as_slice(visit.models[segments])
         self.values[models] = meats[segments]
-        self.unit_errors[models] = self._errors(models, bases[segments], meats[segments])
+        self.unit_errors[models] = self._errors(models, whiteners[segments], meats[segments])
         self.has_value[models] = self._has_errors[models] = True
         if counts is not None:
             self.counts[models] = counts[segments]
@@ -75,6 +75,6 @@ class Meats:
         if np.count_nonzero(is_perfect):
             self.values[is_perfect] = np.eye(self._n_columns - 1).ravel()
         self.unit_errors[rest] = self._models.for_some(
-            lambda rows: self._errors(rows, self._models.packed_bases(rows), self.values[rows]),
+            lambda rows: self._errors(rows, self._models.packed_whiteners(rows), self.values[rows]),
             rest,
         )

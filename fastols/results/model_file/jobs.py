@@ -21,7 +21,7 @@ from fastols.fitting.labels import Labels, as_formula
 from fastols.results.model_file import container
 from fastols.results.model_file.container import pack_array, unpack_array
 from fastols.results.model_file.migrations import migrated
-from fastols.spec.arguments import thread_count
+from fastols.spec.execution import Execution, thread_count
 from fastols.spec.formula.design import make_design
 from fastols.spec.formula.learning import levels_of, transform_degrees
 from fastols.spec.formula.learnt import Learnt, Rounding
@@ -29,6 +29,7 @@ from fastols.spec.formula.levels import Seen
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import Atom, Parsed, unbundled
 from fastols.spec.formula.syntax import MOST_DEGREE, OPERATIONS, Coding, Node
+from fastols.spec.model import ModelSpec
 from fastols_kernels.layout import Ints
 
 
@@ -97,7 +98,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
     ]
     return {
         "formula": as_formula(design, labels.targets),
-        "model": unbundled(job.parsed)._asdict(),
+        "model": unbundled(job.spec.parsed)._asdict(),
         "terms": design.terms,
         "targets": labels.targets,
         "columns": [
@@ -110,17 +111,17 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
                 "precision": learnt.precisions[stored],
             }
             for stored, kind in learnt.kinds.items()
-            for name in (job.parsed.targets[0].labels or () if stored == BUNDLE else [stored])
+            for name in (job.spec.parsed.targets[0].labels or () if stored == BUNDLE else [stored])
         ],
         "precision": design.precision,
         "noise": design.noise,
         "sizes": list(learnt.sizes.items()),
         "batches": [batch._asdict() for batch in job.batches or ()],
         "keys": keys,
-        "is_grouped": bool(job.grouping.names),
-        "weights": job.weights,
-        "frequency": job.frequency,
-        "roles": job.roles,
+        "is_grouped": bool(job.spec.grouping.names),
+        "weights": job.spec.weights,
+        "frequency": job.spec.frequency,
+        "roles": job.spec.roles,
         "text": learnt.text._asdict(),
         "factors": factors,
         "transforms": [
@@ -189,22 +190,20 @@ def restore_job(
     grouped = fields if description["is_grouped"] else []
     source = AbsentSource("a model file does not hold them")
     source.saved_in = [path]
-    job = Job(
-        source,
+    orders = {
+        key["name"]: unpack_array(key["order"]) for key in description["keys"] if key["order"]
+    }
+    spec = ModelSpec(
         parsed,
         design,
         Grouping(tuple(field.name for field in grouped)),
         grouped,
+        orders,
         description["weights"],
         bool(description["frequency"]),
-        thread_count(None),
-        None,
-        None,
         dict(description["roles"]),
     )
-    job.declared = {
-        key["name"]: unpack_array(key["order"]) for key in description["keys"] if key["order"]
-    }
+    job = Job(spec, source, Execution(thread_count(None)))
     job.batches = _optional(
         lambda batches: [Batch(**batch) for batch in batches], description["batches"]
     )

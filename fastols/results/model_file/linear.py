@@ -21,7 +21,7 @@ from fastols.results.model_file.jobs import (
     transform_columns,
 )
 from fastols_kernels.layout import Floats, state_size
-from fastols_kernels.linear.solve import N_SUMMARY, Solution, basis_size
+from fastols_kernels.linear.solve import N_SUMMARY, Solution, whitener_size
 
 
 def save_linear(
@@ -60,7 +60,7 @@ def restore_linear(table: pa.Table, description: dict[str, Any], path: Location)
     """Undo `save_linear`."""
     job, fields = restore_job(description, table, path)
     design, (groups, keys) = job.design, restore_keys(table, fields)
-    labels, n_columns = Labels(fields, keys, job.declared, design.targets), design.n_columns
+    labels, n_columns = Labels(fields, keys, job.spec.key_orders, design.targets), design.n_columns
     if not np.array_equal(groups, np.arange(len(labels)) // len(design.targets)):
         raise ValueError("its models are not in order, or not all there")
 
@@ -69,7 +69,7 @@ def restore_linear(table: pa.Table, description: dict[str, Any], path: Location)
 
     estimates, errors = (column(name, len(design.terms)) for name in ("estimates", "errors"))
     solution = Solution(
-        estimates, errors, column("summary", N_SUMMARY), np.empty((0, basis_size(n_columns)))
+        estimates, errors, column("summary", N_SUMMARY), np.empty((0, whitener_size(n_columns)))
     )
     robust = None
     if description["covariance"]:

@@ -35,10 +35,10 @@ class _Inputs:
         self._analysis, job = analysis, analysis.job
         design = job.design
         names = design.predictor_inputs + (
-            [] if job.weights is None or job.frequency else [job.weights]
+            [] if job.spec.weights is None or job.spec.frequency else [job.spec.weights]
         )
         rows = join_rows(list(job.source.read(list(dict.fromkeys(names)), job.threads)))
-        self._weights = job.weights if job.weights in names else None
+        self._weights = job.spec.weights if job.spec.weights in names else None
         self.columns: dict[str, Column] = {}
         self.matrix_labels: dict[str, tuple[str, int]] = {}
         operands = (
@@ -57,7 +57,7 @@ class _Inputs:
                 self.columns[name] = as_floats(
                     design.learnt.text.numbers(name, one_array(column)) if is_numeral else column
                 )[used]
-        for atom in (atom for term in job.parsed.terms for atom in term):
+        for atom in (atom for term in job.spec.parsed.terms for atom in term):
             self.matrix_labels |= {
                 label: (atom.node.value, place) for place, label in enumerate(atom.labels or ())
             }

@@ -33,7 +33,7 @@ class Residuals(NamedTuple):
 
 def gather(analysis: Analysis, is_ordered: bool) -> Residuals:
     """Compute the diagnostics, in the fit's row order if that matters."""
-    order_by = analysis.job.roles.get("order_by") if is_ordered else None
+    order_by = analysis.job.spec.roles.get("order_by") if is_ordered else None
     table = pa.concat_tables(
         rowwise.diagnostics(analysis, [*_COLUMNS, order_by] if order_by else _COLUMNS)
     )

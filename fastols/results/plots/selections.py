@@ -74,7 +74,9 @@ def draw_path(
     if is_shown.sum() < 2 or np.isnan(slopes).all():
         raise ArgumentError("There is no path to plot. Pass a list of alphas, or alpha='cv'.")
     # Slopes are drawn per standard deviation, so that they can be compared.
-    effects = slopes * analysis.models.roots.norms[0, :-1] / np.sqrt(analysis.models.weight_sum[0])
+    effects = (
+        slopes * analysis.models.unit_factors.norms[0, :-1] / np.sqrt(analysis.models.weight_sum[0])
+    )
     layout = [["path"]] if errors is None else [["path"], ["errors"]]
     with new_figure(analysis.headline, layout, (8, 5 if errors is None else 7)) as (figure, axes):
         for place, column in enumerate(np.argsort(-np.nanmax(abs(effects), axis=0))):

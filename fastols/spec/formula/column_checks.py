@@ -65,7 +65,7 @@ def possible_dates(parsed: Parsed, source: Source) -> list[str]:
         atom
         for atom in parsed.atoms()
         # A look would use up rows of a stream, which must stay whole if the column is a factor.
-        if (atom.node.operands or not source.obstacle)
+        if (atom.node.operands or not source.why_read_once)
         and any(is_text(source.types(name)[0]) for name in atom.node.columns())
     )
     return list(

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import Cluster
 from fastols.data.columns.rows import Rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.sources.base import AbsentSource, Source
 from fastols.engine import workers
 from fastols.engine.progress import Progress
+from fastols.spec.execution import Execution
 from fastols.spec.formula.evaluate import Evaluator
 from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.levels import MOST_LEVELS, Seen, merge_seen, see
@@ -29,9 +29,7 @@ class Survey(NamedTuple):
     """Where to look, and how."""
 
     source: Source
-    threads: int
-    progress: bool | None
-    cluster: Cluster | None = None
+    execution: Execution
     key_names: tuple[str, ...] = ()
     # If given: more columns to read, and which rows count toward the levels.
     usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
@@ -103,8 +101,8 @@ def _one_pass(
     names = list(dict.fromkeys([*needed, *learnt.key_names, *(survey.usable or [()])[0]]))
     task_rows = _TASK_ROWS * (_GROUPED_TASKS if learnt.key_names else 1)
     found: list[Findings] = []
-    with Progress("Surveying", source.n_rows, survey.progress and None) as progress:
-        for rows in source.read(names, survey.threads):
+    with Progress("Surveying", source.n_rows, survey.execution.progress and None) as progress:
+        for rows in source.read(names, survey.execution.threads):
             parts = [rows.take(span) for span in rows.cut(task_rows)] or ([] if found else [rows])
             for first in range(0, len(parts), _TASKS_PER_ROUND):
                 seen = found[0].seen if found else {}
@@ -118,7 +116,9 @@ def _one_pass(
                 look = functools.partial(
                     _look, factors=wanted, degrees=degrees, learnt=learnt, survey=survey
                 )
-                found += workers.run(look, parts[first : first + _TASKS_PER_ROUND], survey.threads)
+                found += workers.run(
+                    look, parts[first : first + _TASKS_PER_ROUND], survey.execution.threads
+                )
                 # Merging when the groups have doubled keeps the work linear.
                 sizes = [len(part.keys[0]) if part.keys else 1 for part in found]
                 if sum(sizes) >= 2 * sizes[0]:
@@ -131,8 +131,12 @@ def survey_rows(
     factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
 ) -> Findings:
     """Find the values of some factors, and the moments of some operands up to their degrees."""
-    if not survey.cluster:
+    if not survey.execution.dask:
         return _one_pass(survey.source, factors, degrees, learnt, survey)
-    on_worker = Survey(AbsentSource("each worker has its own"), 1, False, usable=survey.usable)
-    found = survey.cluster.gather(survey.source, _one_pass, factors, degrees, learnt, on_worker)
+    on_worker = Survey(
+        AbsentSource("each worker has its own"), Execution(1, False), usable=survey.usable
+    )
+    found = survey.execution.dask.gather(
+        survey.source, _one_pass, factors, degrees, learnt, on_worker
+    )
     return merge_findings(found, learnt)

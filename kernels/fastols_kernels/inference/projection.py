@@ -13,7 +13,12 @@ from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats, Ints, aligned, round_up
 from fastols_kernels.linalg.packs import fetch, gather_rows, put
 from fastols_kernels.linalg.tiles import Tile
-from fastols_kernels.linear.solve import BASIS_SCALE, BASIS_SQUARE, BASIS_TOLERANCE, basis_size
+from fastols_kernels.linear.solve import (
+    WHITENER_SCALE,
+    WHITENER_SQUARE,
+    WHITENER_TOLERANCE,
+    whitener_size,
+)
 from fastols_kernels.simd.memory import prefetch
 from fastols_kernels.simd.primitives import LANES, REGISTERS
 from fastols_kernels.simd.vectors import (
@@ -42,39 +47,39 @@ ROUNDING_SHARE, ROUNDING_FLOOR = 0, 1
 N_ROUNDING_FIELDS = 2
 
 
-def new_basis(n_columns: int, width: int) -> Floats:
-    """Allocate room for a pack's bases."""
-    return aligned(round_up(basis_size(n_columns) + _COLUMNS) * width)[0]
+def new_whitener(n_columns: int, width: int) -> Floats:
+    """Allocate room for a pack's whiteners."""
+    return aligned(round_up(whitener_size(n_columns) + _COLUMNS) * width)[0]
 
 
 @inner
-def open_basis(
-    bases: Floats, rows: Ints, width: int, with_relations: bool, tile: Tile, basis: Floats
+def open_whitener(
+    whiteners: Floats, rows: Ints, width: int, with_relations: bool, tile: Tile, whitener: Floats
 ) -> None:
-    """Load a pack's bases, set the tile's shift, and make the square act on unscaled rows."""
-    gather_rows(bases, rows, width, basis)
+    """Load a pack's whiteners, set the tile's shift, and make the square act on unscaled rows."""
+    gather_rows(whiteners, rows, width, whitener)
     n_columns, last = tile.n_columns, tile.n_columns - 1
-    square = BASIS_SQUARE * n_columns
-    unscale = 1.0 / fetch(basis, BASIS_SCALE * n_columns + last, width)
+    square = WHITENER_SQUARE * n_columns
+    unscale = 1.0 / fetch(whitener, WHITENER_SCALE * n_columns + last, width)
     for row in range(n_columns):
-        store(tile.shift, row * LANES, fetch(basis, row, width))
-        scale = fetch(basis, BASIS_SCALE * n_columns + row, width)
+        store(tile.shift, row * LANES, fetch(whitener, row, width))
+        scale = fetch(whitener, WHITENER_SCALE * n_columns + row, width)
         at = square + row * n_columns
         if with_relations:
-            is_aliased = fetch(basis, BASIS_TOLERANCE * n_columns + row, width) > 0.0
-            put(basis, at + row, width, where(is_aliased, 1.0, fetch(basis, at + row, width)))
+            is_aliased = fetch(whitener, WHITENER_TOLERANCE * n_columns + row, width) > 0.0
+            put(whitener, at + row, width, where(is_aliased, 1.0, fetch(whitener, at + row, width)))
         for column in range(row, last):
-            entry = fetch(basis, at + column, width)
+            entry = fetch(whitener, at + column, width)
             if with_relations and column > row:
-                entry += fetch(basis, square + column * n_columns + row, width)
-            put(basis, at + column, width, entry * scale)
-        put(basis, at + last, width, fetch(basis, at + last, width) * unscale * scale)
+                entry += fetch(whitener, square + column * n_columns + row, width)
+            put(whitener, at + column, width, entry * scale)
+        put(whitener, at + last, width, fetch(whitener, at + last, width) * unscale * scale)
         for column in range(row & -_COLUMNS, row):
-            put(basis, at + column, width, 0.0)
+            put(whitener, at + column, width, 0.0)
 
 
 @inner
-def project(tile: Tile, n_vectors: int, width: int, basis: Floats) -> None:
+def project(tile: Tile, n_vectors: int, width: int, whitener: Floats) -> None:
     """Replace the tile's rows by their projections, and move their weights to its staging."""
     values, pitch, n_columns = tile.values, tile.pitch, tile.n_columns
     for vector in range(n_vectors):
@@ -87,7 +92,9 @@ def project(tile: Tile, n_vectors: int, width: int, basis: Floats) -> None:
             sums = registers()
             for row in range(stop):
                 for column in range(_COLUMNS):
-                    entry = fetch(basis, (BASIS_SQUARE + row) * n_columns + left + column, width)
+                    entry = fetch(
+                        whitener, (WHITENER_SQUARE + row) * n_columns + left + column, width
+                    )
                     for part in range(_VECTORS):
                         value = load(values, row * pitch + top + part * LANES)
                         at = column * _VECTORS + part
@@ -144,11 +151,11 @@ def robust_variance(tile: Tile, at: int, meat: Floats) -> Vector:
 
 
 @inline
-def clear_relations(tile: Tile, at: int, basis: Floats) -> Vector:
+def clear_relations(tile: Tile, at: int, whitener: Floats) -> Vector:
     """Zero one vector of a narrow pack's aliased columns, and give their size in tolerances."""
     departure = splat(0.0)
     for column in range(tile.n_columns - 1):
-        tolerance = basis[BASIS_TOLERANCE * tile.n_columns + column]
+        tolerance = whitener[WHITENER_TOLERANCE * tile.n_columns + column]
         if tolerance > 0.0:
             departure = maximum(
                 departure, abs(load(tile.values, column * tile.pitch + at)) / tolerance

@@ -16,7 +16,7 @@ from fastols_kernels.inference.projection import (
     SQUARES_SEEN,
     clear_relations,
     imbalance,
-    open_basis,
+    open_whitener,
     project,
     robust_variance,
     split_weight,
@@ -166,12 +166,12 @@ def _write_influence(
 def row_results(
     columns: Columns,
     segments: Segments,
-    bases: Floats,
+    whiteners: Floats,
     all_constants: Floats,
     matrices: Floats,
     request: Request,
     tile: Tile,
-    basis: Floats,
+    whitener: Floats,
     targets: Floats,
     member: Ints,
     tallies: Floats,
@@ -179,7 +179,8 @@ def row_results(
 ) -> None:
     """Write the wanted results of each row, or NaN for a row that has none.
 
-    Segment `i` has row `i` of the bases, constants, matrices and tallies. Its matrix, if there is
+    Segment `i` has row `i` of the whiteners, constants, matrices and tallies.
+    Its matrix, if there is
     one, is a robust meat and its rounding when predicting, and otherwise the map to DFBETAS.
     """
     last, n_entries = tile.n_columns - 1, matrices.shape[1]
@@ -198,7 +199,7 @@ def row_results(
     for segment in range(len(segments.starts)):
         member[0] = segment
         pack = open_pack(segments, member, 1, tile)
-        open_basis(bases, member, 1, request.predicting, tile, basis)
+        open_whitener(whiteners, member, 1, request.predicting, tile, whitener)
         constants, matrix = all_constants[segment], matrices[segment]
         has_model = first_lanes(0 if math.isnan(constants[RANK]) else LANES)
         has_noise = first_lanes(LANES if constants[RSE] > 0.0 or request.predicting else 0)
@@ -210,10 +211,12 @@ def row_results(
                 store(
                     targets, vector * LANES, load(tile.values, last * tile.pitch + vector * LANES)
                 )
-            project(tile, n_vectors, 1, basis)
+            project(tile, n_vectors, 1, whitener)
             for vector in range(n_vectors):
                 at = vector * LANES
-                departure = clear_relations(tile, at, basis) if request.predicting else splat(0.0)
+                departure = (
+                    clear_relations(tile, at, whitener) if request.predicting else splat(0.0)
+                )
                 length = squared_length(tile, at)
                 count, precision = split_weight(load(tile.staging, at), request.frequency)
                 residual = load(tile.values, last * tile.pitch + at)
@@ -222,7 +225,7 @@ def row_results(
                 row = request.first_row + segments.starts[segment] + offset + at
                 present = first_lanes(pack.longest - offset - at)
                 place = _Place(address_of_table(out) + row * 8, out.shape[1] * 8, present, known)
-                fitted = (load(targets, at) - residual) + fetch(basis, last, 1)
+                fitted = (load(targets, at) - residual) + fetch(whitener, last, 1)
                 _write(request, FITTED, 0, place, fitted)
                 if request.predicting:
                     if request.rows_of_out[STD_ERROR] != UNWANTED:

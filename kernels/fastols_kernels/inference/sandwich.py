@@ -17,7 +17,7 @@ from fastols_kernels.inference.projection import (
     ROUNDING_SHARE,
     ROWS_SEEN,
     SQUARES_SEEN,
-    open_basis,
+    open_whitener,
     project,
     split_weight,
     squared_length,
@@ -52,11 +52,11 @@ from fastols_kernels.linalg.packs import (
 from fastols_kernels.linalg.tiles import Tile, load_tile, open_pack
 from fastols_kernels.linalg.triangles import Triangles
 from fastols_kernels.linear.solve import (
-    BASIS_SCALE,
-    BASIS_SQUARE,
     CONDITION,
     EXPLAINED_NORM,
     RESIDUAL_NORM,
+    WHITENER_SCALE,
+    WHITENER_SQUARE,
     N,
 )
 from fastols_kernels.simd.memory import fence
@@ -78,7 +78,7 @@ _HIGHEST_FLOOR = 1e-6  # of the classical variance; beyond this, a worst case is
 class Workspace(NamedTuple):
     """Scratch for one pack."""
 
-    basis: Floats
+    whitener: Floats
     products: Floats
     packed: Floats
 
@@ -145,7 +145,7 @@ def score_rows(
     columns: Columns,
     segments: Segments,
     wanted: Flags,
-    bases: Floats,
+    whiteners: Floats,
     constants: Floats,
     scoring: Scoring,
     frequency: bool,
@@ -161,7 +161,7 @@ def score_rows(
     for index in range(plan_packs(segments, wanted, plan)):
         members = plan.members[index]
         pack = open_pack(segments, members, width, tile)
-        open_basis(bases, members, width, False, tile, work.basis)
+        open_whitener(whiteners, members, width, False, tile, work.whitener)
         gather_rows(constants, members, width, work.packed)
         unit = 1.0 / fetch(work.packed, RSE, width)
         store(tile.counts, N_ROWS * LANES, 0.0)
@@ -175,7 +175,7 @@ def score_rows(
             if offset < pack.longest:
                 target = segments.first_target
                 n_vectors = load_tile(columns, target, pack, offset, False, False, tile)
-                project(tile, n_vectors, width, work.basis)
+                project(tile, n_vectors, width, work.whitener)
                 squares += _to_scores(tile, n_vectors, scoring, frequency, unit)
             if form == MOVING_MEATS:
                 n_loaded, n_vectors = n_vectors, min(n_steps - offset, pack.tile_rows)
@@ -216,7 +216,7 @@ def meat_roundings(states: Floats, summary: Floats, size: int, roundings: Floats
 
 @kernel
 def robust_unit_errors(
-    bases: Floats,
+    whiteners: Floats,
     meats: Floats,
     roundings: Floats,
     n_columns: int,
@@ -231,28 +231,28 @@ def robust_unit_errors(
     """
     size = n_columns - 1
     first_term = size - errors.shape[1]
-    basis, meat, square = work.basis, work.products, BASIS_SQUARE * n_columns
-    for first in range(0, len(bases), width):
+    whitener, meat, square = work.whitener, work.products, WHITENER_SQUARE * n_columns
+    for first in range(0, len(whiteners), width):
         for lane in range(width):
-            rows[lane] = first + lane if first + lane < len(bases) else EMPTY
-        gather_rows(bases, rows, width, basis)
+            rows[lane] = first + lane if first + lane < len(whiteners) else EMPTY
+        gather_rows(whiteners, rows, width, whitener)
         gather_rows(meats, rows, width, meat)
         gather_rows(roundings, rows, width, work.packed)
         share = fetch(work.packed, ROUNDING_SHARE, width)
         floor = fetch(work.packed, ROUNDING_FLOOR, width)
-        ones_size = 1.0 / fetch(basis, BASIS_SCALE * n_columns, width)
+        ones_size = 1.0 / fetch(whitener, WHITENER_SCALE * n_columns, width)
         for term in range(size - 1, first_term - 1, -1):
-            scale = fetch(basis, BASIS_SCALE * n_columns + term, width)
+            scale = fetch(whitener, WHITENER_SCALE * n_columns + term, width)
             at = square + term * n_columns
-            shift = fetch(basis, term, width) * scale * ones_size
+            shift = fetch(whitener, term, width) * scale * ones_size
             variance, rounding = splat(0.0), splat(0.0)
             for row in range(term, size):
-                entry = fetch(basis, at + row, width)
+                entry = fetch(whitener, at + row, width)
                 product = splat(0.0)
                 for column in range(term, size):
                     product = multiply_add(
                         fetch(meat, row * size + column, width),
-                        fetch(basis, at + column, width),
+                        fetch(whitener, at + column, width),
                         product,
                     )
                 variance = multiply_add(entry, product, variance)
@@ -260,10 +260,10 @@ def robust_unit_errors(
                 rounding = multiply_add(entry * entry, uncertainty, rounding)
                 if term:  # the intercept's row, which comes last, undoes the shift
                     put(
-                        basis,
+                        whitener,
                         square + row,
                         width,
-                        fetch(basis, square + row, width) - shift * entry,
+                        fetch(whitener, square + row, width) - shift * entry,
                     )
             error = where(variance >= rounding, sqrt(variance) * scale, math.nan)
             put(work.packed, term - first_term, width, error)

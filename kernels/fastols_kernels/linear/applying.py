@@ -56,7 +56,7 @@ def apply_estimates(
 ) -> None:
     """Write each row's fitted value and residual under its window's model; NaN if that is -1.
 
-    A row stays pending if it needs the model's basis: where terms cancel, or a term is aliased, or
+    A row stays pending if it needs the whitener: where terms cancel, or a term is aliased, or
     the fit is perfect. `block` has room for `BLOCK_ROWS` rows of each column.
     """
     last, estimates, summary = len(columns.layout) - n_targets, solution.estimates, solution.summary

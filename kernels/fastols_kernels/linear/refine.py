@@ -3,8 +3,8 @@
 One pass over the rows gives each segment's gradient, Z'W(y - Zb), in which every product
 and sum carries its rounding error along in a second float64. The correction is the inverse
 cross-products times the gradient. Each pass shrinks the error by about the condition number
-times the unit roundoff. All of it is in the scaled units of the solution's basis.
-The constant that is refined is the basis's own, the fit at the shift: rounding the intercept,
+times the unit roundoff. All of it is in the scaled units of the solution's whitener.
+The constant that is refined is the whitener's own, the fit at the shift: rounding the intercept,
 which lies far from the rows, would move every residual.
 
 A row of *sums* has two halves, the high parts and the low parts. Each half holds the gradient
@@ -38,7 +38,6 @@ from fastols_kernels.linalg.packs import (
 )
 from fastols_kernels.linalg.tiles import Tile, load_tile, open_pack
 from fastols_kernels.linear.solve import (
-    BASIS_SQUARE,
     CONDITION,
     ERROR,
     EXPLAINED_NORM,
@@ -46,9 +45,10 @@ from fastols_kernels.linear.solve import (
     RANK,
     RESIDUAL_NORM,
     ROUNDOFF,
+    WHITENER_SQUARE,
     N,
     Solution,
-    basis_size,
+    whitener_size,
 )
 from fastols_kernels.simd.memory import FLOAT, prefetch
 from fastols_kernels.simd.primitives import LANES
@@ -71,7 +71,7 @@ _RECOVERED = 1e8  # a lost RSS is found again once it is this many times its rou
 class Workspace(NamedTuple):
     """Scratch for one pack."""
 
-    basis: Floats
+    whitener: Floats
     estimates: Floats
     multiples: Floats  # per column: its part in the residual
     high: Floats
@@ -87,7 +87,7 @@ def sums_size(n_columns: int) -> int:
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
     per_column = sums_size(n_columns) * LANES
-    return Workspace(*aligned(round_up(basis_size(n_columns)) * width, *[per_column] * 5))
+    return Workspace(*aligned(round_up(whitener_size(n_columns)) * width, *[per_column] * 5))
 
 
 @inline
@@ -102,18 +102,20 @@ def _prepare(
 ) -> Vector:
     """Set the tile's shift and scale and the multiples. Give the constant multiple's low part."""
     last = tile.n_columns - 1
-    target_scale = fetch(work.basis, tile.n_columns + last, width)
+    target_scale = fetch(work.whitener, tile.n_columns + last, width)
     constant, constant_low = splat(0.0), splat(0.0)
     for column in range(tile.n_columns):
-        scale = fetch(work.basis, tile.n_columns + column, width)
+        scale = fetch(work.whitener, tile.n_columns + column, width)
         multiple = (
-            splat(1.0) if column else fetch(work.basis, BASIS_SQUARE * tile.n_columns + last, width)
+            splat(1.0)
+            if column
+            else fetch(work.whitener, WHITENER_SQUARE * tile.n_columns + last, width)
         )
         if 0 < column < last:
             estimate = fetch(work.estimates, column - first_term, width)
             multiple = where(is_number(estimate), -estimate * (target_scale / scale), 0.0)
         # Integers shift exactly, and may not fit a float64 otherwise. Floats would round.
-        origin = shift = fetch(work.basis, column, width)
+        origin = shift = fetch(work.whitener, column, width)
         if columns.layout[column + target if column == last else column, KIND] == FLOAT:
             origin = splat(0.0)
         at = column * LANES
@@ -164,7 +166,7 @@ def _add_tile(tile: Tile, n_vectors: int, constant_low: Vector, work: Workspace)
 
 @inner
 def _write_sums(tile: Tile, width: int, half: int, work: Workspace) -> None:
-    """Total the lanes, and move the gradient from the tile's origin to the basis's shift."""
+    """Total the lanes, and move the gradient from the tile's origin to the whitener's shift."""
     n_columns = tile.n_columns
     ones_high, ones_low = splat(0.0), splat(0.0)
     for column in range(n_columns):
@@ -180,7 +182,7 @@ def _write_sums(tile: Tile, width: int, half: int, work: Workspace) -> None:
             ones_high, ones_low = high, low
             high, low = high * scale, low * scale
         elif column < n_columns - 1:
-            move = (load(tile.shift, at) - fetch(work.basis, column, width)) * scale
+            move = (load(tile.shift, at) - fetch(work.whitener, column, width)) * scale
             high, low = _add_product(high, multiply_add(move, ones_low, low), move, ones_high)
         put(work.output, column, width, high)
         put(work.output, half + column, width, low)
@@ -211,7 +213,7 @@ def sum_gradients(
         pack = open_pack(segments, members, plan.width, tile)
         for lane in range(pack.width):
             rows[lane] = EMPTY if members[lane] == EMPTY else models[members[lane]]
-        gather_rows(solution.basis, rows, pack.width, work.basis)
+        gather_rows(solution.whitener, rows, pack.width, work.whitener)
         gather_rows(solution.estimates, rows, pack.width, work.estimates)
         constant_low = _prepare(columns, target, pack.width, first_term, tile, work)
         for offset in range(0, pack.longest, pack.tile_rows):
@@ -240,34 +242,34 @@ def add_sums(sums: Floats, models: Ints, totals: Floats) -> None:
 
 @inner
 def _correct(
-    basis: Floats, n_columns: int, first_term: int, step: Floats, estimates: Floats
+    whitener: Floats, n_columns: int, first_term: int, step: Floats, estimates: Floats
 ) -> None:
     """Add the inverse times `step` to the slopes and the constant, and derive the intercept."""
     last = n_columns - 1
-    target_scale = basis[n_columns + last]
-    high, low = splat(basis[last]), splat(0.0)
+    target_scale = whitener[n_columns + last]
+    high, low = splat(whitener[last]), splat(0.0)
     for row in range(last - 1, first_term - 1, -1):
         correction = 0.0
         for column in range(row, last):
-            correction += basis[(BASIS_SQUARE + row) * n_columns + column] * step[column]
-        units = basis[n_columns + row] / target_scale
+            correction += whitener[(WHITENER_SQUARE + row) * n_columns + column] * step[column]
+        units = whitener[n_columns + row] / target_scale
         if row == 0:
             high, low = _add_product(
-                high, low, splat(-units), splat(basis[BASIS_SQUARE * n_columns + last])
+                high, low, splat(-units), splat(whitener[WHITENER_SQUARE * n_columns + last])
             )
             estimates[0] = lane_of(high + (low + correction * units), 0)
-            basis[BASIS_SQUARE * n_columns + last] -= correction
+            whitener[WHITENER_SQUARE * n_columns + last] -= correction
         elif not math.isnan(estimates[row - first_term]):
-            low -= correction * units * basis[row]
+            low -= correction * units * whitener[row]
             high, low = _add_product(
-                high, low, splat(-basis[row]), splat(estimates[row - first_term])
+                high, low, splat(-whitener[row]), splat(estimates[row - first_term])
             )
             estimates[row - first_term] += correction * units
 
 
 @inner
 def _renew_errors(
-    basis: Floats,
+    whitener: Floats,
     n_columns: int,
     first_term: int,
     rse: float,
@@ -280,13 +282,15 @@ def _renew_errors(
     for column in range(last):
         first_row[column] = 0.0
     for row in range(last - 1, first_term - 1, -1):
-        scale, length = basis[n_columns + row], 0.0
+        scale, length = whitener[n_columns + row], 0.0
         for column in range(row, last):
-            entry = basis[(BASIS_SQUARE + row) * n_columns + column]
-            first_row[column] -= entry * (basis[row] * scale / basis[n_columns])
+            entry = whitener[(WHITENER_SQUARE + row) * n_columns + column]
+            first_row[column] -= entry * (whitener[row] * scale / whitener[n_columns])
             length += (entry if row else entry + first_row[column]) ** 2
         if not math.isnan(estimates[row - first_term]):
-            errors[row - first_term] = rse * math.sqrt(length) * (scale / basis[n_columns + last])
+            errors[row - first_term] = (
+                rse * math.sqrt(length) * (scale / whitener[n_columns + last])
+            )
 
 
 @kernel
@@ -297,21 +301,21 @@ def apply_corrections(
     last, half = n_columns - 1, totals.shape[1] // 2
     first_term = last - solution.estimates.shape[1]
     for model in range(len(totals)):
-        sums, basis, summary = totals[model], solution.basis[model], solution.summary[model]
+        sums, whitener, summary = totals[model], solution.whitener[model], solution.summary[model]
         estimates = solution.estimates[model]
-        target_scale = basis[n_columns + last]
+        target_scale = whitener[n_columns + last]
         gain, size = 0.0, 1.0
         for column in range(last):
             whitened = 0.0
             for row in range(column + 1):
-                whitened += basis[(BASIS_SQUARE + row) * n_columns + column] * (
+                whitened += whitener[(WHITENER_SQUARE + row) * n_columns + column] * (
                     sums[row] + sums[half + row]
                 )
             step[column] = whitened
             gain += whitened * whitened
             if column and not math.isnan(estimates[column - first_term]):
                 size += abs(estimates[column - first_term]) * (
-                    target_scale / basis[n_columns + column]
+                    target_scale / whitener[n_columns + column]
                 )
         squares = sums[last] + sums[half + last]
         contraction = 4 * ROUNDOFF * summary[CONDITION]
@@ -327,11 +331,11 @@ def apply_corrections(
         if not (sums[n_columns] == n_rows[model] and change <= (1e-9 + 16 * contraction) * size):
             summary[ERROR] = 0.0
             continue
-        _correct(basis, n_columns, first_term, step, estimates)
+        _correct(whitener, n_columns, first_term, step, estimates)
         if was_lost and not residual:
             continue
         _renew_errors(
-            basis,
+            whitener,
             n_columns,
             first_term,
             residual / math.sqrt(summary[N] - summary[RANK]),

@@ -55,13 +55,15 @@ ERROR = 5  # the relative error that refinement could remove; 0 if it is not wor
 CONDITION, N = 6, 7
 N_SUMMARY = 8
 
-# Rows of a model's basis, each with an entry per column.
-BASIS_SHIFT, BASIS_SCALE = 0, 1
-BASIS_TOLERANCE = 2  # for an aliased column, how far rounding may take it from its relation; else 0
+# Rows of a model's whitener, each with an entry per column.
+WHITENER_SHIFT, WHITENER_SCALE = 0, 1
+WHITENER_TOLERANCE = (
+    2  # for an aliased column, how far rounding may take it from its relation; else 0
+)
 # From here, a square. Its upper triangle is the inverse of the scaled, shifted factor. Below the
 # diagonal, an aliased column's row holds its relation: the multiples of the earlier columns
 # that cancel it. The last row holds the effects, which are the factor's last column.
-BASIS_SQUARE = 3
+WHITENER_SQUARE = 3
 
 ROUNDOFF = 2.0**-53
 FACTOR_NOISE = 2.0**-46  # what factoring leaves of a dependent column, with room to spare
@@ -83,12 +85,12 @@ class Settings(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """A row for each model. The basis may have no rows, and is then not written."""
+    """A row for each model. The whitener may have no rows, and is then not written."""
 
     estimates: Floats
     errors: Floats
     summary: Floats
-    basis: Floats
+    whitener: Floats
 
 
 class Workspace(NamedTuple):
@@ -106,14 +108,14 @@ class Workspace(NamedTuple):
     output: Floats
 
 
-def basis_size(n_columns: int) -> int:
-    """Count the numbers in one model's basis."""
-    return (BASIS_SQUARE + n_columns) * n_columns
+def whitener_size(n_columns: int) -> int:
+    """Count the numbers in one model's whitener."""
+    return (WHITENER_SQUARE + n_columns) * n_columns
 
 
 def new_workspace(n_columns: int, width: int) -> Workspace:
     """Allocate the scratch."""
-    packed = round_up(basis_size(n_columns) + N_SUMMARY) * width
+    packed = round_up(whitener_size(n_columns) + N_SUMMARY) * width
     return Workspace(*aligned(packed, *[n_columns * LANES] * 8, packed))
 
 
@@ -236,19 +238,19 @@ def _measure_rows(first: int, triangles: Triangles, work: Workspace) -> Vector:
 
 
 @inner
-def _write_basis(triangles: Triangles, work: Workspace, intercept: bool, lost: Vector) -> None:
-    """Write the basis. `lost` is NaN where the target's part of it is only rounding, else 0."""
+def _write_whitener(triangles: Triangles, work: Workspace, intercept: bool, lost: Vector) -> None:
+    """Write the whitener. `lost` is NaN where the target's part of it is only rounding, else 0."""
     n_columns, width, stride = triangles.n_columns, triangles.width, triangles.stride
     output, last = work.output, n_columns - 1
     for row in range(n_columns):
         shift = fetch(work.state, SHIFT + row, width) if row and intercept else splat(0.0)
-        put(output, BASIS_SHIFT * n_columns + row, width, where(is_number(shift), shift, 0.0))
-        put(output, BASIS_SCALE * n_columns + row, width, load(work.scale, row * LANES))
+        put(output, WHITENER_SHIFT * n_columns + row, width, where(is_number(shift), shift, 0.0))
+        put(output, WHITENER_SCALE * n_columns + row, width, load(work.scale, row * LANES))
         aliased = load(work.kept, row * LANES) < (
             load(work.offered, row * LANES) if row else splat(0.0)
         )
         has_aliased, tolerance = any_lane(aliased), load(work.noise, row * LANES)
-        at = (BASIS_SQUARE + row) * n_columns
+        at = (WHITENER_SQUARE + row) * n_columns
         for column in range(row):
             entry = (
                 fetch(triangles.factor, column * stride + last, width) + lost
@@ -267,7 +269,7 @@ def _write_basis(triangles: Triangles, work: Workspace, intercept: bool, lost: V
             put(output, at + column, width, entry + lost if column == last else entry)
         put(
             output,
-            BASIS_TOLERANCE * n_columns + row,
+            WHITENER_TOLERANCE * n_columns + row,
             width,
             where(aliased, _MARGIN * tolerance, 0.0),
         )
@@ -369,9 +371,9 @@ def solve_pack(
     put(work.output, N, width, n_rows)
     put(work.output, CONDITION, width, condition + blank)
     scatter_rows(work.output, width, rows, solution.summary)
-    if len(solution.basis):
-        _write_basis(triangles, work, settings.intercept, lost)
-        scatter_rows(work.output, width, rows, solution.basis)
+    if len(solution.whitener):
+        _write_whitener(triangles, work, settings.intercept, lost)
+        scatter_rows(work.output, width, rows, solution.whitener)
     return not any_lane(~solvable | (rank < target))
 
 

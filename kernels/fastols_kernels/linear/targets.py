@@ -225,7 +225,7 @@ def _extend(growth: float, triangles: Triangles, work: Workspace, at: int) -> Ma
 def extend_factors(
     columns: Columns,
     segments: Segments,
-    bases: Floats,
+    predictor_states: Floats,
     tile: Tile,
     triangles: Triangles,
     work: Workspace,
@@ -233,7 +233,7 @@ def extend_factors(
     is_inexact: Flags,
     states: Floats,
 ) -> None:
-    """Make states from `bases`, which are those of each segment's predictors alone.
+    """Make states from `predictor_states`, which are those of each segment's predictors alone.
 
     A target stays pending if it has a null or an infinity, or else if it `is_inexact`.
     """
@@ -241,7 +241,7 @@ def extend_factors(
     if columns.layout[first_source + segments.first_target, ADJACENT] > 1:
         step = _ACROSS_ROWS
     for segment in range(len(segments.starts)):
-        growth = _open_base(bases[segment], tile, triangles, work)
+        growth = _open_base(predictor_states[segment], tile, triangles, work)
         work.rows[0] = segment
         pack, start = open_pack(segments, work.rows, 1, tile), segments.starts[segment]
         for begin in range(segments.first_target, segments.stop_target, _STRIP * LANES):

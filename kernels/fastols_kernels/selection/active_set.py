@@ -1,4 +1,4 @@
-"""Penalised least squares at one strength, by an active-set method on a root.
+"""Penalised least squares at one strength, by an active-set method on a unit factor.
 
 With columns and target of unit length, it minimises
 
@@ -42,7 +42,7 @@ class ActiveSet(NamedTuple):
     r: Floats  # column by column, `stride` apart
     unexplained: Floats  # the part of the target outside Q
     pull: Floats  # Q × `pulls`, so that the residual is `unexplained` + threshold × `pull`
-    residual: Floats  # in the root's rows
+    residual: Floats  # in the unit factor's rows
     # For each slot:
     effects: Floats  # Q' × target
     pulls: Floats  # the solution of R' × pulls = signs × weights
@@ -52,7 +52,7 @@ class ActiveSet(NamedTuple):
     cosines: Floats
     sines: Floats
     columns: Ints
-    heights: Ints  # the root's rows that its vector of Q reaches
+    heights: Ints  # the unit factor's rows that its vector of Q reaches
     # For each column:
     weights: Floats  # infinite for a constant
     ridges: Floats
@@ -113,7 +113,7 @@ def clear(values: Floats, at: int, length: int) -> None:
 
 @inline
 def height_of(work: ActiveSet, column: int) -> int:
-    """Count the rows of a root's column that may not be zero, in whole vectors."""
+    """Count the rows of a unit factor's column that may not be zero, in whole vectors."""
     return min((column + 1 + LANES) & -LANES, work.pitch)
 
 
@@ -125,16 +125,18 @@ def _run_of(work: ActiveSet, slot: int) -> tuple[int, int]:
 
 
 @inline
-def restart(root: Floats, work: ActiveSet) -> None:
+def restart(unit_factor: Floats, work: ActiveSet) -> None:
     """Empty the factor."""
     clear(work.unexplained, 0, work.n_ridge_rows)
     for at in range(0, work.pitch, LANES):
-        store(work.unexplained, work.n_ridge_rows + at, load(root, work.size * work.pitch + at))
+        store(
+            work.unexplained, work.n_ridge_rows + at, load(unit_factor, work.size * work.pitch + at)
+        )
 
 
 @inner
 def append(
-    root: Floats, work: ActiveSet, slot: int, column: int, sign: float, may_be_spanned: bool
+    unit_factor: Floats, work: ActiveSet, slot: int, column: int, sign: float, may_be_spanned: bool
 ) -> bool:
     """Extend the factor by a column, by Gram-Schmidt, and tell whether it was taken.
 
@@ -146,7 +148,7 @@ def append(
     q, at, entries, height = work.q, slot * work.length, slot * work.stride, height_of(work, column)
     clear(q, at, work.length)
     for row in range(0, height, LANES):
-        store(q, at + work.n_ridge_rows + row, load(root, column * work.pitch + row))
+        store(q, at + work.n_ridge_rows + row, load(unit_factor, column * work.pitch + row))
     ridge = work.ridges[column]
     if work.n_ridge_rows:
         q[at + work.n_ridge_rows - 1 - slot] = ridge
@@ -267,7 +269,7 @@ def _descend(work: ActiveSet, threshold: float, count: int, n_old: int) -> tuple
 
 @inline
 def _update_residual(work: ActiveSet, threshold: float, count: int) -> float:
-    """Write `pull` and `residual`, in the root's rows. Give the RSS."""
+    """Write `pull` and `residual`, in the unit factor's rows. Give the RSS."""
     first, pitch = work.n_ridge_rows, work.pitch
     clear(work.pull, 0, pitch)
     for slot in range(count if threshold else 0):
@@ -282,13 +284,15 @@ def _update_residual(work: ActiveSet, threshold: float, count: int) -> float:
 
 
 @inline
-def _find_excesses(root: Floats, work: ActiveSet, threshold: float, rss: float) -> None:
+def _find_excesses(unit_factor: Floats, work: ActiveSet, threshold: float, rss: float) -> None:
     """Write each inactive column's gradient, and how far it is beyond its threshold."""
     rounding = FACTOR_NOISE * math.sqrt(rss)
     for column in range(work.size):
         work.excesses[column] = 0.0
         if work.roles[column] != ACTIVE and work.weights[column] < math.inf:
-            gradient = product(root, column * work.pitch, work.residual, 0, height_of(work, column))
+            gradient = product(
+                unit_factor, column * work.pitch, work.residual, 0, height_of(work, column)
+            )
             work.gradients[column] = gradient
             if work.roles[column] == INACTIVE:
                 limit = threshold * work.weights[column] * (1 + _TIE) + rounding
@@ -296,7 +300,9 @@ def _find_excesses(root: Floats, work: ActiveSet, threshold: float, rss: float) 
 
 
 @inner
-def minimise(root: Floats, work: ActiveSet, threshold: float, count: int) -> tuple[int, float]:
+def minimise(
+    unit_factor: Floats, work: ActiveSet, threshold: float, count: int
+) -> tuple[int, float]:
     """Go from the first `count` slots to the minimum. Give its count of slots, and its RSS.
 
     The RSS is NaN if the minimum was not reached.
@@ -315,7 +321,7 @@ def minimise(root: Floats, work: ActiveSet, threshold: float, count: int) -> tup
             break
         if count == work.size:
             return count, rss
-        _find_excesses(root, work, threshold, rss)
+        _find_excesses(unit_factor, work, threshold, rss)
         n_old = count
         for place in range(_FEWEST_ENTERING + count // 4):
             best, most = -1, 0.0
@@ -328,7 +334,7 @@ def minimise(root: Floats, work: ActiveSet, threshold: float, count: int) -> tup
                 break
             work.excesses[best], work.estimates[count] = 0.0, 0.0
             sign = math.copysign(1.0, work.gradients[best])
-            if not append(root, work, count, best, sign, place == 0):
+            if not append(unit_factor, work, count, best, sign, place == 0):
                 break
             count += 1
             if work.r[(count - 1) * (work.stride + 1)] == _TINY_PIVOT:

@@ -16,7 +16,7 @@ import numpy as np
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats, Ints, aligned, round_up
 from fastols_kernels.selection.goals import Goal, consider, reach_between
-from fastols_kernels.selection.subsets import FREE, IN, OUT, Bytes, Copy, Root, Terms
+from fastols_kernels.selection.subsets import FREE, IN, OUT, Bytes, Copy, Terms, UnitFactor
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     any_lane,
@@ -175,7 +175,7 @@ def sort_free(
 
 @inner
 def _close(
-    root: Root,
+    unit_factor: UnitFactor,
     terms: Terms,
     goal: Goal,
     tree: Tree,
@@ -211,7 +211,7 @@ def _close(
     bottom = tree.records[record + BOTTOM]
     if rss - doubt < goal.limits[bottom]:
         _write_child(terms, tree, level, OUT)
-        consider(root, terms, goal, tree.trial, rss, doubt, rank + count, copy)
+        consider(unit_factor, terms, goal, tree.trial, rss, doubt, rank + count, copy)
     is_promising = first_lanes(0)
     for part in range(tree.records[record + LOW], high):
         is_promising |= load(levels, gains + part * LANES) > rss - doubt - goal.limits[bottom + 1]
@@ -224,7 +224,7 @@ def _close(
             _write_child(terms, tree, level, OUT)
             tree.trial[tree.term_at[place]] = IN
             consider(
-                root,
+                unit_factor,
                 terms,
                 goal,
                 tree.trial,
@@ -265,7 +265,7 @@ class Start(NamedTuple):
 
 @inner
 def descend(
-    root: Root,
+    unit_factor: UnitFactor,
     terms: Terms,
     goal: Goal,
     tree: Tree,
@@ -304,7 +304,7 @@ def descend(
             and (n_kept + 2 > terms.max_size or not least < reach_between(goal, bottom + 2, top))
         ):
             _close(
-                root,
+                unit_factor,
                 terms,
                 goal,
                 tree,
@@ -347,7 +347,7 @@ def descend(
         if start.rss + rise * sure < goal.limits[top]:
             _write_child(terms, tree, level, IN)
             consider(
-                root,
+                unit_factor,
                 terms,
                 goal,
                 tree.trial,

@@ -15,8 +15,8 @@ from fastols_kernels.selection.subsets import (
     IN,
     Bytes,
     Copy,
-    Root,
     Terms,
+    UnitFactor,
     add_multiple,
     dot,
     evaluate,
@@ -37,9 +37,11 @@ class Duals(NamedTuple):
 
 
 @inline
-def _make_duals(root: Root, terms: Terms, members: Bytes, copy: Copy, vectors: Floats) -> float:
+def _make_duals(
+    unit_factor: UnitFactor, terms: Terms, members: Bytes, copy: Copy, vectors: Floats
+) -> float:
     """Factor a subset and write its duals. Give its RSS, or NaN if it is short of full rank."""
-    rss, rank, count = evaluate(root, terms, members, copy)
+    rss, rank, count = evaluate(unit_factor, terms, members, copy)
     if rank < count:
         return math.nan
     invert(0, count, copy)
@@ -98,7 +100,7 @@ def _rise(terms: Terms, term: int, vectors: Floats, copy: Copy) -> float:
 
 @kernel
 def fit_without_each(
-    roots: Floats,
+    unit_factors: Floats,
     noises: Floats,
     terms: Terms,
     owners: Ints,
@@ -115,7 +117,9 @@ def fit_without_each(
     """
     for index in range(len(owners)):
         model, subset = owners[index], members[index]
-        root = Root(roots[model], noises[model], roots.shape[1] // (terms.n_columns + 1))
+        unit_factor = UnitFactor(
+            unit_factors[model], noises[model], unit_factors.shape[1] // (terms.n_columns + 1)
+        )
         vectors, held, rank = duals.vectors[model], duals.members[model], 0
         for term in range(terms.n_terms):
             if held[term] != subset[term] and not math.isnan(duals.rss[model]):
@@ -123,9 +127,9 @@ def fit_without_each(
             held[term] = subset[term]
             rank += subset[term] * (terms.bounds[term + 1] - terms.bounds[term])
         if math.isnan(duals.rss[model]):
-            duals.rss[model] = _make_duals(root, terms, subset, copy, vectors)
+            duals.rss[model] = _make_duals(unit_factor, terms, subset, copy, vectors)
         if math.isnan(duals.rss[model]):
-            neighbours(root, terms, subset, wanted[index], copy, rss[index], ranks[index])
+            neighbours(unit_factor, terms, subset, wanted[index], copy, rss[index], ranks[index])
             continue
         for term in range(terms.n_terms):
             rss[index, term], ranks[index, term] = math.nan, -1.0

@@ -21,8 +21,8 @@ from fastols_kernels.selection.subsets import (
     PERFECT,
     Bytes,
     Copy,
-    Root,
     Terms,
+    UnitFactor,
     copy_listed,
     dot,
     eliminate,
@@ -219,17 +219,17 @@ def _weigh(
 
 
 @inner
-def _begin(root: Root, terms: Terms, work: Enumerator, copy: Copy) -> float:
+def _begin(unit_factor: UnitFactor, terms: Terms, work: Enumerator, copy: Copy) -> float:
     """Fill the first level, and give the size below which a pivot is rounding."""
     count, side, noise = terms.n_columns, terms.n_columns + 1, 0.0
     for level in range(terms.n_terms):
         for column in range(work.starts[level], work.starts[level + 1]):
             copy.listed[column] = terms.bounds[work.order[level]] + column - work.starts[level]
-            noise += root.noise[column] ** 2
+            noise += unit_factor.noise[column] ** 2
         store(work.sums, level * LANES, 0.0)
     store(work.sums, terms.n_terms * LANES, 0.0)
-    copy_listed(root, count, count, copy)
-    eliminate(0, count, count, root.pitch, copy)
+    copy_listed(unit_factor, count, count, copy)
+    eliminate(0, count, count, unit_factor.pitch, copy)
     work.sources[0] = side * LANES
     for row in range(count):
         for column in range(row, side):
@@ -241,7 +241,7 @@ def _begin(root: Root, terms: Terms, work: Enumerator, copy: Copy) -> float:
     store(
         work.levels,
         _RSS * LANES,
-        dot(copy.columns, count * root.pitch, count * root.pitch, root.pitch),
+        dot(copy.columns, count * unit_factor.pitch, count * unit_factor.pitch, unit_factor.pitch),
     )
     store(work.levels, _PENALTY * LANES, 1.0)
     store(work.levels, _RANK * LANES, 0.0)
@@ -252,7 +252,7 @@ def _begin(root: Root, terms: Terms, work: Enumerator, copy: Copy) -> float:
 
 @kernel
 def enumerate_subsets(
-    roots: Floats,
+    unit_factors: Floats,
     noises: Floats,
     constants: Floats,
     terms: Terms,
@@ -276,7 +276,7 @@ def enumerate_subsets(
         quick_level = -1
     for task in range(len(owners)):
         model = owners[task]
-        root = Root(roots[model], noises[model], roots.shape[1] // side)
+        unit_factor = UnitFactor(unit_factors[model], noises[model], unit_factors.shape[1] // side)
         leaders = Leaders(
             all_leaders.scores[task],
             all_leaders.slots[task],
@@ -286,7 +286,7 @@ def enumerate_subsets(
         half_rows = constants[model, HALF_ROWS]
         growth = constants[model, GROWTH]
         most_rank = constants[model, MOST_RANK]
-        noise, margin = _begin(root, terms, work, copy), math.exp(_NEGLIGIBLE / half_rows)
+        noise, margin = _begin(unit_factor, terms, work, copy), math.exp(_NEGLIGIBLE / half_rows)
         best, limit, count, first = math.inf, math.inf, splat(0.0), 0
         leaf = 0
         while leaf < 1 << work.n_looped:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats
 from fastols_kernels.selection.leaders import Leaders, offer
-from fastols_kernels.selection.subsets import PERFECT, Bytes, Copy, Root, Terms, evaluate
+from fastols_kernels.selection.subsets import PERFECT, Bytes, Copy, Terms, UnitFactor, evaluate
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import first_lanes, load, maximum, store, where
 
@@ -60,7 +60,7 @@ def reach_between(goal: Goal, bottom: int, top: int) -> float:
 
 @inner
 def consider(
-    root: Root,
+    unit_factor: UnitFactor,
     terms: Terms,
     goal: Goal,
     members: Bytes,
@@ -79,7 +79,7 @@ def consider(
     if not terms.min_size <= size <= terms.max_size:
         return
     if not doubt <= TIE * rss:
-        rss, rank, _ = evaluate(root, terms, members, copy)
+        rss, rank, _ = evaluate(unit_factor, terms, members, copy)
     score = max(rss, PERFECT)
     if not goal.by_size:
         score = score * goal.weights[rank] + goal.weights[terms.n_columns + 1 + rank]

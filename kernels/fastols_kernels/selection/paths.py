@@ -31,10 +31,10 @@ _CLEAR_OF_ROUNDING = 1 + 1e-12
 class Problems(NamedTuple):
     """What to minimise: RSS / 2 + alpha × multiple × (l1_ratio × |b| + (1 - l1_ratio) × b² / 2).
 
-    All but `alphas` have a row for each root.
+    All but `alphas` have a row for each unit factor.
     """
 
-    roots: Floats
+    unit_factors: Floats
     norms: Floats
     lengths: Floats  # of the predictors, in the units in which they are penalised
     multiples: Floats
@@ -44,9 +44,9 @@ class Problems(NamedTuple):
 
 
 class HeldOut(NamedTuple):
-    """For each root, rows that it was not fitted to. All are empty if there are none."""
+    """For each unit factor, rows that it was not fitted to. All are empty if there are none."""
 
-    roots: Floats
+    unit_factors: Floats
     norms: Floats
     gaps: Floats  # their means less the fit's, times the root of their total weight
 
@@ -59,26 +59,28 @@ def _fall(alphas: Floats, first: int, point: int) -> float:
 
 @inline
 def _set_ridges(lengths: Floats, strength: float, work: ActiveSet) -> None:
-    root = math.sqrt(strength)
+    unit_factor = math.sqrt(strength)
     for column in range(work.size):
-        work.ridges[column] = min(root / lengths[column], _LARGEST_RIDGE) if root else 0.0
+        work.ridges[column] = (
+            min(unit_factor / lengths[column], _LARGEST_RIDGE) if unit_factor else 0.0
+        )
 
 
 @inline
-def _refactor(root: Floats, work: ActiveSet, count: int, takes_all: bool) -> int:
+def _refactor(unit_factor: Floats, work: ActiveSet, count: int, takes_all: bool) -> int:
     """Factor the active columns, or all that vary, under new ridges. Give their count."""
-    restart(root, work)
+    restart(unit_factor, work)
     n_taken = 0
     for slot in range(work.size if takes_all else count):
         column, sign = (slot, 0.0) if takes_all else (work.columns[slot], work.signs[slot])
         work.roles[column], work.estimates[n_taken] = INACTIVE, work.estimates[slot]
         if work.weights[column] < math.inf:
-            n_taken += append(root, work, n_taken, column, sign, False)
+            n_taken += append(unit_factor, work, n_taken, column, sign, False)
     return n_taken
 
 
 @inline
-def _room_to_fall(root: Floats, work: ActiveSet, threshold: float, count: int) -> float:
+def _room_to_fall(unit_factor: Floats, work: ActiveSet, threshold: float, count: int) -> float:
     """Give how far the lasso's threshold can fall before the active set changes.
 
     `solution` is left with how much each estimate would rise if the threshold fell to zero.
@@ -94,7 +96,7 @@ def _room_to_fall(root: Floats, work: ActiveSet, threshold: float, count: int) -
     for column in range(work.size):
         weight = work.weights[column]
         if work.roles[column] != ACTIVE and weight < math.inf:
-            rate = product(root, column * work.pitch, work.pull, 0, height_of(work, column))
+            rate = product(unit_factor, column * work.pitch, work.pull, 0, height_of(work, column))
             for sign in (1.0, 1.0 if work.positive else -1.0):
                 if weight > sign * rate:
                     slack = threshold * weight - sign * work.gradients[column]
@@ -107,18 +109,18 @@ def _held_out_squares(
     held: HeldOut, model: int, norms: Floats, work: ActiveSet, count: int, scratch: Floats
 ) -> tuple[float, float, float]:
     """Give the held-out squared error as a quadratic in `_fall`, the constant first."""
-    root, held_norms, gaps = held.roots[model], held.norms[model], held.gaps[model]
+    unit_factor, held_norms, gaps = held.unit_factors[model], held.norms[model], held.gaps[model]
     size = work.size
-    pitch = held.roots.shape[1] // (size + 1)
+    pitch = held.unit_factors.shape[1] // (size + 1)
     clear(scratch, 0, 2 * pitch)
-    add_run(held_norms[size], root, size * pitch, scratch, 0, pitch)
+    add_run(held_norms[size], unit_factor, size * pitch, scratch, 0, pitch)
     gap, gap_rate = gaps[size], 0.0
     for slot in range(count):
         column = work.columns[slot]
         unit = norms[size] / norms[column]
         slope, rate = work.estimates[slot] * unit, work.solution[slot] * unit
-        add_run(-slope * held_norms[column], root, column * pitch, scratch, 0, pitch)
-        add_run(-rate * held_norms[column], root, column * pitch, scratch, pitch, pitch)
+        add_run(-slope * held_norms[column], unit_factor, column * pitch, scratch, 0, pitch)
+        add_run(-rate * held_norms[column], unit_factor, column * pitch, scratch, pitch, pitch)
         gap, gap_rate = gap - slope * gaps[column], gap_rate - rate * gaps[column]
     return (
         product(scratch, 0, scratch, 0, pitch) + gap * gap,
@@ -177,7 +179,7 @@ def follow_paths(
     slopes: Floats,
     squares: Floats,
 ) -> None:
-    """Fit some roots at each of their alphas. A point that does not converge gets NaN.
+    """Fit some unit factors at each of their alphas. A point that does not converge gets NaN.
 
     The results go in the owner's row, counted from `first_owner`. They are the slopes, and in
     `squares` the RSS as a share of the total. If rows are held out, their squared errors are added
@@ -186,7 +188,11 @@ def follow_paths(
     size, n_points, l1_ratio = work.size, problems.alphas.shape[1], problems.l1_ratio
     for index in range(len(models)):
         model = models[index]
-        root, norms, lengths = problems.roots[model], problems.norms[model], problems.lengths[model]
+        unit_factor, norms, lengths = (
+            problems.unit_factors[model],
+            problems.norms[model],
+            problems.lengths[model],
+        )
         alphas, row = problems.alphas[problems.owners[model]], problems.owners[model] - first_owner
         multiple, longest = problems.multiples[model], 0.0
         for column in range(size):
@@ -202,8 +208,8 @@ def follow_paths(
             threshold = min(alphas[point] * per_alpha, _LARGEST_THRESHOLD)
             if is_stale or l1_ratio < 1.0:
                 _set_ridges(lengths, alphas[point] * multiple * (1 - l1_ratio), work)
-                count = _refactor(root, work, count, l1_ratio == 0.0 and not work.positive)
-            count, rss = minimise(root, work, threshold, count)
+                count = _refactor(unit_factor, work, count, l1_ratio == 0.0 and not work.positive)
+            count, rss = minimise(unit_factor, work, threshold, count)
             stop, is_stale = point + 1, math.isnan(rss)
             if (
                 l1_ratio == 1.0
@@ -212,13 +218,13 @@ def follow_paths(
                 and threshold < _LARGEST_THRESHOLD
             ):
                 lowest = threshold * _CLEAR_OF_ROUNDING - _room_to_fall(
-                    root, work, threshold, count
+                    unit_factor, work, threshold, count
                 )
                 while stop < n_points and alphas[stop] * per_alpha > lowest:
                     stop += 1
             for slot in range(count if stop == point + 1 else 0):
                 work.solution[slot] = 0.0
-            if len(held.roots):
+            if len(held.unit_factors):
                 constant, linear, square = _held_out_squares(
                     held, model, norms, work, count, scratch
                 )

@@ -1,6 +1,6 @@
 """Fitting subsets of a model's columns, from its state alone.
 
-A *root* is a short matrix with the same cross-products as the model's centred columns. Each
+A *unit factor* is a short matrix with the same cross-products as the model's centred columns. Each
 column is `pitch` long and has unit length, and the target's comes last. So an RSS here is a
 share of the total. Subsets are fitted by modified Gram-Schmidt on a copy, which is as accurate
 as QR. A *term* is a run of columns, and a subset is a byte for each term.
@@ -47,7 +47,7 @@ class Terms(NamedTuple):
     max_size: int
 
 
-class Root(NamedTuple):
+class UnitFactor(NamedTuple):
     """One model's columns, and how much of each may be rounding."""
 
     columns: Floats
@@ -56,7 +56,7 @@ class Root(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """Scratch: some of a root's columns in slots, with the target after them."""
+    """Scratch: some of a unit factor's columns in slots, with the target after them."""
 
     columns: Floats
     noise: Floats  # squared
@@ -85,32 +85,32 @@ def dot(values: Floats, first: int, second: int, length: int) -> float:
 
 
 @kernel
-def make_roots(
+def make_unit_factors(
     states: Floats,
     settings: Settings,
     means: Floats,
     norms: Floats,
     noises: Floats,
-    roots: Floats,
+    unit_factors: Floats,
 ) -> None:
-    """Write each state's root, with its columns' means and lengths. Mere rounding becomes zeros."""
+    """Write each state's unit factor, means and lengths. Mere rounding becomes zeros."""
     precision, intercept, size = settings.precision, settings.intercept, len(settings.precision)
-    pitch, corner = roots.shape[1] // (size - 1), factor_row(0, size)
+    pitch, corner = unit_factors.shape[1] // (size - 1), factor_row(0, size)
     for model in range(len(states)):
-        state, root = states[model], roots[model]
-        for part in range(roots.shape[1] // LANES):
-            store(root, part * LANES, 0.0)
+        state, unit_factor = states[model], unit_factors[model]
+        for part in range(unit_factors.shape[1] // LANES):
+            store(unit_factor, part * LANES, 0.0)
         for column in range(1, size):
             at = (column - 1) * pitch
             top = state[corner + column] + state[corner] * state[SHIFT + column]
             means[model, column - 1] = (
                 state[SHIFT + column] + state[corner + column] / state[corner]
             )
-            root[at] = 0.0 if intercept else top
-            magnitude = abs(root[at])
+            unit_factor[at] = 0.0 if intercept else top
+            magnitude = abs(unit_factor[at])
             for row in range(1, column + 1):
-                root[at + row] = state[factor_row(row, size) + column]
-                magnitude += abs(root[at + row])
+                unit_factor[at + row] = state[factor_row(row, size) + column]
+                magnitude += abs(unit_factor[at + row])
             norms[model, column - 1] = magnitude
             rounding = input_rounding(settings, column, splat(abs(top)), splat(state[corner]))
             noises[model, column - 1] = lane_of(rounding, 0) + FACTOR_NOISE * abs(
@@ -119,16 +119,16 @@ def make_roots(
         for column in range(size - 1):
             at, scale, squares = column * pitch, unit_scale(norms[model, column]), splat(0.0)
             for part in range(pitch // LANES):
-                entry = load(root, at + part * LANES) * scale
+                entry = load(unit_factor, at + part * LANES) * scale
                 squares = multiply_add(entry, entry, squares)
             norm = math.sqrt(lane_of(total(squares), 0)) / lane_of(scale, 0)
             noise = noises[model, column] / norm + precision[column + 1] + FACTOR_NOISE
             is_real = first_lanes(LANES if noise < 1.0 else 0)
             for part in range(pitch // LANES):
                 store(
-                    root,
+                    unit_factor,
                     at + part * LANES,
-                    where(is_real, load(root, at + part * LANES) * (1 / norm), 0.0),
+                    where(is_real, load(unit_factor, at + part * LANES) * (1 / norm), 0.0),
                 )
             norms[model, column], noises[model, column] = (
                 (norm, noise) if noise < 1.0 else (0.0, 0.0)
@@ -158,17 +158,17 @@ def list_columns(terms: Terms, roles: Bytes, role: int, count: int, listed: Ints
 
 
 @inner
-def copy_listed(root: Root, target: int, count: int, copy: Copy) -> None:
+def copy_listed(unit_factor: UnitFactor, target: int, count: int, copy: Copy) -> None:
     """Copy the listed columns into their slots, and then the target."""
     copy.listed[count] = target
     for slot in range(count + 1):
         column = copy.listed[slot]
-        copy.noise[slot] = root.noise[column] ** 2
-        for part in range(root.pitch // LANES):
+        copy.noise[slot] = unit_factor.noise[column] ** 2
+        for part in range(unit_factor.pitch // LANES):
             store(
                 copy.columns,
-                slot * root.pitch + part * LANES,
-                load(root.columns, column * root.pitch + part * LANES),
+                slot * unit_factor.pitch + part * LANES,
+                load(unit_factor.columns, column * unit_factor.pitch + part * LANES),
             )
 
 
@@ -210,43 +210,49 @@ def invert(first: int, stop: int, copy: Copy) -> None:
 
 
 @inner
-def evaluate(root: Root, terms: Terms, members: Bytes, copy: Copy) -> tuple[float, int, int]:
+def evaluate(
+    unit_factor: UnitFactor, terms: Terms, members: Bytes, copy: Copy
+) -> tuple[float, int, int]:
     """Fit a subset, and give its RSS, its rank and its count of columns."""
     count = list_columns(terms, members, IN, 0, copy.listed)
-    copy_listed(root, terms.n_columns, count, copy)
-    rank = eliminate(0, count, count, root.pitch, copy)
-    return dot(copy.columns, count * root.pitch, count * root.pitch, root.pitch), rank, count
+    copy_listed(unit_factor, terms.n_columns, count, copy)
+    rank = eliminate(0, count, count, unit_factor.pitch, copy)
+    return (
+        dot(copy.columns, count * unit_factor.pitch, count * unit_factor.pitch, unit_factor.pitch),
+        rank,
+        count,
+    )
 
 
 @kernel
-def drop_rounding(roots: Floats, noises: Floats, models: Ints, copy: Copy) -> None:
-    """Rewrite some roots so that each aliased column is exactly a combination of earlier ones."""
+def drop_rounding(unit_factors: Floats, noises: Floats, models: Ints, copy: Copy) -> None:
+    """In some unit factors, make each aliased column exactly a combination of earlier ones."""
     size = noises.shape[1] - 1
-    pitch = roots.shape[1] // (size + 1)
+    pitch = unit_factors.shape[1] // (size + 1)
     for index in range(len(models)):
         model = models[index]
-        root = roots[model]
+        unit_factor = unit_factors[model]
         for column in range(size):
             copy.listed[column] = column
-        copy_listed(Root(root, noises[model], pitch), size, size, copy)
+        copy_listed(UnitFactor(unit_factor, noises[model], pitch), size, size, copy)
         eliminate(0, size, size, pitch, copy)
-        for at in range(0, roots.shape[1], LANES):
-            store(root, at, 0.0)
+        for at in range(0, unit_factors.shape[1], LANES):
+            store(unit_factor, at, 0.0)
         row = 0
         for slot in range(size):
             if copy.factor[slot * copy.stride + slot] > 0.0 and row < pitch:
                 for column in range(slot, size + 1):
-                    root[column * pitch + row] = copy.factor[slot * copy.stride + column]
+                    unit_factor[column * pitch + row] = copy.factor[slot * copy.stride + column]
                 row += 1
         if row < pitch:
-            root[size * pitch + row] = math.sqrt(
+            unit_factor[size * pitch + row] = math.sqrt(
                 dot(copy.columns, size * pitch, size * pitch, pitch)
             )
 
 
 @kernel
 def fit_subsets(
-    roots: Floats,
+    unit_factors: Floats,
     noises: Floats,
     terms: Terms,
     owners: Ints,
@@ -256,10 +262,14 @@ def fit_subsets(
 ) -> None:
     """Write each subset's RSS and rank, and then its coefficients if there is room for them."""
     for index in range(len(owners)):
-        root = Root(
-            roots[owners[index]], noises[owners[index]], roots.shape[1] // (terms.n_columns + 1)
+        unit_factor = UnitFactor(
+            unit_factors[owners[index]],
+            noises[owners[index]],
+            unit_factors.shape[1] // (terms.n_columns + 1),
         )
-        results[index, 0], results[index, 1], count = evaluate(root, terms, members[index], copy)
+        results[index, 0], results[index, 1], count = evaluate(
+            unit_factor, terms, members[index], copy
+        )
         if results.shape[1] > 2:
             invert(0, count, copy)
             for slot in range(count):
@@ -284,13 +294,19 @@ def _has_stand_in(slot: int, count: int, squares: float, copy: Copy) -> bool:
 
 @inner
 def neighbours(
-    root: Root, terms: Terms, members: Bytes, wanted: Bytes, copy: Copy, rss: Floats, ranks: Floats
+    unit_factor: UnitFactor,
+    terms: Terms,
+    members: Bytes,
+    wanted: Bytes,
+    copy: Copy,
+    rss: Floats,
+    ranks: Floats,
 ) -> None:
     """Write the RSS and rank that a subset would have with each wanted term added or dropped."""
-    pitch, stride = root.pitch, copy.stride
+    pitch, stride = unit_factor.pitch, copy.stride
     n_in = list_columns(terms, members, IN, 0, copy.listed)
     count = list_columns(terms, members, OUT, n_in, copy.listed)
-    copy_listed(root, terms.n_columns, count, copy)
+    copy_listed(unit_factor, terms.n_columns, count, copy)
     rank = eliminate(0, n_in, count, pitch, copy)
     subset_rss = dot(copy.columns, count * pitch, count * pitch, pitch)
     for slot in range(n_in):  # the inverse wants the target right after the members
@@ -332,13 +348,13 @@ def neighbours(
     for term in range(terms.n_terms):  # terms of several columns are fitted anew
         if wanted[term] and ranks[term] < 0:
             members[term] = IN + OUT - members[term]
-            rss[term], ranks[term], _ = evaluate(root, terms, members, copy)
+            rss[term], ranks[term], _ = evaluate(unit_factor, terms, members, copy)
             members[term] = IN + OUT - members[term]
 
 
 @kernel
 def fit_neighbours(
-    roots: Floats,
+    unit_factors: Floats,
     noises: Floats,
     terms: Terms,
     owners: Ints,
@@ -350,7 +366,11 @@ def fit_neighbours(
 ) -> None:
     """Fit the neighbours of each subset."""
     for index in range(len(owners)):
-        root = Root(
-            roots[owners[index]], noises[owners[index]], roots.shape[1] // (terms.n_columns + 1)
+        unit_factor = UnitFactor(
+            unit_factors[owners[index]],
+            noises[owners[index]],
+            unit_factors.shape[1] // (terms.n_columns + 1),
         )
-        neighbours(root, terms, members[index], wanted[index], copy, rss[index], ranks[index])
+        neighbours(
+            unit_factor, terms, members[index], wanted[index], copy, rss[index], ranks[index]
+        )

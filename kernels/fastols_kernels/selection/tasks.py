@@ -1,7 +1,8 @@
 """Exact best subsets, as a stack of tasks.
 
 A *task* gives each term a role, and covers every subset that has its IN terms and any of its
-FREE ones. It starts from the root, by Gram-Schmidt. If its free columns are ill-conditioned, it
+FREE ones. It starts from the unit factor, by Gram-Schmidt.
+If its free columns are ill-conditioned, it
 splits on the worst term. With room for only a few more terms, it may list them. Otherwise it goes
 to branch and bound.
 """
@@ -35,8 +36,8 @@ from fastols_kernels.selection.subsets import (
     OUT,
     Bytes,
     Copy,
-    Root,
     Terms,
+    UnitFactor,
     copy_listed,
     dot,
     eliminate,
@@ -60,20 +61,20 @@ def _split(stack: Bytes, n_tasks: int, roles: Bytes, term: int) -> int:
 
 
 @inner
-def _try_each(root: Root, terms: Terms, goal: Goal, tree: Tree, copy: Copy) -> None:
+def _try_each(unit_factor: UnitFactor, terms: Terms, goal: Goal, tree: Tree, copy: Copy) -> None:
     """Finish a task that has room for one more term."""
     members, is_free, rss, ranks = tree.trial, tree.roles, tree.rises, tree.forward_rss
     for term in range(terms.n_terms):
         members[term], is_free[term] = is_free[term] == IN, is_free[term] == FREE
-    consider(root, terms, goal, members, 0.0, math.inf, 0, copy)
-    neighbours(root, terms, members, is_free, copy, rss, ranks)
+    consider(unit_factor, terms, goal, members, 0.0, math.inf, 0, copy)
+    neighbours(unit_factor, terms, members, is_free, copy, rss, ranks)
     for term in range(terms.n_terms):
         if (
             is_free[term]
             and rss[term] < goal.limits[terms.max_size if goal.by_size else int(ranks[term])]
         ):
             members[term] = IN
-            consider(root, terms, goal, members, rss[term], 0.0, int(ranks[term]), copy)
+            consider(unit_factor, terms, goal, members, rss[term], 0.0, int(ranks[term]), copy)
             members[term] = OUT
 
 
@@ -157,7 +158,7 @@ def _worst_term(terms: Terms, tree: Tree, first: int, stop: int, copy: Copy) -> 
 
 @inner
 def search(
-    root: Root,
+    unit_factor: UnitFactor,
     terms: Terms,
     goal: Goal,
     tree: Tree,
@@ -167,7 +168,7 @@ def search(
     budget: int,
 ) -> int:
     """Work through a stack of tasks until the budget of nodes is spent, and count those left."""
-    roles, pitch = tree.roles, root.pitch
+    roles, pitch = tree.roles, unit_factor.pitch
     renew_limits(goal, terms, -1)
     while n_tasks and budget > 0 and n_tasks < stack_room(stack, terms):
         n_tasks, n_kept, n_free = n_tasks - 1, 0, 0
@@ -183,7 +184,7 @@ def search(
             n_free += roles[term] == FREE
             tree.trial[term] = min(roles[term], IN)
         if n_free and n_kept + 1 == terms.max_size:
-            _try_each(root, terms, goal, tree, copy)
+            _try_each(unit_factor, terms, goal, tree, copy)
             budget -= 1 + terms.max_size * terms.n_columns * pitch // 1000
             continue
         if n_free > _MANY_FREE and n_kept + 3 >= terms.max_size:  # listing them beats inverting
@@ -195,7 +196,7 @@ def search(
         first = list_columns(terms, roles, IN, 0, copy.listed)
         stop = list_columns(terms, roles, FREE, first, copy.listed)
         budget -= 1 + stop * stop * pitch // 1000
-        copy_listed(root, terms.n_columns, stop, copy)
+        copy_listed(unit_factor, terms.n_columns, stop, copy)
         rank = eliminate(0, first, stop, pitch, copy)
         tree.forward_rss[0] = dot(copy.columns, stop * pitch, stop * pitch, pitch)
         free_rank = eliminate(first, stop, stop, pitch, copy)
@@ -211,15 +212,17 @@ def search(
         records[N_FREE] = records[CHILD] = _plant(terms, tree, first, stop, copy)
         records[TOP] = records[BOTTOM] = top
         records[N_KEPT], records[N_PIVOTS] = n_kept, 0
-        consider(root, terms, goal, tree.trial, rss, 0.0, rank + free_rank, copy)
+        consider(unit_factor, terms, goal, tree.trial, rss, 0.0, rank + free_rank, copy)
         start = Start(rss, rank, stop - first, 8 * ROUNDOFF * (stop - first) * inflation)
-        n_tasks, budget = descend(root, terms, goal, tree, start, copy, stack, n_tasks, budget)
+        n_tasks, budget = descend(
+            unit_factor, terms, goal, tree, start, copy, stack, n_tasks, budget
+        )
     return n_tasks
 
 
 @kernel
 def search_models(
-    roots: Floats,
+    unit_factors: Floats,
     noises: Floats,
     terms: Terms,
     goals: Goal,
@@ -232,7 +235,7 @@ def search_models(
 ) -> None:
     """Search each model from the same tasks. The stack ends with those that the last one left."""
     leaders = goals.leaders
-    for model in range(len(roots)):
+    for model in range(len(unit_factors)):
         for task in range(len(tasks)):
             push(stack, task, tasks[task])
         model_leaders = Leaders(
@@ -246,5 +249,7 @@ def search_models(
             goals.reach,
             goals.stride,
         )
-        root = Root(roots[model], noises[model], roots.shape[1] // (terms.n_columns + 1))
-        n_left[model] = search(root, terms, goal, tree, copy, stack, len(tasks), budget)
+        unit_factor = UnitFactor(
+            unit_factors[model], noises[model], unit_factors.shape[1] // (terms.n_columns + 1)
+        )
+        n_left[model] = search(unit_factor, terms, goal, tree, copy, stack, len(tasks), budget)

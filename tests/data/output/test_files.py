@@ -56,7 +56,7 @@ def test_json_lines_are_strict_json(tmp_path):
     ]
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 def test_kept_categories_may_differ_between_chunks(tmp_path):
     for name in "ab":
         table = grouped([3000])

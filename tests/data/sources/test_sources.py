@@ -178,7 +178,7 @@ def test_a_frame_passed_as_x_keeps_its_names():
     assert_same_fit(fit, fastols.ols(TABLE, "y ~ x2 + w"))
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 def test_an_exporter_that_proves_to_be_one_shot():
     table = with_columns(TABLE, x1=TABLE["x0"].to_numpy() + 1e-4 * TABLE["x1"].to_numpy())
     fit = fastols.ols(Exporter(in_batches(table, 100)), **MODEL)

@@ -160,7 +160,7 @@ def test_distances_keep_their_units():
     assert_allclose(model.neighbors(x=[1e200])["distances"][0].as_py(), [1e200, 2e200])
 
 
-@pytest.mark.usefixtures("_tiny_windows", "_either_search")
+@pytest.mark.usefixtures("_tiny_chunks", "_either_search")
 @pytest.mark.parametrize("order", [lambda table: table, shuffled])
 def test_groups_from_streams_and_files(order, tmp_path, monkeypatch):
     monkeypatch.setattr(querying, "_WAVE_CELLS", 2**10)

@@ -156,7 +156,7 @@ def test_the_plots_show_the_errors():
     assert_allclose(own.get_ydata(), errors[2:])
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("folds", [None, 4, "k"])
 def test_compare_from_a_file_of_many_row_groups(tmp_path, folds):
     frame = mixed(3000).sort_values("g", ignore_index=True)

@@ -83,7 +83,7 @@ def test_chunks_and_row_order_change_only_the_rounding(seed, n_predictors, weigh
     table = messy(seed, n_predictors)
     model = {"y": "y", "x": predictors(table), "by": "g", "weights": weights}
     expected = fastols.ols(table, **model)
-    request.getfixturevalue("_tiny_windows")
+    request.getfixturevalue("_tiny_chunks")
     half = len(table) // 2
     mixed = pa.concat_tables([table[half:], shuffled(table[:half])])
     for rows in (table, shuffled(table), mixed, table[::-1]):
@@ -91,7 +91,7 @@ def test_chunks_and_row_order_change_only_the_rounding(seed, n_predictors, weigh
             assert_same_fit(fastols.ols(data, **model), expected, 1e-8)
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("arrange", [lambda table: table, shuffled], ids=["sorted", "shuffled"])
 def test_the_thread_count_changes_no_bit(arrange, by):
@@ -119,7 +119,7 @@ def test_each_target_drops_only_its_own_nulls(arrange):
         assert both.statistics()["n"].to_pylist()[index::2] == alone.statistics()["n"].to_pylist()
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_extreme_scales_survive_merging(scale):
     table = grouped([5000])
@@ -131,7 +131,7 @@ def test_extreme_scales_survive_merging(scale):
     )
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize("row", [0, 2500, 4999])
 def test_an_infinity_survives_merging(row):
     x = np.arange(5000.0)

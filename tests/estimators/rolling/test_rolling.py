@@ -94,14 +94,14 @@ def test_faults_in_the_rows(seed, window, formula, faults):
     rng = np.random.default_rng(seed)
     for fault in sorted(faults):
         first = int(rng.integers(len(frame) - 60))
-        row, stretch = slice(first, first), slice(first, first + 59)
+        row, block = slice(first, first), slice(first, first + 59)
         where, name, values = {
             "spike": (row, "x0", 1e6),
-            "gap": (stretch, "x1", np.nan),
-            "constant": (stretch, "x1", 0.1),
-            "copy": (stretch, "x1", 2 * frame["x0"]),
+            "gap": (block, "x1", np.nan),
+            "constant": (block, "x1", 0.1),
+            "copy": (block, "x1", 2 * frame["x0"]),
             "infinity": (row, "y", np.inf),
-            "tiny": (stretch, "y", 1e-130 * frame["y"]),
+            "tiny": (block, "y", 1e-130 * frame["y"]),
         }[fault]
         frame.loc[where, name] = values
     assert_same_fit(roll(frame, formula, window), refit(frame, formula, window), 1e-6)
@@ -226,7 +226,7 @@ def test_durations(window, kind):
 
 @pytest.fixture
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**11)
+    monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**11)
     monkeypatch.setattr(spanning, "_SEGMENT_CELLS", 2**7)
     monkeypatch.setattr(spanning, "_TASK_CELLS", 2**9)
     monkeypatch.setattr(sliding, "_TASK_COST", 2**15)
@@ -274,7 +274,7 @@ def test_periods_follow_local_clocks():
 
 @pytest.mark.parametrize("window", [100, None])
 def test_periods_stream_in_bounded_memory(window, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**18)
+    monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**18)
     monkeypatch.setattr(formats, "_BATCH_CELLS", 2**14)
     peaks = []
     for n_rows in (50_000, 50_000, 1_000_000):

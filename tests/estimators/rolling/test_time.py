@@ -164,7 +164,7 @@ def test_a_far_predictor_costs_the_residuals_no_digits():
 @pytest.mark.parametrize("every", [1, 4, "3d"])
 @pytest.mark.parametrize("rule", [{"window": "5d"}, {"half_life": "4d"}], ids=str)
 def test_a_time_that_spans_chunks_has_one_window(rule, every, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_STRETCH_BYTES", 2**8)
+    monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**8)
     table = pa.table(panel().sort_values("t", ignore_index=True))
     with pa.ipc.new_file(tmp_path / "rows.arrow", table.schema) as writer:
         writer.write_table(table, 7)

@@ -67,7 +67,7 @@ def test_generated_formulas(terms, intercept):
     assert_as_formulaic(f"y ~ {int(intercept)} + " + " + ".join(":".join(term) for term in terms))
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 def test_levels_and_transforms_come_from_every_chunk(tmp_path):
     frame = FRAME.sort_values(
         ["a", "x"], ascending=False, ignore_index=True

@@ -12,7 +12,7 @@ FRAME = mixed(600).assign(x=lambda frame: frame.x * (1 + frame.g) + 30 * frame.g
 FRAME.loc[::17, "x"] = None
 
 
-@pytest.mark.usefixtures("_tiny_windows")
+@pytest.mark.usefixtures("_tiny_chunks")
 @pytest.mark.parametrize(
     "arrange", [lambda frame: frame, lambda frame: frame.sort_values(["g", "b"])]
 )
