@@ -18,10 +18,10 @@ from pyarrow import csv
 import fastols
 from fastols.cli import main
 from fastols.data import dask as cluster
-from fastols.data.sources.formats import File
+from fastols.data.sources.file_source import FileSource
 from tests.samples import assert_same_fit, mixed
 
-FRAME = mixed(6000).assign(many=lambda rows: (rows.time % 150).map("store {}".format))
+FRAME = mixed(6000).assign(many=lambda rows: (rows.time % 150).map("store {:03}".format))
 FRAME.loc[::17, "y"] = None
 FRAME.loc[5000:, "a"] = "late"
 FORMULA = "y ~ poly(x, 2) + z + a"
@@ -61,7 +61,7 @@ def remotely(client, monkeypatch):
 
     def run(call):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(File, "batches", lambda *_: pytest.fail("the client read rows"))
+            patch.setattr(FileSource, "read", lambda *_: pytest.fail("the client read rows"))
             return call(client)
 
     return run
@@ -119,7 +119,7 @@ def test_rows_and_checks(remotely, lake, tmp_path):
         pq.read_table(tmp_path / "new.parquet"), local.predict(lake, "prediction", keep="time")
     )
     assert_close(pq.read_table(tmp_path / "rows.parquet"), local.diagnostics())
-    assert_close(remotely(lambda _: fit["store 7"].diagnostics()), local["store 7"].diagnostics())
+    assert_close(remotely(lambda _: fit["store 007"].diagnostics()), local["store 007"].diagnostics())
     assert_close(remotely(lambda _: fit.checks()), local.checks())
     assert_close(remotely(lambda client: local.predict(lake, client=client)), fit.predict(FRAME))
 
@@ -202,7 +202,7 @@ def test_a_worker_is_killed_in_mid_run(client, lake, tmp_path, n_tasks):
         ["select", "LAKE", FORMULA, "--by", "g"],
         ["scan", "LAKE", "y ~ x + z", "--controls", "a"],
         ["predict", "MODEL", "LAKE", "--interval", "confidence"],
-        ["update", "MODEL", "LAKE", "--save", "NEW", "--to", "csv"],
+        ["update", "MODEL", "LAKE", "--allow-repeats", "--save", "NEW", "--to", "csv"],
     ],
     ids=lambda command: command[0],
 )
