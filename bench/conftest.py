@@ -12,12 +12,13 @@ import pytest
 
 import fastols
 from bench import measuring, page, regression, results, revisions, targets, turns, workloads
+from bench.targets.release import RELEASE
 
 _BENCHMARKS = []  # of the cases that have finished
 _COMPARISONS = {}
 _RUN = revisions.ROOT / ".benchmarks" / "runs" / f"{datetime.now():%Y-%m-%d-%H%M%S}.json"
 # Until the version number moves on, it would not tell this tree from the release.
-_VERSION = fastols.__version__ + "+dev" * (fastols.__version__ == targets.RELEASE)
+_VERSION = fastols.__version__ + "+dev" * (fastols.__version__ == RELEASE)
 
 
 def pytest_addoption(parser):

@@ -23,7 +23,7 @@ def check_placed(cases, source):
     if unplaced := sorted(set(cases) - CASES):
         raise ResultsError(
             f"The page has no place for these cases of {source}: {unplaced}. "
-            "Add them to bench/targets.py, or remove them."
+            "Add them to bench/targets/, or remove them."
         )
 
 

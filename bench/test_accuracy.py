@@ -11,7 +11,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression
 
 import fastols
-from bench.targets import NIST_SETS, NIST_SOLVERS
+from bench.targets.accuracy import NIST_SETS, NIST_SOLVERS
 from tests.estimators.ols.test_nist import load
 from tests.samples import matrix, predictors
 

@@ -13,7 +13,7 @@ import fastols
 from bench import peers
 from bench.agreement import assert_allclose
 from bench.peers import SAMPLE
-from bench.targets import LARGER_GROUPS, METHODS
+from bench.targets.analysis import LARGER_GROUPS, METHODS
 from bench.turns import Contender
 from bench.workloads import MAIN, Shape, sized, table_of, with_clusters
 

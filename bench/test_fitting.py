@@ -10,7 +10,7 @@ from bench import peers, workloads
 from bench.agreement import assert_allclose
 from bench.fitting import FirstGroup, arrays, batched_numpy, fit_table, polars_ds, statsmodels_loop
 from bench.peers import SAMPLE
-from bench.targets import INTERFACES, SHAPES, VARIANTS
+from bench.targets.fitting import INTERFACES, SHAPES, VARIANTS
 from bench.turns import Contender
 from bench.workloads import MAIN, Shape, table_of
 

@@ -14,7 +14,7 @@ import statsmodels.api as sm
 import fastols
 from bench import revisions
 from bench.agreement import assert_allclose
-from bench.targets import BACKWARD, CLUSTERED_TARGETS, FORMULA_TARGETS, SERIAL
+from bench.targets.growth import BACKWARD, CLUSTERED_TARGETS, FORMULA_TARGETS, SERIAL
 from bench.turns import Contender
 from bench.workloads import sized
 

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import fastols
 from bench.agreement import assert_allclose
-from bench.targets import CLOUDS, SMALL_TREES
+from bench.targets.neighbours import CLOUDS, SMALL_TREES
 from bench.turns import Contender
 from bench.workloads import sized
 from tests.naive import neighbours as naive

@@ -18,7 +18,14 @@ import fastols
 from bench import workloads
 from bench.agreement import assert_allclose
 from bench.fitting import FirstGroup, arrays, fit_table, polars_ds
-from bench.targets import CLUSTERS, DEMO_FILE, LAKES, MANY_GROUPS, PARQUET_WRITERS, PROCESSES
+from bench.targets.pipelines import (
+    CLUSTERS,
+    DEMO_FILE,
+    LAKES,
+    MANY_GROUPS,
+    PARQUET_WRITERS,
+    PROCESSES,
+)
 from bench.turns import Contender
 from bench.workloads import MAIN, Shape, sized, table_of
 from fastols import demo

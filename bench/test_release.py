@@ -10,7 +10,7 @@ import fastols
 from bench import revisions, workloads
 from bench.agreement import assert_allclose
 from bench.fitting import fit_table
-from bench.targets import FIRST_SUMMARY, LASSO_CV, OVER_RELEASE, RELEASE_COMMIT, RELEASED
+from bench.targets.release import FIRST_SUMMARY, LASSO_CV, OVER_RELEASE, RELEASE_COMMIT, RELEASED
 from bench.turns import Contender
 from bench.workloads import MAIN, Shape, table_of
 

@@ -15,7 +15,7 @@ from sklearn import linear_model
 import fastols
 from bench import peers
 from bench.agreement import assert_allclose
-from bench.targets import BY_BIC, GROUPS, SUBSETS, WITHIN_LEAPS
+from bench.targets.selection import BY_BIC, GROUPS, SUBSETS, WITHIN_LEAPS
 from bench.turns import Contender
 from bench.workloads import MAIN, Shape, sized, table_of
 

@@ -13,7 +13,15 @@ from statsmodels.regression.rolling import RollingOLS
 import fastols
 from bench import workloads
 from bench.agreement import assert_allclose
-from bench.targets import DAILY, LONG_SERIES, MANY_TARGETS, PANEL, ROLLING_RESULTS, ROLLS, SCANS
+from bench.targets.sharing import (
+    DAILY,
+    LONG_SERIES,
+    MANY_TARGETS,
+    PANEL,
+    ROLLING_RESULTS,
+    ROLLS,
+    SCANS,
+)
 from bench.turns import Contender
 from bench.workloads import sized
 from tests.samples import matrix

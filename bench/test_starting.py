@@ -13,7 +13,7 @@ import statsmodels.formula.api as smf
 
 import fastols
 from bench.agreement import assert_allclose
-from bench.targets import FIRST_FIT, SMALL_ARRAYS, SMALL_FORMULA, WARM_START
+from bench.targets.starting import FIRST_FIT, SMALL_ARRAYS, SMALL_FORMULA, WARM_START
 from bench.turns import Contender
 
 ROWS = "import numpy as np; y, x = np.hsplit(np.random.default_rng(0).normal(size=(100, 4)), [1]); "

@@ -24,7 +24,7 @@ from statsmodels.stats import diagnostic, outliers_influence, stattools
 
 import fastols
 from bench.agreement import assert_allclose
-from bench.targets import SWEEP
+from bench.targets.sweep import SWEEP
 from bench.test_neighbours import by_pykdtree
 from bench.test_sharing import project
 from bench.turns import Contender
