@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fastols.estimators.selection.selection import Selection
     from fastols.results.fit import Fit
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = [
     "ArgumentError",
     "ColumnError",

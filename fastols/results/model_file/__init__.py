@@ -1,1 +1,1 @@
-"""Model files. `docs/pipelines.md` describes their format."""
+"""Model files. `docs/model-file.md` describes their format."""
