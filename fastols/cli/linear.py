@@ -30,6 +30,7 @@ def _finish(session: Session, fitted: Any, table: str, level: float, checks: boo
 
 @click.command()
 @shared.model
+@shared.absorb
 @shared.covariance
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
 @shared.save
@@ -120,6 +121,7 @@ def update(model: str, files: tuple[str, ...], table: str, level: float, **optio
 
 @click.command()
 @shared.model
+@shared.absorb
 @shared.covariance
 @click.option(
     "--column",
@@ -162,6 +164,7 @@ def diagnose(
 
 @click.command()
 @shared.model
+@shared.absorb
 @shared.covariance
 @click.option(
     "-o",

@@ -91,18 +91,36 @@ model = _together(
     ),
 )
 
+unit = click.option(
+    "--unit", metavar="COLUMN", help="Each row's unit in a panel, for lag() and HAC."
+)
+
 covariance = _together(
     click.option(
         "--cov",
         type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]),
-        default="classical",
-        help="The covariance behind the errors; classical by default.",
+        help="The covariance behind the errors; classical by default, or as --cluster implies.",
     ),
-    click.option("--cluster", metavar="COLUMN", help="With --cov cluster, each row's cluster."),
+    click.option(
+        "--cluster",
+        multiple=True,
+        metavar="COLUMN",
+        help="Cluster the errors by this column. Repeat for up to three ways.",
+    ),
     click.option(
         "--lags", type=click.IntRange(min=0), help="With --cov HAC, the lags to allow for."
     ),
-    click.option("--order-by", metavar="COLUMN", help="The rows' order, for HAC and the checks."),
+    click.option(
+        "--order-by", metavar="COLUMN", help="Each row's period, for lag(), HAC and the checks."
+    ),
+    unit,
+)
+
+absorb = click.option(
+    "--absorb",
+    multiple=True,
+    metavar="COLUMN",
+    help="Absorb an effect for each value of this column, or each pair in a:b. Repeat for several.",
 )
 
 output = _together(

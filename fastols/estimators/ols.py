@@ -2,12 +2,14 @@
 
 from typing import Any, Literal, Unpack
 
+from fastols.errors import ArgumentError
 from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
-from fastols.fitting.job import make_job
+from fastols.fitting.job import Job
 from fastols.inference.covariance import choose_covariance, robust_covariance
 from fastols.results.fit import Fit
-from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
+from fastols.spec.arguments import make_request
+from fastols.spec.options import Absorb, Columns, ModelArguments, RunOptions, WeightKind
 
 
 def ols(
@@ -20,10 +22,12 @@ def ols(
     weights: Columns = None,
     weight_kind: WeightKind = "variance",
     intercept: bool | None = None,
-    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"] = "classical",
+    absorb: Absorb = None,
+    cov: Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"] | None = None,
     cluster: Columns = None,
     lags: int | None = None,
     order_by: Columns = None,
+    unit: Columns = None,
     **options: Unpack[RunOptions],
 ) -> Fit:
     """Fit one least-squares model, or one for each group and target.
@@ -36,6 +40,8 @@ def ols(
         Parquet, Arrow IPC, CSV or JSON Lines files or of a Delta table, or a list of them.
     formula
         The model, such as ``"log(units) ~ price * promo + region"``. With `y`, only a right side.
+        Effects to absorb follow a bar, and instruments go in brackets:
+        ``"y ~ x + [price ~ cost + tax] | store + week"``.
     y, x
         In place of a formula, the names of the targets and of the predictors. Without `data`
         they are arrays: `x` (n, p) with `y` (n,) or (n, targets), or `x` (models, n, p) with
@@ -48,16 +54,23 @@ def ols(
         ``"variance"`` if the weights are inverse variances; ``"frequency"`` if they count rows.
     intercept
         Whether to add an intercept; true unless given. A formula says it itself.
+    absorb
+        Effects to absorb, as after a formula's bar: a column or a list of them. ``"a:b"`` or
+        ``("a", "b")`` in the list has an effect for each pair of values.
     cov
         The covariance behind every error, test and interval: ``"classical"``, ``"HC0"`` to
-        ``"HC3"``, ``"cluster"`` or ``"HAC"``. All but the first read the rows twice.
+        ``"HC3"``, ``"cluster"`` or ``"HAC"``. All but the first read the rows twice. By default
+        it is classical, or clustered if `cluster` is given.
     cluster
-        With ``cov="cluster"``, the column that names each row's cluster.
+        The column that names each row's cluster, or up to three for clusters in several ways.
     lags
         With ``cov="HAC"``, how many periods apart errors may be correlated.
     order_by
         The column that orders each group's rows, for ``"HAC"`` and the checks. Rows that share
         a value are one period. By default each row is a period, in input order.
+    unit
+        The column that names each row's unit in a panel. ``lag``, ``lead``, ``diff`` and
+        ``"HAC"`` then work within each unit, by the periods of `order_by`.
     missing, decimal
         The marks of a missing value, such as ``["?", -999]``, and the decimal mark. With either,
         text columns of numbers are read as numbers.
@@ -94,12 +107,20 @@ def ols(
     """
     covariance = choose_covariance(cov, cluster=cluster, lags=lags)
     roles = dict(covariance.roles) if covariance else {}
-    roles |= {} if order_by is None else {"order_by": order_by}
+    given = {"order_by": order_by, "unit": unit, "absorb": absorb}
+    roles |= {role: value for role, value in given.items() if value is not None}
     model = ModelArguments(y, x, by, weights, weight_kind, intercept, roles)
-    is_bare = data is formula is None and not options
-    job = (is_bare and job_of_arrays(model)) or make_job(
-        data, formula, model, options, covariance.purpose if covariance else None
-    )
+    is_bare = data is formula is absorb is None and not options
+    if not (job := job_of_arrays(model) if is_bare else None):
+        request = make_request(data, formula, model, options, takes_panel_parts=True)
+        if covariance:
+            request.source.check_rereadable(covariance.purpose)
+        job = Job.of(request)
+    spec = job.spec
+    if spec.parsed.absorbed or spec.parsed.n_endogenous:
+        raise ArgumentError("Absorbed effects and instruments cannot be fitted yet.")
+    if len(spec.clusters) > 1 or (cov == "HAC" and unit is not None):
+        raise ArgumentError("Errors in several ways, or within units, cannot be computed yet.")
     analysis, at_hand = estimate(job)
     if covariance:
         # Nothing that depends on it has been computed yet.

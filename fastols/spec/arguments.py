@@ -1,5 +1,6 @@
 """From a call's arguments to its source and its model."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,16 +19,17 @@ from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.reading import Reading, check_array_options, check_reading
 from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
-from fastols.errors import ArgumentError, check_choice
+from fastols.errors import ArgumentError, FormulaError, check_choice
 from fastols.spec.checks import check_weights, column_names, one_column
 from fastols.spec.execution import Execution, thread_count
 from fastols.spec.formula.column_checks import possible_dates
 from fastols.spec.formula.designing import design_for
 from fastols.spec.formula.learnt import Learnt
-from fastols.spec.formula.parse import Parsed, column_atom, parse, parse_right_side
+from fastols.spec.formula.parse import Parsed, absorbed_in, column_atom, parse, parse_right_side
 from fastols.spec.formula.survey import Survey
 from fastols.spec.model import ModelSpec
 from fastols.spec.options import ModelArguments
+from fastols.spec.roles import columns_of, named_effects, numbered, spread
 
 _RUN_OPTIONS = ("client", "threads", "progress")
 
@@ -84,7 +86,7 @@ def _of_formula(
     else:
         atoms = _additive({}, _named(targets, source, True), None).targets
         parsed = parse_right_side(formula, list(free), reserved)._replace(targets=atoms)
-    if intercept not in (None, parsed.intercept):
+    if intercept not in (None, parsed.intercept) and not parsed.absorbed:
         raise ArgumentError(
             "A formula sets its own intercept: write '0 +' to have none, and leave out intercept=."
         )
@@ -113,13 +115,39 @@ def _of_arrays(model: ModelArguments, roles: dict[str, Any], reading: Reading) -
             "Pass data with a formula or with y= and x=, or pass arrays as both x= and y=."
         )
     arrays = from_arrays(model.x, model.y, model.by, roles, model.controls)
+    names = {role: role for role in roles}
+    effects = [(name,) for name in columns_of("absorb", names)]
     return _Described(
         SchemaView(arrays.source, reading.text),
-        _additive(arrays.predictors, arrays.targets, model.intercept),
+        _additive(arrays.predictors, arrays.targets, model.intercept).absorbing(effects),
         None if model.controls is None else _additive(arrays.controls, {}, None),
         Grouping(tuple(arrays.keys), arrays.n_stacks),
-        {role: role for role in roles},
+        names,
     )
+
+
+def _label_columns(formula: Any, absorb: Any, roles: Mapping[str, Any]) -> list[str]:
+    """List the columns beside the keys whose spelling matters, as it does in `01` and `1`."""
+    effects = absorbed_in(formula) if isinstance(formula, str) else getattr(formula, "absorbed", ())
+    if absorb is not None:  # the data has yet to show which of its two readings holds
+        effects += named_effects(absorb, None) + named_effects(absorb, ())
+    unit = column_names("unit", roles.get("unit"))
+    return [*itertools.chain(*effects), *columns_of("cluster", roles), *unit]
+
+
+def _refuse_panel_parts(parsed: Parsed) -> None:
+    if parsed.absorbed:
+        dummies = ":".join(f"C({name})" for name in parsed.absorbed[0])
+        raise FormulaError(
+            "Only ols absorbs effects, since taking them out beforehand is exact only for one "
+            f"least-squares fit of all the rows. Write them as dummies, such as {dummies}, or fit "
+            "each level apart with by=."
+        )
+    if parsed.n_endogenous:
+        raise FormulaError(
+            "Only ols takes instruments, since its two stages are consistent only for one "
+            "least-squares fit of given terms. Use ols, or leave out the brackets."
+        )
 
 
 def _of_data(
@@ -128,8 +156,10 @@ def _of_data(
     if isinstance(data, str) and "~" in data[1:] and not isinstance(formula, str | Parsed | None):
         raise ArgumentError("The data comes first and the formula second: ols(data, 'y ~ x').")
     keys = column_names("by", model.by)
-    labels = frozenset([*keys, *column_names("cluster", roles.get("cluster"))])
+    absorb = roles.pop("absorb", None)
+    labels = frozenset([*keys, *_label_columns(formula, absorb, roles)])
     source = open_source(data, reading._replace(labels=labels))
+    effects = () if absorb is None else named_effects(absorb, source.names)
     source.check_names(keys)
     names = {role: one_column(role, value, source) for role, value in roles.items()}
     controls = None if model.controls is None else _controls(model.controls)
@@ -139,7 +169,11 @@ def _of_data(
         parsed = _of_columns(model.y, model.x, model.intercept, source, model.many)
     else:
         taken = {*keys, *names.values(), *(controls.columns() if controls else ())}
+        taken.update(*effects)
         parsed = _of_formula(formula, model.y, model.x, model.intercept, source, taken)
+    if (parsed := parsed if isinstance(formula, Parsed) else parsed.absorbing(effects)).absorbed:
+        source.check_names(parsed.absorbed_columns())
+        names |= numbered("absorb", parsed.absorbed_columns())
     return _Described(source, parsed, controls, Grouping(tuple(keys)), names)
 
 
@@ -199,8 +233,13 @@ def make_request(
     model: ModelArguments,
     options: Mapping[str, Any],
     earlier: Learnt | None = None,
+    *,
+    takes_panel_parts: bool = False,
 ) -> Request:
-    """Check a call's arguments. If its rows are to join `earlier` ones, they take their kinds."""
+    """Check a call's arguments. If its rows are to join `earlier` ones, they take their kinds.
+
+    Absorbed effects and instruments are refused in a new model, unless the caller takes them.
+    """
     read_options = {name: value for name, value in options.items() if name not in _RUN_OPTIONS}
     threads, texts = thread_count(options.get("threads")), earlier and earlier.text_columns
     reading = check_reading(**read_options)._replace(threads=threads, texts=texts or frozenset())
@@ -211,6 +250,7 @@ def make_request(
         model = model._replace(intercept=bool(model.intercept))
     given = {"weights": model.weights, **model.roles}
     given = {role: value for role, value in given.items() if value is not None}
+    given = spread(given, model.x, data is not None)
     if data is not None:
         source, parsed, controls, grouping, roles = _of_data(data, formula, model, given, reading)
     elif formula is None:
@@ -220,6 +260,8 @@ def make_request(
         raise ArgumentError(
             "A formula names columns, so pass the table that has them as the first argument."
         )
+    for part in () if takes_panel_parts or earlier else filter(None, (parsed, controls)):
+        _refuse_panel_parts(part)
     text, others = reading.text, [*grouping.stored_names, *roles.values()]
     source.check_names([*parsed.columns(), *(controls.columns() if controls else ())])
     if earlier:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from fastols.data.grouping.chunks import Grouping
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import Parsed
+from fastols.spec.roles import columns_of
 
 
 class ModelSpec(NamedTuple):
@@ -22,6 +23,11 @@ class ModelSpec(NamedTuple):
     weights: str | None
     frequency: bool  # the weights count rows
     roles: Mapping[str, str]  # more columns, such as `cluster`. A null in one drops its row
+
+    @property
+    def clusters(self) -> list[str]:
+        """The columns that name each row's clusters."""
+        return columns_of("cluster", self.roles)
 
     def inputs(self, with_targets: bool) -> list[str]:
         """List the data's columns that the model reads."""

@@ -14,6 +14,8 @@ class ArrayLike(Protocol):
 
 
 Columns: TypeAlias = str | Sequence[str] | ArrayLike | None  # names in the data, or else arrays
+# Each effect is a name, or a tuple of names for their combinations; or else an array.
+Absorb: TypeAlias = str | Sequence[str | Sequence[str] | ArrayLike] | ArrayLike | None
 WeightKind: TypeAlias = Literal["variance", "frequency"]
 
 
@@ -26,7 +28,8 @@ class ModelArguments(NamedTuple):
     weights: Columns = None
     weight_kind: WeightKind = "variance"
     intercept: bool | None = None
-    # More columns by their role, such as `order_by`. A row with a null in one is dropped.
+    # More columns by their role: `order_by`, `unit`, `cluster`, `absorb`. A row with a null in one
+    # is dropped.
     roles: Mapping[str, Any] = MappingProxyType({})
     controls: Any = None  # the terms that are in every regression of a scan
     many: Literal["x", "y"] = "y"  # the side that may name thousands of columns

@@ -24,6 +24,8 @@ def choose_covariance(kind: Any, **arguments: Any) -> Covariance | None:
     `arguments` are those of the call that belong to some covariance, such as `lags`.
     """
     given = {name: value for name, value in arguments.items() if value is not None}
+    if kind is None:
+        kind = "cluster" if "cluster" in given else "classical"
     name = kind if isinstance(kind, str) else ""
     if name == "classical" and not given:
         return None

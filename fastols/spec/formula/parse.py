@@ -1,6 +1,7 @@
 """Reads a formula into targets and terms, with formulaic's parser."""
 
 import ast
+import contextlib
 import functools
 import itertools
 import re
@@ -11,9 +12,10 @@ from typing import Any, NamedTuple
 from fastols.data.columns.bundles import BUNDLE
 from fastols.data.columns.names import CONSTANTS, STRING, StandIns, backticked
 from fastols.errors import FormulaError
+from fastols.spec.formula import parts
 from fastols.spec.formula.syntax import read_expression
 from fastols.spec.formula.terms import Atom as Atom
-from fastols.spec.formula.terms import Expander, Term, summands, symbol_of, term_name
+from fastols.spec.formula.terms import Expander, Term, has_dot, summands, symbol_of, term_name
 from fastols.spec.formula.terms import column_atom as column_atom
 
 _SUM_OF_NAMES = r" *{0}(?: *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+")
@@ -22,19 +24,45 @@ _DEPENDS_ON_COLUMNS = re.compile(r"(?<!\w)\.(?!\w)|" + "|".join(CONSTANTS))
 
 
 class Parsed(NamedTuple):
-    """A model before its data has been seen."""
+    """A model before its data has been seen.
+
+    With instruments, `terms` are the exogenous ones, then the instruments, then the endogenous
+    ones. One state of all those columns holds both stages.
+    """
 
     targets: tuple[Atom, ...]
     terms: tuple[tuple[Atom, ...], ...]
     intercept: bool
     keeps_levels: bool = False  # every level of every factor has a column
+    absorbed: parts.Effects = ()  # they span the constant, so `intercept` is then false
+    n_instruments: int = 0
+    n_endogenous: int = 0
+
+    def absorbing(self, effects: Iterable[tuple[str, ...]]) -> "Parsed":
+        """Give the model with more absorbed effects. One that is named twice counts once."""
+        distinct: dict[frozenset[str], tuple[str, ...]] = {}
+        for effect in (*self.absorbed, *effects):
+            distinct.setdefault(frozenset(effect), effect)
+        if not distinct:
+            return self
+        return self._replace(absorbed=tuple(distinct.values()), intercept=False)
+
+    def absorbed_columns(self) -> list[str]:
+        """List the columns that label the absorbed effects' levels."""
+        return list(dict.fromkeys(itertools.chain(*self.absorbed)))
+
+    def structural(self) -> "Parsed":
+        """Give the model that is estimated: all the terms but the instruments."""
+        stop = len(self.terms) - self.n_endogenous
+        terms = self.terms[: stop - self.n_instruments] + self.terms[stop:]
+        return self._replace(terms=terms, n_instruments=0, n_endogenous=0)
 
     def atoms(self) -> list[Atom]:
         """List the targets, and then the atoms of each term."""
         return [*self.targets, *itertools.chain(*self.terms)]
 
     def columns(self) -> list[str]:
-        """List the data's columns that the model reads."""
+        """List the data's columns that the targets and the terms read."""
         return [name for atom in self.atoms() for name in atom.node.columns()]
 
 
@@ -72,7 +100,7 @@ class _Text(StandIns):
             lambda found: _escaped(found[1]) if found[1] else "**",
             self.plain,
         )
-        return DefaultFormulaParser().get_ast(plain, context={})
+        return DefaultFormulaParser(feature_flags={"all"}).get_ast(plain, context={})
 
     def shown(self, text: str) -> str:
         """Give an expression as the user wrote it."""
@@ -112,8 +140,9 @@ def _targets(tree: Any, text: _Text) -> Iterator[Atom]:
             yield atom
 
 
-def _model(targets: Sequence[Atom], all_terms: Collection[Term]) -> Parsed:
-    """Put the terms in order of degree, under names that tell them apart."""
+def _model(targets: Sequence[Atom], *sets: Collection[Term]) -> Parsed:
+    """Put each set of terms in order of degree, under names that tell them apart."""
+    all_terms = [term for terms in sets for term in sorted(terms, key=len)]
     for node, count in Counter(atom.node for atom in targets).items():
         if count > 1:
             name = next(atom.name for atom in targets if atom.node == node)
@@ -123,9 +152,13 @@ def _model(targets: Sequence[Atom], all_terms: Collection[Term]) -> Parsed:
         (term[0]._replace(name=backticked(term[0].name)),)
         if len(term) == 1 and term[0].node.operation == "column" and counts[term[0].name] > 1
         else term
-        for term in sorted(filter(None, all_terms), key=len)
+        for term in filter(None, all_terms)
     ]
     return Parsed(tuple(targets), tuple(terms), len(terms) < len(all_terms))
+
+
+def _columns_in(terms: Iterable[Term]) -> set[str]:
+    return {name for term in terms for atom in term for name in atom.node.columns()}
 
 
 def _parse(
@@ -138,9 +171,28 @@ def _parse(
         raise FormulaError(f"The formula {formula[:400]!r} must have the form {form}.")
     targets = [target for side in left for target in _targets(side, text)]
     used = {name for target in targets for name in target.node.columns()}
-    free = [name for name in columns if name not in used]
-    terms = Expander(text.atom, free, used.union(reserved)).expand(right, is_whole=True)
-    return _model(targets, terms.values())
+    right, effects = parts.split_at_bar(right)
+    absorbed = () if effects is None else parts.read_effects(effects, Expander(text.atom))
+    used.update(*absorbed)
+    reserved = set(reserved)
+
+    def expander(set_aside: Any = None) -> Expander:
+        free = [name for name in columns if name not in used]
+        return Expander(text.atom, free, used | reserved, set_aside)
+
+    if (brackets := parts.find_brackets(right)) is None:
+        return _model(targets, expander().expand(right, is_whole=True).values()).absorbing(absorbed)
+    # A dot on either side leaves out the columns that the brackets name.
+    used |= _columns_in(parts.read_brackets(brackets, expander())[0].values())
+    endogenous, instruments = parts.read_brackets(brackets, expander())
+    used |= set() if has_dot(brackets) else _columns_in(instruments.values())
+    exogenous = expander(brackets).expand(right, is_whole=True)
+    instruments = parts.excluded_instruments(exogenous, endogenous, instruments)
+    model = _model(targets, exogenous.values(), instruments.values(), endogenous.values())
+    if parts.asks_for_constant(brackets) and not (model.intercept or absorbed):
+        raise FormulaError("To have a constant as an instrument alone, add a column of ones.")
+    counted = model._replace(n_instruments=len(instruments), n_endogenous=len(endogenous))
+    return counted.absorbing(absorbed)
 
 
 def parser_faults() -> tuple[type[Exception], ...]:
@@ -169,10 +221,23 @@ def _parse_once(
         place = place.replace("⧛", ">>").replace("⧚", "<<")
         where = f" See {place}" if place and len(place) < 400 else ""
         cause = cause.replace("(<unknown>, line 1)", "inside a function's brackets.")
+        if formula.count("~") > 1:
+            cause += f" Instruments go in brackets, as in {parts.INSTRUMENTS_FORM}."
         raise FormulaError(
             f"Cannot read the formula {formula[:400]!r}: {cause} Arithmetic goes inside I(), and a "
             f"name that is not one word goes in backticks.{where}"
         ) from None
+
+
+@functools.lru_cache(maxsize=256)
+def absorbed_in(formula: str) -> parts.Effects:
+    """Give a formula's absorbed effects before its data is opened. `parse` reports any fault."""
+    if "|" in formula:
+        with contextlib.suppress(FormulaError, *parser_faults()):
+            text = _Text(formula, ())
+            if (effects := parts.split_at_bar(text.tree().args[-1])[1]) is not None:
+                return parts.read_effects(effects, Expander(text.atom))
+    return ()
 
 
 def _parse_for(

@@ -51,7 +51,8 @@ def summands(tree: Any) -> Iterator[tuple[str, Any]]:
     return reversed([*parts, ("+", tree)])
 
 
-def _has_dot(tree: Any) -> bool:
+def has_dot(tree: Any) -> bool:
+    """Tell whether a dot stands anywhere in a tree."""
     trees = [tree]
     for part in trees:
         trees += getattr(part, "args", ())
@@ -77,12 +78,17 @@ class Expander:
     """Expands a right side.
 
     A dot stands for the columns in `free`. It leaves out those in `reserved`, such as keys, so
-    removing one of them from it is harmless.
+    removing one of them from it is harmless. A part that is `set_aside` gives no terms.
     """
 
     def __init__(
-        self, read_atom: Callable[[Any], Atom], free: Sequence[str], reserved: Collection[str]
+        self,
+        read_atom: Callable[[Any], Atom],
+        free: Sequence[str] = (),
+        reserved: Collection[str] = (),
+        set_aside: Any = None,
     ) -> None:
+        self._set_aside = set_aside
         self._read_atom, self._free, self._reserved = read_atom, free, reserved
         self._n_products, self._has_met_dot = 0, False
 
@@ -98,6 +104,11 @@ class Expander:
         if symbol == ".":
             self._has_met_dot = True
             return {frozenset([atom.node]): (atom,) for atom in map(column_atom, self._free)}
+        if symbol == "~":
+            raise FormulaError(
+                "Instruments are added to the terms, as in 'y ~ x + [a ~ z]'. Interactions go "
+                "inside the brackets: [a + a:x ~ z + z:x]."
+            )
         if symbol:
             raise FormulaError(f"A formula must have the form 'y ~ a + b', with no more {symbol}.")
         if tree.token == "1":
@@ -108,6 +119,8 @@ class Expander:
     def _sum(self, tree: Any, is_whole: bool) -> Terms:
         terms: Terms = {}
         for sign, part in summands(tree):
+            if part is self._set_aside:
+                continue
             for key, term in self.expand(part).items():
                 if sign == "+":
                     terms.setdefault(key, term)
@@ -155,7 +168,7 @@ class Expander:
         # A term times itself is that term. That is expected only of two sums, or of a dot.
         is_idle = all(key <= other or other <= key for key in left for other in right)
         is_square = 1 in (len(left), len(right)) and any(key in right for key in left)
-        if (is_idle or is_square) and not _has_dot(tree):
+        if (is_idle or is_square) and not has_dot(tree):
             text = f"{_spelt(left)} {symbol} {_spelt(right)}".replace(" : ", ":")
             raise FormulaError(
                 f"In {text}: between terms, {symbol} forms interactions, and a term's "
@@ -178,7 +191,7 @@ class Expander:
         terms = base
         for _ in range(min(int(digits), len(base)) - 1):
             terms = self._products(terms, base)
-        if int(digits) > 1 and len(terms) == len(base) and not _has_dot(base_tree):
+        if int(digits) > 1 and len(terms) == len(base) and not has_dot(base_tree):
             text = f"{_spelt(base)}^{digits}"
             raise FormulaError(
                 f"In {text}: the power would vanish, since ^ forms the interactions of different "
