@@ -231,7 +231,7 @@ def test_a_constant_target():
 def test_faulty_scans(options, message):
     with pytest.raises(fastols.FastOLSError, match=message):
         fastols.scan(mixed(), **options)
-    with pytest.raises(fastols.ArgumentError, match="Only scan"):
+    with pytest.raises(fastols.ArgumentError, match="takes no controls="):
         fastols.lasso(mixed(), "y ~ x", controls="z")
 
 

@@ -244,7 +244,7 @@ def test_a_new_covariance_is_one_class(monkeypatch):
         kinds = ("quadrupled",)
 
         def accumulate(self, second, meats):
-            for _, visits in second.windows():
+            for _, visits in second.chunks():
                 for visit in visits:
                     sums, tallies = projecting.row_meats(second.fitted(visit), 0)
                     second.note(visit, tallies)
