@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from fastols.data.grouping import chunks
 from fastols.data.sources import base as sources
-from fastols.fitting import states
+from fastols.fitting import reducing
 from fastols.inference.covariance import clustered
 from fastols.spec.formula import survey
 
@@ -33,5 +33,5 @@ def _tiny_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(survey, "_TASK_ROWS", 2**6)
     monkeypatch.setattr(clustered, "_UNMERGED_CELLS", 2**4)
-    monkeypatch.setattr(states, "_SHARD_CELLS", 2**11)
-    monkeypatch.setattr(states, "_UNMERGED_BYTES", 2**12)
+    monkeypatch.setattr(reducing, "_SHARD_CELLS", 2**11)
+    monkeypatch.setattr(reducing, "_UNMERGED_BYTES", 2**12)

@@ -1,4 +1,4 @@
-"""Passes on a Dask cluster. Workers read their own shards, and only sums come back.
+"""Passes on Dask. Workers read their own shards, and only sums come back.
 
 Every task can be computed again from the task graph, so the loss of a worker loses nothing.
 """
@@ -151,15 +151,17 @@ class DaskRunner:
         `merge(pieces, *shared)` joins a few pieces, and `last` takes its place in the last round.
         """
         described = self.results([self.submit(_describe, future) for future in futures])
-        pieces = [future for future, own in zip(futures, described, strict=True) if own]
+        pieces = [future for future, size in zip(futures, described, strict=True) if size]
         if not pieces:
             return []
         samples, sizes = zip(*filter(None, described), strict=True)
         edges, ends = self._edges(list(samples), sum(sizes)), []
         for pair in pairwise(edges):
-            own = [self.submit(_between, piece, *pair) for piece in pieces] if any(pair) else pieces
-            while len(own) > _FAN_IN:
-                batches = [own[first : first + _FAN_IN] for first in range(0, len(own), _FAN_IN)]
-                own = self._apply(batches, merge, shared)
-            ends += self._apply([own], last or merge, shared)
+            left = pieces
+            if any(pair):
+                left = [self.submit(_between, piece, *pair) for piece in pieces]
+            while len(left) > _FAN_IN:
+                batches = [left[first : first + _FAN_IN] for first in range(0, len(left), _FAN_IN)]
+                left = self._apply(batches, merge, shared)
+            ends += self._apply([left], last or merge, shared)
         return self.results(ends)

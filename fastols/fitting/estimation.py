@@ -28,11 +28,11 @@ def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
     settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)
     models = job.models(states.reshape(-1, states.shape[2]), settings)
     if refine and only_chunk:
-        refine_models(job, keys, models, lambda: [only_chunk])
+        refine_models(job, keys, models, only_chunk)
     elif refine and not job.source.why_read_once:
         # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
         with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
-            refine_models(job, keys, models, job.chunks)
+            refine_models(job, keys, models)
     return keys, models, only_chunk
 
 

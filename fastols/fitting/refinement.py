@@ -1,55 +1,61 @@
 """The passes that refine ill-conditioned models."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk
-from fastols.data.sources.base import Source
 from fastols.engine import workers
-from fastols.engine.progress import Progress
 from fastols.engine.refining import Refinement, needs_refining
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.passes import Visit, visits_to
+from fastols.fitting.reducing import reduce_chunks
 from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.linear import refine
 
 _MOST_REFINEMENTS = 4
 
 
-def _refine_chunk(visits: list[Visit], refinement: Refinement, job: Job) -> None:
-    def gradients(visit: Visit) -> Floats:
-        numbers = visit.part.numbers()
-        return refinement.sum_gradients(
-            numbers.columns, visit.segments(len(job.design.targets)), visit.models
-        )
+class _Gradients(NamedTuple):
+    """Rows of sums, and the model that each belongs to, or -1."""
 
-    for sums, visit in zip(workers.run(gradients, visits, job.threads), visits, strict=True):
-        refinement.add(sums, visit.models)
+    sums: Floats
+    models: Ints
 
 
-def _refining_pass(
-    job: Job, chunks: Iterable[Chunk], refinement: Refinement, keys: list[pa.Array], models: Ints
-) -> None:
-    with Progress("Refining", job.source.n_rows, job.execution.progress and None) as progress:
-        for chunk in chunks:
-            _refine_chunk(visits_to(chunk, job.spec.grouping.names, keys, models), refinement, job)
-            progress.advance(chunk.n_rows)
+def _chunk_gradients(
+    refinement: Refinement, keys: list[pa.Array], models: Ints, chunk: Chunk, job: Job
+) -> list[_Gradients]:
+    def gradients(visit: Visit) -> _Gradients:
+        numbers, segments = visit.part.numbers(), visit.segments(len(job.design.targets))
+        sums = refinement.sum_gradients(numbers.columns, segments, visit.models)
+        return _Gradients(sums, visit.models)
+
+    visits = visits_to(chunk, job.spec.grouping.names, keys, models)
+    return workers.run(gradients, visits, job.threads)
 
 
-def _shard_gradients(source: Source, job: Job, refinement: Refinement, *visited: Any) -> Floats:
-    job = job.on_shard(source)
-    _refining_pass(job, job.chunks(), refinement, *visited)
-    return refinement.totals
+def _merge_gradients(pieces: Sequence[list[_Gradients]], job: Job) -> list[_Gradients]:
+    parts = [part for piece in pieces for part in piece]
+    if len(parts) < 2:
+        return parts
+    models = np.unique(np.concatenate([part.models[part.models >= 0] for part in parts]))
+    totals = np.zeros((len(models), parts[0].sums.shape[1]))
+    for part in parts:
+        places = np.where(part.models < 0, -1, np.searchsorted(models, part.models))
+        refine.add_sums(part.sums, places, totals)
+    return [_Gradients(totals, models)]
 
 
 def refine_models(
-    job: Job, all_keys: list[pa.Array], fitted: Models, chunks: Callable[[], Iterable[Chunk]]
+    job: Job, all_keys: list[pa.Array], fitted: Models, at_hand: Chunk | None = None
 ) -> None:
-    """Refine the ill-conditioned models, with a pass over the chunks for each step."""
+    """Refine ill-conditioned models, with a pass for each step. A chunk at hand has all rows."""
     chosen = needs_refining(fitted.solution, fitted.settings)
     if not len(chosen):
         return
@@ -65,11 +71,7 @@ def refine_models(
             break
         models = np.full((np.count_nonzero(is_first), n_targets), -1)
         models.reshape(-1)[places[unfinished]] = unfinished
-        if job.execution.dask:
-            for totals in job.execution.dask.gather(
-                job.source, _shard_gradients, job, refinement, keys, models
-            ):
-                refinement.add(np.array(totals), np.arange(len(totals)))
-        else:
-            _refining_pass(job, chunks(), refinement, keys, models)
+        of_chunk = functools.partial(_chunk_gradients, refinement, keys, models)
+        for part in reduce_chunks(job, "Refining", of_chunk, _merge_gradients, at_hand=at_hand)[0]:
+            refinement.add(np.require(part.sums, requirements="W"), part.models.copy())
         refinement.end_pass()

@@ -2,28 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.dask import DaskRunner
 from fastols.data.grouping import keys as keying
-from fastols.data.grouping.chunks import Chunk, Part, looks_scattered
-from fastols.data.sources.base import Source, number_shards
+from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import workers
 from fastols.engine.buffers import as_slice, check_fits, empty
 from fastols.engine.factoring import factor_segments
 from fastols.engine.merging import assign_slots, merge_slots
-from fastols.engine.progress import Progress
 from fastols.fitting.job import Job
+from fastols.fitting.reducing import reduce_chunks
 from fastols_kernels.layout import Floats, Segments, state_size
 
 _TASK_CELLS, _FEWEST_TARGETS = 2**21, 512
-_SHARD_CELLS = 2**22
-_FILE_CELLS = 2**17  # that could be read in the time that a file itself costs
-_UNMERGED_BYTES = 2**25
+_THREADED_BYTES = 2**22
 
 
 class Groups(NamedTuple):
@@ -56,7 +52,8 @@ def _new_states(n_groups: int, job: Job) -> Floats:
     return empty(*shape)
 
 
-def _factor_chunk(chunk: Chunk, job: Job, advance: Callable[[float], None]) -> Groups:
+def factor_chunk(chunk: Chunk, job: Job) -> Groups:
+    """Give the states of a chunk's groups."""
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
     slots = assign_slots(chunk.groups, chunk.n_groups)
     states = _new_states(len(chunk.groups), job)
@@ -64,13 +61,12 @@ def _factor_chunk(chunk: Chunk, job: Job, advance: Callable[[float], None]) -> G
 
     def factor(task: tuple[Part, slice]) -> None:
         part, targets = task
-        own_slots = slots.of_parts[part.segments]
+        part_slots = slots.of_parts[part.segments]
         segments = Segments(
-            part.bounds[:-1], part.bounds[1:], own_slots, targets.start, targets.stop, n_targets
+            part.bounds[:-1], part.bounds[1:], part_slots, targets.start, targets.stop, n_targets
         )
         numbers = part.numbers()
         factor_segments(numbers.columns, segments, flat)
-        advance(numbers.columns.n_rows * (targets.stop - targets.start) / n_targets)
 
     tasks: list[tuple[Part, slice]] = []
     for part in chunk.parts:
@@ -83,6 +79,7 @@ def _factor_chunk(chunk: Chunk, job: Job, advance: Callable[[float], None]) -> G
 
 def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
     """Join the groups of several blocks of rows, merging those that share a key."""
+    pieces = list(map(Groups._make, pieces))  # Dask gives plain pairs
     if len(pieces) == 1:
         return pieces[0]
     groups = np.zeros(len(pieces), np.int64)
@@ -94,87 +91,21 @@ def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
     ends = itertools.accumulate(len(piece.states) for piece in pieces)
 
     def place(item: tuple[Groups, int]) -> None:
-        (_, own), end = item
-        rows = slots.of_parts[end - len(own) : end]
+        (_, piece), end = item
+        rows = slots.of_parts[end - len(piece) : end]
         for span in (slice(1), slice(1, -1), slice(-1, None)):  # the ends may be spare slots
-            states[as_slice(rows[span])] = own[span]
+            states[as_slice(rows[span])] = piece[span]
 
-    threads = job.threads if states.nbytes > _UNMERGED_BYTES // 8 else 1
+    threads = job.threads if states.nbytes > _THREADED_BYTES else 1
     workers.run(place, list(zip(pieces, ends, strict=True)), threads)
     return Groups(keys, merge_slots(states, slots, job.design.n_columns, job.threads))
 
 
-def _shard_states(source: Source, job: Job, threads: int = 1) -> tuple[Groups, int]:
-    groups, _, n_rows = gather_states(job.on_shard(source, threads))
-    return groups, n_rows
-
-
-def _merge_shards(pieces: Sequence[Any], job: Job) -> Groups:
-    return merge_groups([Groups(*piece) for piece in pieces], job.on_shard(job.source))
-
-
-def _gather_on_cluster(job: Job, cluster: DaskRunner) -> tuple[Groups, None, int]:
-    shards = cluster.map(job.source, _shard_states, job)
-    n_rows = sum(cluster.results(cluster.part(shards, 1)))
-    pieces = cluster.merge_by_key(cluster.part(shards, 0), _merge_shards, job)
-    states = _new_states(sum(len(own) for _, own in pieces), job)
-    np.concatenate([own for _, own in pieces], out=states)
-    keys = keying.concatenate([own for own, _ in pieces])
-    return Groups(keys, states), None, n_rows
-
-
-def _local_shards(job: Job) -> list[Source]:
-    """Cut large files for the threads, unless their keys are shuffled: long sorts are quicker."""
-    if not job.source.n_stored_rows:
-        return []
-    n_inputs = max(len(job.inputs), len(job.design.targets)) + 1  # a bundle has one name
-    n_cells = job.source.n_stored_rows * n_inputs
-    count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
-    shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
-    if len(shards) > 1 and job.spec.grouping.names:
-        keys = next(shards[0].read(job.spec.grouping.names, 1))
-        if looks_scattered(keys, job.spec.grouping, job.design.n_columns):
-            return []
-    return shards
-
-
-def _pieces(job: Job, progress: Progress) -> Iterator[tuple[Groups, Chunk | None, int]]:
-    """Factor each chunk, or each shard of large files, which one thread then also decodes."""
-    shards = _local_shards(job)
-    if len(shards) < 2:
-        for chunk in job.chunks():
-            yield _factor_chunk(chunk, job, progress.advance), chunk, chunk.n_rows
-            del chunk
-        return
-    number_shards(shards, [shard.n_rows or 0 for shard in shards])
-    n_last = len(shards) % job.threads  # these share the threads that would be left idle
-    inner = [1] * (len(shards) - n_last) + [-(-job.threads // max(n_last, 1))] * n_last
-    tasks, size = list(zip(shards, inner, strict=True)), 3 * job.threads
-    for wave in (tasks[first : first + size] for first in range(0, len(tasks), size)):
-        results = workers.run(lambda own: _shard_states(own[0], job, own[1]), wave, job.threads)
-        while results:
-            groups, n_rows = results.pop(0)
-            progress.advance(n_rows)
-            yield groups, None, n_rows
-
-
 def gather_states(job: Job) -> tuple[Groups, Chunk | None, int]:
     """Give every group's states, the chunk if there was only one, and the count of rows."""
-    if job.execution.dask:
-        return _gather_on_cluster(job, job.execution.dask)
-    pieces: list[Groups] = []
-    only_chunk, n_rows = None, 0
-    with Progress("Fitting", job.source.n_rows, job.execution.progress) as progress:
-        for groups, chunk, n_own in _pieces(job, progress):
-            only_chunk = None if pieces or n_own < job.source.n_stored_rows else chunk
-            n_rows += n_own
-            pieces.append(groups)
-            del groups, chunk
-            # Merging when the states have doubled bounds both the memory and the total work.
-            unmerged = sum(piece.states.nbytes for piece in pieces[1:])
-            if unmerged > max(pieces[0].states.nbytes, _UNMERGED_BYTES):
-                pieces = [merge_groups(pieces, job)]
-    return merge_groups(pieces, job), only_chunk, n_rows
+    return reduce_chunks(
+        job, "Fitting", factor_chunk, merge_groups, by_key=True, is_first_pass=True
+    )
 
 
 def group_states(job: Job) -> Groups:

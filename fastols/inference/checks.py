@@ -1,13 +1,11 @@
 """Tests of each model's assumptions, from one pass over its rows in order."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.data.sources.base import Source
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.distributions import chi_square_p_values, f_p_values
@@ -17,6 +15,7 @@ from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models, positive
 from fastols.fitting.passes import Pass, Visit
+from fastols.fitting.reducing import runner_of
 from fastols.inference.collinearity import condition_numbers, inflation_factors
 from fastols_kernels.inference import assumptions as fields
 from fastols_kernels.inference import rowwise
@@ -135,20 +134,19 @@ def _jarque_bera(raw: Floats, rss: Floats) -> dict[str, Floats]:
     return {"jarque_bera": bera, "jarque_bera_p_value": np.exp(-bera / 2)}
 
 
-def _on_worker(source: Source, analysis: Analysis, *options: Any) -> dict[str, Floats]:
-    return row_checks(analysis.on_shard(source), *options)
-
-
 def row_checks(analysis: Analysis, order_by: str | None, lags: int) -> dict[str, Floats]:
     """Give the checks that need the rows, by column name."""
-    job, models = analysis.job, analysis.models
     if lags > MOST_LAGS:
         raise ArgumentError(
             f"lags is {lags:,}, and the limit is {MOST_LAGS:,}. Pass the number of periods over "
             "which errors may stay correlated."
         )
-    if job.execution.dask:  # they depend on the order of all the rows
-        return job.execution.dask.run_whole(job.source, _on_worker, analysis, order_by, lags)
+    # They depend on the order of all the rows.
+    return runner_of(analysis.job).run_whole(analysis, _check_rows, order_by, lags)
+
+
+def _check_rows(analysis: Analysis, order_by: str | None, lags: int) -> dict[str, Floats]:
+    job, models = analysis.job, analysis.models
     # If no model has room for the lags, only Durbin and Watson's one is worth summing.
     has_lags = bool((models.df_resid > lags).any())
     sums = _gather(analysis, order_by or job.spec.roles.get("order_by"), lags if has_lags else 1)

@@ -1,4 +1,4 @@
-"""Delivers a table that has a row for each input row, from this process or from a cluster."""
+"""Delivers a table that has a row for each input row, from this process or from Dask's workers."""
 
 import contextlib
 import uuid
@@ -10,22 +10,22 @@ import pyarrow as pa
 
 from fastols.data.output.files import Pipe, check_output, deliver, write_tables
 from fastols.data.output.nulls import CountedOutput
-from fastols.data.sources.base import Source
 from fastols.data.sources.locations import Location, failing_as
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.passes import check_unchanged
+from fastols.fitting.reducing import runner_of
 from fastols.inference.rowwise import RowTables
 from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 
 Maker = Callable[[Analysis], RowTables]
 
 
-def _make_part(source: Source, analysis: Analysis, make: Maker, folder: Location | None) -> Any:
+def _make_part(analysis: Analysis, make: Maker, folder: Location | None) -> Any:
     """Give a shard's table, or the file that it went to, and the tallies of its models."""
     tallies = []
 
     def tables() -> Iterator[pa.Table]:
-        if (seen := (yield from make(analysis.on_shard(source)))) is not None:
+        if (seen := (yield from make(analysis))) is not None:
             models = np.flatnonzero(seen[ROWS_SEEN])
             tallies.append((models, seen[:, models]))
 
@@ -53,8 +53,8 @@ def deliver_rows(
     analysis: Analysis, make: Maker, output: Any, inputs: Sequence[Any], filesystem: Any = None
 ) -> pa.Table:
     """Give the table that `make` yields, or stream it to an output and give None."""
-    job, cluster = analysis.job, analysis.job.execution.dask
-    if not cluster:
+    job, runner = analysis.job, runner_of(analysis.job)
+    if runner.is_local:  # the rows can go straight to the output
         return deliver(make(analysis), output, inputs, filesystem)
     place = output.output if isinstance(output, CountedOutput) else output
     is_file = place is not None and not isinstance(place, Pipe)
@@ -64,9 +64,7 @@ def deliver_rows(
         if folder:
             with failing_as(f"Cannot write {path}"):
                 folder.filesystem.create_dir(folder.path, recursive=False)
-        parts, tallies = zip(
-            *cluster.gather(job.source, _make_part, analysis, make, folder), strict=True
-        )
+        parts, tallies = zip(*runner.map(analysis, _make_part, make, folder).gather(), strict=True)
         if not job.predicting:
             seen = np.zeros((N_TALLIES, len(analysis.labels)))
             for ((models, counts),) in tallies:
@@ -74,9 +72,7 @@ def deliver_rows(
             check_unchanged(analysis.models, seen, "diagnostics()")
         if path is None:
             return deliver(parts, output, inputs)
-        (written,) = cluster.results(
-            [cluster.submit(_join_parts, parts, path if place is output else output)]
-        )
+        written = runner.call(_join_parts, parts, path if place is output else output)
         if place is not output:
             output.n_rows, output.n_null = written.n_rows, written.n_null
         return None

@@ -1,4 +1,4 @@
-"""Fits on a Dask cluster of local processes equal local fits."""
+"""Fits on local Dask workers equal local fits."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from pyarrow import csv
 
 import fastols
 from fastols.cli import main
-from fastols.data import dask as cluster
+from fastols.data import dask
 from fastols.data.sources.file_source import FileSource
 from tests.samples import assert_same_fit, mixed
 
@@ -56,8 +56,8 @@ def lake(tmp_path_factory):
 @pytest.fixture
 def remotely(client, monkeypatch):
     """Run a call with the client, while this process is unable to read rows."""
-    monkeypatch.setattr(cluster, "_PARTITION_BYTES", 2**12)
-    monkeypatch.setattr(cluster, "_FAN_IN", 3)
+    monkeypatch.setattr(dask, "_PARTITION_BYTES", 2**12)
+    monkeypatch.setattr(dask, "_FAN_IN", 3)
 
     def run(call):
         with pytest.MonkeyPatch.context() as patch:
@@ -119,7 +119,9 @@ def test_rows_and_checks(remotely, lake, tmp_path):
         pq.read_table(tmp_path / "new.parquet"), local.predict(lake, "prediction", keep="time")
     )
     assert_close(pq.read_table(tmp_path / "rows.parquet"), local.diagnostics())
-    assert_close(remotely(lambda _: fit["store 007"].diagnostics()), local["store 007"].diagnostics())
+    assert_close(
+        remotely(lambda _: fit["store 007"].diagnostics()), local["store 007"].diagnostics()
+    )
     assert_close(remotely(lambda _: fit.checks()), local.checks())
     assert_close(remotely(lambda client: local.predict(lake, client=client)), fit.predict(FRAME))
 

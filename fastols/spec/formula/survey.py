@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, one_array
 from fastols.data.grouping import keys as keying
+from fastols.data.runners import Runner
 from fastols.data.sources.base import AbsentSource, Source
 from fastols.engine import workers
 from fastols.engine.progress import Progress
@@ -33,6 +34,15 @@ class Survey(NamedTuple):
     key_names: tuple[str, ...] = ()
     # If given: more columns to read, and which rows count toward the levels.
     usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the rows and the client behind, when this goes to another process."""
+        absent = AbsentSource("each worker has its own")
+        return Survey, (absent, self.execution._replace(dask=None), *self[2:])
+
+    def on_shard(self, source: Source) -> "Survey":
+        """Give the survey of one Dask task."""
+        return self._replace(source=source, execution=Execution(1, progress=False))
 
 
 class Findings(NamedTuple):
@@ -91,12 +101,9 @@ def _look(
 
 
 def _one_pass(
-    source: Source,
-    factors: Sequence[Node],
-    degrees: dict[Node, int],
-    learnt: Learnt,
-    survey: Survey,
+    survey: Survey, factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt
 ) -> Findings:
+    source = survey.source
     needed = [name for node in [*factors, *degrees] for name in node.columns()]
     names = list(dict.fromkeys([*needed, *learnt.key_names, *(survey.usable or [()])[0]]))
     task_rows = _TASK_ROWS * (_GROUPED_TASKS if learnt.key_names else 1)
@@ -131,12 +138,5 @@ def survey_rows(
     factors: Sequence[Node], degrees: dict[Node, int], learnt: Learnt, survey: Survey
 ) -> Findings:
     """Find the values of some factors, and the moments of some operands up to their degrees."""
-    if not survey.execution.dask:
-        return _one_pass(survey.source, factors, degrees, learnt, survey)
-    on_worker = Survey(
-        AbsentSource("each worker has its own"), Execution(1, False), usable=survey.usable
-    )
-    found = survey.execution.dask.gather(
-        survey.source, _one_pass, factors, degrees, learnt, on_worker
-    )
-    return merge_findings(found, learnt)
+    runner = Runner(survey.source, survey.execution.dask)
+    return merge_findings(runner.map(survey, _one_pass, factors, degrees, learnt).gather(), learnt)
