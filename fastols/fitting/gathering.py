@@ -12,7 +12,7 @@ from fastols.engine.buffers import empty
 from fastols.fitting.job import Job
 from fastols_kernels.layout import DIVISOR, KIND, SIZE, Columns, Floats
 from fastols_kernels.linalg import reading
-from fastols_kernels.simd.memory import SIGNED, UNSIGNED
+from fastols_kernels.simd.memory import ONES, SIGNED, UNSIGNED
 
 _SAMPLE_ROWS = 255
 
@@ -27,7 +27,12 @@ class Origin(NamedTuple):
 def copy_columns(columns: Columns, shifts: Floats, out: Floats, first: int = 0) -> Floats:
     """Copy each shifted column to its row of `out`, and give the sum of its magnitudes."""
     sizes = np.zeros(len(shifts))
-    reading.copy_columns(columns, shifts, np.empty(reading.BLOCK_ROWS), out, first, sizes)
+    at = int(len(shifts) > 0 and columns.layout[0, KIND] == ONES)
+    if at:  # the weights of an unweighted fit lie nowhere in memory
+        out[0, first : first + columns.n_rows] = 1 - shifts[0]
+        sizes[0] = abs(1 - shifts[0]) * columns.n_rows
+    stored, block = Columns(columns.layout[at:], columns.n_rows), np.empty(reading.BLOCK_ROWS)
+    reading.copy_columns(stored, shifts[at:], block, out[at:], first, sizes[at:])
     return sizes
 
 

@@ -18,7 +18,7 @@ from fastols.data.columns.numbers import Numbers
 from fastols.data.columns.rows import Rows, decoded, join_rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.engine import sorting, workers
-from fastols.engine.buffers import bounds_of, empty
+from fastols.engine.buffers import bounds_of, check_fits, empty
 from fastols_kernels.layout import Floats, Ints, round_up, state_size
 from fastols_kernels.linear.regroup import Codes
 
@@ -164,14 +164,14 @@ class ChunkPlan(NamedTuple):
 
 def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> list[Part]:
     parts, first, first_row = [], 0, 0
-    for loader, own_bounds in zip(loaders, bounds, strict=True):
-        parts.append(Part(loader, own_bounds, first, first_row))
-        first_row += int(own_bounds[-1])
-        first += len(own_bounds) - 1
+    for loader, part_bounds in zip(loaders, bounds, strict=True):
+        parts.append(Part(loader, part_bounds, first, first_row))
+        first_row += int(part_bounds[-1])
+        first += len(part_bounds) - 1
     return parts
 
 
-def _with_known_bounds(
+def _with_knpart_bounds(
     rows: Rows,
     edges: Ints,
     keys: list[pa.Array],
@@ -183,12 +183,20 @@ def _with_known_bounds(
     for span in spans:
         first = int(np.searchsorted(edges, span.start, "right")) - 1 if span.start else 0
         stop = int(np.searchsorted(edges, span.stop)) if span.stop < edges[-1] else len(edges) - 1
-        own_bounds = edges[first : stop + 1] - span.start
-        own_bounds[0], own_bounds[-1] = 0, span.stop - span.start
+        part_bounds = edges[first : stop + 1] - span.start
+        part_bounds[0], part_bounds[-1] = 0, span.stop - span.start
         groups.append(np.arange(first, stop))
-        bounds.append(own_bounds)
+        bounds.append(part_bounds)
     parts = _parts((partial(load, span) for span in spans), bounds)
     return Chunk(parts, np.concatenate(groups), keys, len(edges) - 1, rows)
+
+
+def _between_groups(edges: Ints, cuts: Sequence[int], breaks: Sequence[int] = ()) -> list[slice]:
+    """Cut rows between groups only. A group across a break in the columns' memory stands alone."""
+    after = np.searchsorted(edges, [0, *cuts, *breaks])
+    before = np.searchsorted(edges, breaks, "right") - 1
+    stops = np.unique(edges[np.concatenate([after, before])]).tolist()
+    return [slice(*pair) for pair in pairwise(stops)] or [slice(0, 0)]
 
 
 def is_one_task(n_cells: int) -> bool:
@@ -208,7 +216,7 @@ def _in_stacks(rows: Rows, plan: ChunkPlan) -> Chunk:
         keys = [pa.array(np.arange(plan.grouping.n_stacks))]
         edges = np.arange(plan.grouping.n_stacks + 1) * (rows.n_rows // plan.grouping.n_stacks)
     spans = rows.cut(plan.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_known_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
+    return _with_knpart_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
 
 
 def _shortest_run(n_columns: int) -> float:
@@ -277,8 +285,11 @@ def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
     return _Share(rows, codes, n_codes, present, counts, distinct)
 
 
-def _sorted_by_group(rows: Rows, plan: ChunkPlan) -> Chunk:
-    """Make a chunk by a stable counting sort, which any number of threads does alike."""
+def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> Chunk:
+    """Make a chunk by a stable counting sort, which any number of threads does alike.
+
+    With `whole_part_rows`, parts have about so many rows and no group is cut.
+    """
     n_shares = min(
         plan.threads, _MOST_SORTERS, rows.n_rows * plan.n_columns // _SMALLEST_TASK_CELLS + 1
     )
@@ -289,9 +300,9 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan) -> Chunk:
     groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
     sizes = np.zeros(len(keys[0]), np.int64)
     ahead = []
-    for share, own_groups in zip(shares, groups_of_shares, strict=True):
-        ahead.append(sizes[own_groups])
-        sizes[own_groups] = ahead[-1] + share.counts
+    for share, share_groups in zip(shares, groups_of_shares, strict=True):
+        ahead.append(sizes[share_groups])
+        sizes[share_groups] = ahead[-1] + share.counts
     edges = bounds_of(sizes)
     example = plan.numbers_of(rows, slice(0, 1)).columns
     if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
@@ -307,14 +318,68 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan) -> Chunk:
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 
     workers.run(scatter, range(n_shares), plan.threads)
-    chunk = _with_known_bounds(
+    spans = workers.spans(rows.n_rows, whole_part_rows or plan.task_rows(rows.n_rows))
+    chunk = _with_knpart_bounds(
         rows,
         edges,
         keys,
-        workers.spans(rows.n_rows, plan.task_rows(rows.n_rows)),
+        _between_groups(edges, [span.stop for span in spans]) if whole_part_rows else spans,
         lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
     )
     return chunk._replace(places=[share.codes for share in shares])
+
+
+def numbers_at_places(
+    rows: Rows, numbers_of: Callable[[Rows], Numbers], places: Ints | None, threads: int
+) -> Numbers:
+    """Give the model's columns with each row moved to its place, or unmoved if there are none."""
+    if places is None:
+        return numbers_of(rows)
+    example = numbers_of(rows.take(slice(0, 1))).columns
+    scratch = sorting.new_scratch(example, rows.n_rows)
+
+    def scatter(span: slice) -> None:
+        numbers = numbers_of(rows.take(span))
+        codes = np.arange(span.stop - span.start, dtype=np.int32)
+        sorting.scatter(numbers.columns, codes, places[span].astype(np.int32), scratch)
+
+    workers.run(scatter, rows.cut(max(_TASK_CELLS // 8 // scratch.shape[1], 1)), threads)
+    return Numbers(sorting.scattered_columns(example, scratch), scratch)
+
+
+def _without_rows(rows: Rows, plan: ChunkPlan) -> Chunk:
+    return Chunk([], np.arange(0), [decoded(key) for key in plan.grouping.keys_of(rows)], 0, rows)
+
+
+def chunk_of_whole_groups(
+    rows: Rows, plan: ChunkPlan, part_rows: int | None = None, cuts_groups: bool = False
+) -> Chunk:
+    """Make a chunk in which each group is one segment, or consecutive ones if `cuts_groups`.
+
+    Rows are moved only if they must be.
+    """
+    part_rows = max(part_rows or plan.task_rows(rows.n_rows), 1)
+    if plan.grouping.stored_names and not rows.n_rows:
+        return _without_rows(rows, plan)
+    runs = _in_runs(rows, plan) if plan.grouping.stored_names else _in_stacks(rows, plan)
+    if runs:
+        is_first = np.diff(runs.groups, prepend=-1) != 0
+        if np.count_nonzero(is_first) == runs.n_groups:
+            if cuts_groups:
+                return runs
+            starts = np.concatenate([part.bounds[:-1] + part.first_row for part in runs.parts])
+            edges = np.append(starts[is_first], rows.n_rows)
+            cuts = [span.stop for span in rows.cut(part_rows)]
+            breaks = [span.stop for span in rows.cut(rows.n_rows)[:-1]]
+            spans = _between_groups(edges, cuts, breaks)
+            chunk = _with_knpart_bounds(
+                rows, edges, runs.keys, spans, partial(plan.numbers_of, rows)
+            )
+            return chunk._replace(groups=runs.groups[is_first])
+    n_bytes = 8 * rows.n_rows * round_up(plan.n_columns + plan.n_targets - 1, 8)
+    mend = "Put each group's rows together first, or fit some of the groups at a time."
+    check_fits(n_bytes, f"Sorting {rows.n_rows:,} rows by group", mend)
+    return _sorted_by_group(rows, plan, 0 if cuts_groups else part_rows)
 
 
 def chunks(blocks: Iterable[Rows], plan: ChunkPlan) -> Iterator[Chunk]:
@@ -334,9 +399,7 @@ def chunks(blocks: Iterable[Rows], plan: ChunkPlan) -> Iterator[Chunk]:
         if not plan.grouping.names or plan.grouping.n_stacks:
             yield _in_stacks(rows, plan)
         elif not rows.n_rows and not rows.first:  # the data is empty
-            yield Chunk(
-                [], np.arange(0), [decoded(key) for key in plan.grouping.keys_of(rows)], 0, rows
-            )
+            yield _without_rows(rows, plan)
         elif rows.n_rows:
             chunk = _in_runs(rows, plan)
             if chunk or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.grouping import keys as keying
-from fastols.engine.buffers import bounds_of, check_fits, empty, ranges, sizes_of
+from fastols.engine.buffers import bounds_of, check_fits, ranges, sizes_of
 from fastols.engine.planting import Members, forest_bytes
-from fastols.engine.progress import Progress
 from fastols.fitting.gathering import Origin, choose_origin, gather
 from fastols.fitting.job import Job
+from fastols.fitting.prepared import all_groups
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.neighbours.votes import Voters
 
@@ -55,14 +54,6 @@ def _check_memory(job: Job, n_rows: int, n_groups: int) -> None:
     )
 
 
-def _joined(pieces: list[np.ndarray]) -> np.ndarray:
-    if len(pieces) == 1:
-        return pieces[0]
-    n_rows = sum(piece.shape[-1] for piece in pieces)
-    out = empty(*pieces[0].shape[:-1], n_rows, dtype=pieces[0].dtype)
-    return np.concatenate(pieces, axis=-1, out=out)
-
-
 def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
     """List the rows of each group, given the group and the length of each run of rows."""
     bounds = bounds_of(np.bincount(groups, lengths, n_groups))
@@ -75,41 +66,20 @@ def members_of(groups: Ints, lengths: Ints, n_groups: int) -> Members:
 def read_training(job: Job) -> Training:
     """Copy the job's rows."""
     _check_memory(job, job.source.n_rows or 0, 1)
-    origin, is_finite, is_weighted, n_rows = None, True, job.spec.weights is not None, 0
-    matrices, input_rows, groups, lengths, n_keys = [], [], [], [], 0
-    keys: list[list[pa.Array]] = []
-    with Progress("Reading", job.source.n_rows, job.execution.progress) as progress:
-        for chunk in job.chunks():
-            n_rows += chunk.n_rows
-            _check_memory(job, n_rows, chunk.n_groups)
-            origin = origin or choose_origin(job, chunk.rows)
-            wanted = slice(not is_weighted, None)
-            matrix, is_clean = gather(chunk.parts, origin.shifts, wanted, job.threads)
-            matrices.append(matrix)
-            input_rows.append(
-                chunk.order() + chunk.rows.first if chunk.rows.first else chunk.order()
-            )
-            groups.append(chunk.groups + n_keys)
-            n_keys += chunk.n_groups if chunk.keys else 0
-            lengths += [sizes_of(part.bounds) for part in chunk.parts]
-            keys.append(chunk.keys)
-            is_finite &= is_clean
-            progress.advance(chunk.n_rows)
-    assert origin is not None
-    places, distinct = keying.rank(keying.concatenate(keys)) if keys[0] else (np.arange(1), [])
-    n_groups = len(distinct[0]) if distinct else 1
-    _check_memory(job, n_rows, n_groups)
-    members = members_of(
-        places[np.concatenate(groups)], np.concatenate([np.arange(0), *lengths]), n_groups
-    )
-    matrix, first_target = _joined(matrices), is_weighted + job.design.n_columns - 2
+    chunk, is_weighted = all_groups(job, cuts_groups=True), job.spec.weights is not None
+    _check_memory(job, chunk.n_rows, chunk.n_groups)
+    origin = choose_origin(job, chunk.rows)
+    wanted = slice(not is_weighted, None)
+    matrix, is_finite = gather(chunk.parts, origin.shifts, wanted, job.threads)
+    lengths = np.concatenate([np.arange(0), *(sizes_of(part.bounds) for part in chunk.parts)])
+    first_target = is_weighted + job.design.n_columns - 2
     return Training(
         matrix[is_weighted:first_target],
         matrix[first_target:],
         matrix[0] if is_weighted else np.empty(0),
-        _joined(input_rows),
-        members,
-        distinct,
+        chunk.order(),
+        members_of(chunk.groups, lengths, chunk.n_groups),
+        chunk.keys,
         origin,
         is_finite,
     )

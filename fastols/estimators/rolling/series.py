@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fastols.data.columns.numbers import Numbers, as_floats, tick_seconds
 from fastols.data.columns.rows import Rows, decoded, is_dated, one_array, plain_type
+from fastols.data.grouping.chunks import numbers_at_places
 from fastols.data.grouping.ordering import Series
-from fastols.engine import sorting, workers
 from fastols.engine.buffers import sizes_of
 from fastols.engine.sliding import Slider, find_starts
 from fastols.engine.spanning import Decay
@@ -19,8 +19,6 @@ from fastols.estimators.rolling.lengths import DAY, Length, local_ticks, ticks_o
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Ints
 from fastols_kernels.linear.solve import Settings
-
-_SORT_CELLS = 2**19
 
 
 class Rule(NamedTuple):
@@ -77,21 +75,9 @@ def checked_blocks(job: Job, rule: Rule) -> Iterator[Rows]:
 
 
 def _numbers_in_order(job: Job, series: Series) -> Numbers:
-    rows, places = series.rows, series.places
-    if series.bounds[-2] == rows.n_rows:  # no row is dropped for lack of a place
+    if series.bounds[-2] == series.rows.n_rows:  # no row is dropped for lack of a place
         job = job.with_spec(roles={})
-    if places is None:
-        return job.numbers(rows)
-    example = job.numbers(rows.take(slice(0, 1))).columns
-    scratch = sorting.new_scratch(example, rows.n_rows)
-
-    def scatter(span: slice) -> None:
-        numbers = job.numbers(rows.take(span))
-        codes = np.arange(span.stop - span.start, dtype=np.int32)
-        sorting.scatter(numbers.columns, codes, places[span].astype(np.int32), scratch)
-
-    workers.run(scatter, rows.cut(max(_SORT_CELLS // scratch.shape[1], 1)), job.threads)
-    return Numbers(sorting.scattered_columns(example, scratch), scratch)
+    return numbers_at_places(series.rows, job.numbers, series.places, job.threads)
 
 
 class Sliding(NamedTuple):
