@@ -17,7 +17,11 @@ class _Commands(click.Group):
     def _explained(self, error: FastOLSError, ctx: click.Context) -> str:
         """Give an error's message, with the options that stand for the arguments that it names."""
         command = self.commands[ctx.invoked_subcommand or ""]
-        flags = {own.name: own.opts[-1] for own in command.params if isinstance(own, click.Option)}
+        flags = {
+            param.name: param.opts[-1]
+            for param in command.params
+            if isinstance(param, click.Option)
+        }
         named = dict.fromkeys(name for name in re.findall(r"(\w+)=", str(error)) if name in flags)
         spelt = [f"{name}= is {flags[name]}" for name in named]
         hints = ", ".join(spelt + ["filter=False is --no-filter"] * ("filter=False" in str(error)))

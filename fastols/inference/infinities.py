@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastols.data.sources.base import Source
 from fastols.engine.projecting import column_values
 from fastols.engine.whitening import shifted_factors
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import STATUSES
+from fastols.fitting.reducing import runner_of
 from fastols_kernels.layout import Flags
 
 _CHUNK_CELLS = 2**20
@@ -30,8 +30,8 @@ def _in_chunks(job: Job) -> Iterator[Flags]:
             yield (np.isinf(values) & is_used & (values[0] > 0)).any(axis=1)
 
 
-def _in_rows(source: Source, job: Job) -> list[Flags]:
-    return list(_in_chunks(job.on_shard(source)))
+def _in_rows(job: Job) -> list[Flags]:
+    return list(_in_chunks(job))
 
 
 def _in_states(analysis: Analysis) -> Flags:
@@ -54,11 +54,7 @@ def infinite_columns(analysis: Analysis, may_read: bool) -> list[str]:
     is_infinite: Any = _in_states(analysis)
     if may_read and not job.source.why_read_once:
         with contextlib.suppress(DataError):  # the summary's checks will say what is wrong
-            shards = (
-                job.execution.dask.gather(job.source, _in_rows, job)
-                if job.execution.dask
-                else [_in_rows(job.source, job)]
-            )
+            shards = runner_of(job).map(job, _in_rows).gather()
             if chunks := [chunk for shard in shards for chunk in shard]:
                 is_infinite = np.any(chunks, axis=0)
     offsets = "".join(f" - {atom.name}" for atom in design.offsets)

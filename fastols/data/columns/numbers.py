@@ -107,7 +107,7 @@ def as_floats(column: Column) -> Floats:
     if isinstance(array, np.ndarray):
         return array.astype(np.float64, copy=False)
     if isinstance(array, pa.RecordBatch):
-        return np.array([as_floats(own) for own in array.columns]).T
+        return np.array([as_floats(member) for member in array.columns]).T
     size, _, divisor = _reading(array.type) or (8, FLOAT, 1)
     if pa.types.is_temporal(array.type):
         array = array.view(pa.int64() if size == 8 else pa.int32())
@@ -141,7 +141,7 @@ _narrow_layout = functools.lru_cache(maxsize=32)(_matrix_layout)
 def describe(weights: Column | None, columns: Sequence[Column], n_rows: int) -> Numbers:
     """Describe the weights, if any, then the predictors and the targets."""
     owners = list(map(readable, columns if weights is None else [weights, *columns]))
-    widths = [own.shape[1] if len(getattr(own, "shape", ())) == 2 else 1 for own in owners]
+    widths = [column.shape[1] if len(getattr(column, "shape", ())) == 2 else 1 for column in owners]
     at = int(weights is None)
     layout = np.empty((at + sum(widths), N_FIELDS), np.int64)
     layout[0] = _ONES_FIELDS

@@ -140,10 +140,10 @@ def check_levels_from_text(name: str, values: list[str], options: TextOptions) -
     folded = [unicodedata.normalize("NFKC", value).casefold() for value in values]
     spellings = dict(zip(folded, values, strict=True))
     twins = [
-        own
+        side
         for value, plain in zip(values, folded, strict=True)
         if (other := spellings[plain]) != value
-        for own in (value, other)
+        for side in (value, other)
     ]
     if _mostly(values, _AMOUNT):
         cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"

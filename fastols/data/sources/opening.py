@@ -121,7 +121,7 @@ def _open(data: Any, reading: Reading) -> Source:
         frame = data.clone()
         return MemorySource(
             frame.columns,
-            lambda place: as_column((own := frame.to_series(place)).name, own),
+            lambda place: as_column((series := frame.to_series(place)).name, series),
             frame.height,
             0,
             partial(bundles.from_polars, frame),

@@ -29,7 +29,9 @@ def _taken(column: Column, rows: Ints) -> Column:
 
 def taken_rows(rows: Rows, places: Ints) -> Rows:
     """Copy some of the rows."""
-    return Rows({name: _taken(own, places) for name, own in rows.columns.items()}, 0, len(places))
+    return Rows(
+        {name: _taken(column, places) for name, column in rows.columns.items()}, 0, len(places)
+    )
 
 
 class View(Source):
@@ -96,12 +98,14 @@ class GroupView(View):
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         first = 0
         for rows in self._with_keys(names, threads):
-            own = self._matches(rows)
-            if len(own) or not rows.first:
+            matches = self._matches(rows)
+            if len(matches) or not rows.first:
                 yield Rows(
-                    {name: _taken(rows.columns[name], own) for name in names}, first, len(own)
+                    {name: _taken(rows.columns[name], matches) for name in names},
+                    first,
+                    len(matches),
                 )
-            first += len(own)
+            first += len(matches)
 
 
 class OrderedView(View):
@@ -160,8 +164,8 @@ class ExtendedView(View):
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         for rows in self._source.read([name for name in names if name != self._name], threads):
-            own = self._column[self.offset + rows.first :][: rows.n_rows]
-            yield rows._replace(columns={**rows.columns, self._name: own})
+            values = self._column[self.offset + rows.first :][: rows.n_rows]
+            yield rows._replace(columns={**rows.columns, self._name: values})
 
 
 def dealt_folds(rows: Ints, n_folds: int, seed: int) -> Ints:
