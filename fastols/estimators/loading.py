@@ -2,19 +2,43 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar, overload
 
+import fastols
 from fastols.errors import ArgumentError
 from fastols.fitting.merging import merge_analyses
 from fastols.results.fit import Fit
 from fastols.results.model_file import container
-from fastols.results.model_file.linear import restore_linear
+from fastols.results.base import Path, Saved
+
+Loaded = TypeVar("Loaded", bound=Saved)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote: a `Fit`, a `PenalisedFit` or a `NeighborModel`.
+def _class_of(kind: str) -> type[Saved]:
+    """Find the class of a kind of model. It registers itself when its entry point is imported."""
+    for name in sorted(fastols.__all__, key=lambda name: name != kind):
+        if kind not in Saved._KINDS:
+            getattr(fastols, name)
+    if kind not in Saved._KINDS:
+        raise ValueError(f"this fastols knows no model of kind {kind!r}. A later one may")
+    return Saved._KINDS[kind]
 
-    The file holds no code, and nothing in it is run.
+
+@overload
+def load(path: Path, *, kind: None = None, filesystem: Any = None) -> Saved: ...
+@overload
+def load(path: Path, *, kind: type[Loaded], filesystem: Any = None) -> Loaded: ...
+def load(path: Path, *, kind: type[Saved] | None = None, filesystem: Any = None) -> Saved:
+    """Read a model that `save` wrote. The file holds no code, and nothing in it is run.
+
+    Parameters
+    ----------
+    path
+        The file's path or URI.
+    kind
+        The class that the model must have, such as `Fit`. A type checker then knows it too.
+    filesystem
+        A file system from ``pyarrow.fs`` or fsspec, on which the path lies.
 
     Examples
     --------
@@ -27,36 +51,19 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load takes the path of a saved model, not a {type(path).__name__}.")
-    with container.opened(path) as (table, description, home):
-        if description["kind"] == "knn":
-            from fastols.estimators.neighbours.model import NeighborModel, make_indexes
-            from fastols.estimators.neighbours.storing import restore_neighbours
-            from fastols.estimators.neighbours.validation import check_ks
-
-            job, training, method, ks = restore_neighbours(table, description, home)
-            indexes, ends = make_indexes(job, training, method), description.get("range_of_ks")
-            return NeighborModel(job, training, indexes, method, ks, ends and check_ks(ends))
-        analysis = restore_linear(table, description, home)
-        if description["kind"] == "linear":
-            return Fit(analysis)
-        from fastols.estimators.penalised import PenalisedFit
-
-        n_alphas, n_slopes = description["n_alphas"], analysis.job.design.n_columns - 2
-        alphas, rss, errors = (
-            container.numbers(table[name], n_alphas) if name in table.column_names else None
-            for name in ("alphas", "rss_shares", "validation_errors")
-        )
-        if alphas is None or rss is None:
-            raise ValueError("it has no path")
-        return PenalisedFit(
-            analysis, alphas, container.numbers(table["slopes"], n_alphas, n_slopes), rss, errors
-        )
+    with container.opened(path, filesystem) as (table, description, home):
+        model = _class_of(description["kind"])._restore(table, description, home)
+    if kind is not None and not (isinstance(kind, type) and isinstance(model, kind)):
+        wanted = getattr(kind, "__name__", f"{kind!r}, which is no class")
+        raise ArgumentError(f"{os.fspath(path)} holds a {type(model).__name__}, not a {wanted}.")
+    return model
 
 
-def merge(fits: Iterable[Fit | str | os.PathLike[str]], *, allow_repeats: bool = False) -> Fit:
+def merge(fits: Iterable[Fit | Path], *, allow_repeats: bool = False, filesystem: Any = None) -> Fit:
     """Give the fit to all the rows of several fits of one model, or of their files.
 
-    A batch of rows that two of them hold is refused, unless `allow_repeats` is true.
+    A batch of rows that two of them hold is refused, unless `allow_repeats` is true. Paths lie on
+    `filesystem`, if one is given.
 
     Examples
     --------
@@ -67,7 +74,7 @@ def merge(fits: Iterable[Fit | str | os.PathLike[str]], *, allow_repeats: bool =
     """
     if isinstance(fits, Fit | str) or not isinstance(fits, Iterable):
         raise ArgumentError("merge takes a list of fits, or of the files that they were saved to.")
-    loaded = [load(fit) if isinstance(fit, str | os.PathLike) else fit for fit in fits]
+    loaded: list[Any] = [load(fit, filesystem=filesystem) if isinstance(fit, str | os.PathLike) else fit for fit in fits]
     for kind in {type(fit) for fit in loaded} - {Fit}:
         raise ArgumentError(f"Only fits from ols can be merged, not a {kind.__name__}.")
     if not loaded:

@@ -1,9 +1,9 @@
 """`ridge`, `lasso` and `elastic_net`, and their result."""
 
 import numbers
-import os
+from functools import partial
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,15 @@ from fastols.estimators.selection import criteria, submodels
 from fastols.fitting import folds as validation
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
-from fastols.fitting.job import make_job
+from fastols.fitting.job import Job, make_job
 from fastols.fitting.models import STATUSES, positive
-from fastols.results.fit import Fit
+from fastols.data.sources.locations import Location
+from fastols.inference.prediction import dense_predictions
+from fastols.results.base import PointPredictor, Predictions, Saved
+from fastols.results.model_file import container
+from fastols.results.model_file.container import Contents
+from fastols.results.model_file.linear import linear_contents, restore_linear
+from fastols.results.plots.selections import draw_path
 from fastols.results.model_tables import status_column
 from fastols.spec.options import ArrayLike, Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats
@@ -30,16 +36,18 @@ _MOST_ALPHAS = 100_000
 _USUAL_FOLDS = 10
 
 
-class PenalisedFit:
+class PenalisedFit(PointPredictor, Saved, kind="penalised"):
     """Shrunken estimates for one model or a batch. They have no errors or p-values.
 
     With several alphas, the chosen one is the best by cross-validation, or else the smallest.
     """
 
+    _WHY_NO_INTERVALS = "A penalised fit has no intervals, because its estimates are biased."
+
     def __init__(
         self, analysis: Analysis, alphas: Floats, slopes: Floats, rss: Floats, errors: Floats | None
     ) -> None:
-        self._analysis = analysis
+        self._analysis, self._job, self._labels = analysis, analysis.job, analysis.labels
         self._alphas = alphas
         self._slopes = slopes
         self._rss = rss
@@ -64,19 +72,14 @@ class PenalisedFit:
         return list(self._analysis.terms)
 
     @property
-    def keys(self) -> pa.Table:
-        """A row for each model: its key columns and its target."""
-        return self._analysis.labels.table({})
-
-    @property
-    def alpha(self) -> Any:
+    def alpha(self) -> Floats | float:
         """The chosen strength of the penalty."""
-        return self._analysis.shaped(self._alphas[self._chosen])
+        return self._shaped(self._alphas[self._chosen])
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Floats:
         """The estimates at the chosen alpha."""
-        return self._analysis.shaped(self._estimates())
+        return self._shaped(self._estimates())
 
     def coefficients(self, wide: bool = False) -> pa.Table:
         """Give `term, estimate` at the chosen alpha; or, if wide, a column for each term."""
@@ -100,7 +103,7 @@ class PenalisedFit:
         }
         return self._analysis.labels.table(columns, self._alphas.shape[1] * len(self.terms))
 
-    def _status(self) -> Floats:
+    def _statuses(self) -> Floats:
         models, names = self._analysis.models, ("ok", "non_finite", "too_few_rows", "not_converged")
         ok, non_finite, too_few_rows, not_converged = map(STATUSES.index, names)
         has_rows = models.n > 0
@@ -122,7 +125,7 @@ class PenalisedFit:
         """
         models, rss = self._analysis.models, self._rss[self._chosen]
         columns = {
-            "status": status_column(self._status()),
+            "status": status_column(self._statuses()),
             "n": tables.integers(models.n),
             "n_dropped": tables.integers(models.n_dropped),
             "alpha": tables.floats(self._alphas[self._chosen] + 0 * rss),
@@ -146,20 +149,12 @@ class PenalisedFit:
         columns = {"alpha": tables.floats(self._alphas), "mse": tables.floats(self._errors)}
         return self._analysis.labels.table(columns, self._alphas.shape[1])
 
-    def predict(self, data: Any = None, **options: Any) -> pa.Table:
-        """Predict at the chosen alpha, as `Fit.predict` does but with no intervals."""
-        if options.pop("interval", None):
-            raise ArgumentError(
-                "A penalised fit has no intervals, because its estimates are biased."
-            )
-        return Fit(submodels.of_slopes(self._analysis, self._slopes[self._chosen])).predict(
-            data, None, **options
-        )
+    def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
+        chosen = submodels.of_slopes(self._analysis, self._slopes[self._chosen])
+        return chosen._replace(job=job), partial(dense_predictions, keep=keep)
 
     def plot(self, key: Any = ()) -> "Figure":
         """Draw the estimates along the path. In a batch, `key` names the model."""
-        from fastols.results.plots.selections import draw_path
-
         model, analysis = self._analysis.one_model(key)
         errors = None if self._errors is None else self._errors[model]
         return draw_path(
@@ -170,16 +165,21 @@ class PenalisedFit:
             self._alphas[self._chosen][model],
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the models and their paths to a Parquet file, which `fastols.load` reads."""
-        from fastols.results.model_file.linear import save_linear
-
+    def _contents(self) -> Contents:
         arrays = {"alphas": self._alphas, "slopes": self._slopes, "rss_shares": self._rss}
         errors = {} if self._errors is None else {"validation_errors": self._errors}
-        save_linear(self._analysis, path, arrays | errors)
+        return linear_contents(self._analysis, arrays | errors, n_alphas=self._alphas.shape[1])
 
-    def __getitem__(self, key: Any) -> "PenalisedFit":
-        """Give the model of a key, as `Fit` does."""
+    @classmethod
+    def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
+        analysis, n_alphas = restore_linear(table, description, home), description["n_alphas"]
+        alphas, rss = (container.numbers(table[name], n_alphas) for name in ("alphas", "rss_shares"))
+        slopes = container.numbers(table["slopes"], n_alphas, analysis.job.design.n_columns - 2)
+        is_validated = "validation_errors" in table.column_names[len(analysis.labels.fields) :]
+        errors = container.numbers(table["validation_errors"], n_alphas) if is_validated else None
+        return cls(analysis, alphas, slopes, rss, errors)
+
+    def _select(self, key: Any) -> "PenalisedFit":
         rows, _ = self._analysis.labels.select(key)
         errors = None if self._errors is None else self._errors[rows]
         return PenalisedFit(
@@ -190,8 +190,8 @@ class PenalisedFit:
             errors,
         )
 
-    def __repr__(self) -> str:
-        status, n_models = self._status(), len(self._rss)
+    def _outcome(self) -> str:
+        status, n_models = self._statuses(), len(self._rss)
         notes = {
             "with no estimates": np.count_nonzero(status),
             "not converged": np.count_nonzero(status == STATUSES.index("not_converged")),
@@ -199,10 +199,9 @@ class PenalisedFit:
                 0 if self._errors is None else np.count_nonzero(self._at_edge() > 0)
             ),
         }
-        counts = f"{n_models:,} model{'s' * (n_models != 1)}" + "".join(
+        return f"{n_models:,} model{'s' * (n_models != 1)}" + "".join(
             f", {count:,} {note}" for note, count in notes.items() if count
         )
-        return f"<PenalisedFit {self._analysis.headline}: {counts}>"
 
 
 def _listed(alpha: Any) -> Floats:

@@ -1,8 +1,9 @@
-"""What a `Fit` is made of."""
+"""What a result is made of."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -10,13 +11,22 @@ from fastols.data.sources.base import Source
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
+from fastols.fitting.estimates import Estimates
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # A bare `Analysis` is one of least squares.
+    Kind = typing_extensions.TypeVar("Kind", bound=Estimates, default=Models, covariant=True)
+else:
+    Kind = TypeVar("Kind", bound=Estimates, covariant=True)
 
 
-class Analysis(NamedTuple):
+class Analysis(NamedTuple, Generic[Kind]):
     """Fitted models, their names, and the job that can read their rows again."""
 
     job: Job
-    models: Models
+    models: Kind
     labels: Labels
 
     @property
@@ -24,34 +34,26 @@ class Analysis(NamedTuple):
         """The names of the coefficients."""
         return self.job.design.terms
 
-    @property
-    def is_batch(self) -> bool:
-        """Whether arrays have a model axis."""
-        return bool(self.job.spec.grouping.names) or len(self.labels.targets) > 1
-
-    def shaped(self, values: Any) -> Any:
-        """Give an array that has a row for each model, or the row of a lone model."""
-        return values if self.is_batch else values[0]
-
-    def one_model(self, key: Any) -> tuple[int, "Analysis"]:
+    def one_model(self, key: Any) -> tuple[int, "Analysis[Kind]"]:
         """Give the number and the analysis of a key's one model. The only model needs no key."""
         model, labels = self.labels.one_model(key)
         return model, self if labels is self.labels else self.select(key)
 
-    def on_shard(self, source: Source) -> "Analysis":
+    def on_shard(self, source: Source) -> "Analysis[Kind]":
         """Give the analysis of one task in a cluster."""
-        return Analysis(self.job.on_shard(source), replace(self.models, threads=1), self.labels)
+        models = copy.copy(self.models)
+        models.threads = 1
+        return Analysis(self.job.on_shard(source), models, self.labels)
 
     def keys_for(self, job: Job) -> Sequence[pa.Array]:
         """Give the keys by which a job's rows find their models. One group's job needs none."""
         return self.labels.keys if job.spec.grouping.names else []
 
-    def select(self, key: Any) -> "Analysis":
+    def select(self, key: Any) -> "Analysis[Kind]":
         """Give the models of a key, as if their rows were all the data."""
         rows, labels = self.labels.select(key)
-        return Analysis(
-            self.job.for_group(labels.keys, labels.targets), self.models.select(rows), labels
-        )
+        models: Any = self.models.select(rows)
+        return Analysis(self.job.for_group(labels.data_keys, labels.targets), models, labels)
 
     @property
     def headline(self) -> str:

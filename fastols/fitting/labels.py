@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from fastols.data.columns.kinds import canonical_type, kind_of
 from fastols.data.columns.values import from_python, python_value, spellings
-from fastols.data.grouping.keys import encoded_as, first_at_or_after
+from fastols.data.grouping.keys import encoded_as, first_at_or_after, take
 from fastols.data.output import tables
 from fastols.data.output.report import cell, printable
 from fastols.errors import ArgumentError, UnknownKeyError, listing, suggestion
@@ -51,12 +52,48 @@ def _shown(key: pa.Array, field: pa.Field) -> str:
 
 @dataclass(frozen=True)
 class Labels:
-    """Models come group by group, and within a group target by target."""
+    """Models come group by group, and within a group target by target.
+
+    The last key may be a setting, such as a quantile. Each group of the data is then a group here
+    for each of the setting's values.
+    """
 
     fields: list[pa.Field]  # the key columns as they came in
     keys: list[pa.Array]  # decoded, a row per group
     declared: Mapping[str, pa.Array]  # the order of an ordered dictionary's values
     targets: list[str]
+    variants: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True)  # the values of such a setting
+
+    def with_variants(self, name: str, values: pa.Array) -> "Labels":
+        """Add a last key that takes each of some sorted values in every group."""
+        groups, places = np.divmod(np.arange(self.n_groups * len(values)), len(values))
+        return replace(
+            self,
+            fields=[*self.fields, pa.field(name, values.type)],
+            keys=[*take(self.keys, groups), values.take(places)],
+            variants=tuple(values.to_pylist()),
+        )
+
+    @property
+    def data_keys(self) -> list[pa.Array]:
+        """The keys that come from the data, with a row for each of its groups."""
+        if not self.variants:
+            return self.keys
+        return take(self.keys[:-1], np.arange(0, self.n_groups, len(self.variants)))
+
+    @property
+    def per_group(self) -> int:
+        """The number of models that each group of the data has."""
+        return len(self.targets) * max(len(self.variants), 1)
+
+    @property
+    def prefixes(self) -> list[str]:
+        """What leads the names of the columns of each of a group's models, in a table of rows."""
+        targets = [f"{target}_" for target in self.targets] if len(self.targets) > 1 else [""]
+        if len(self.variants) < 2:
+            return targets
+        name = self.fields[-1].name
+        return [f"{target}{name}{value}_" for value in self.variants for target in targets]
 
     @property
     def n_groups(self) -> int:
@@ -135,6 +172,11 @@ class Labels:
         """Find the models of a key, which may end in a target."""
         values = key if isinstance(key, tuple) else (key,)
         n_keys, n_targets = len(self.keys), len(self.targets)
+        if self.variants and len(values) == n_keys - 1:
+            first = self._find_group((*values, self.variants[0]))
+            stop = first + len(self.variants)
+            chosen = replace(self, keys=[column[first:stop] for column in self.keys])
+            return slice(first * n_targets, stop * n_targets), chosen
         if len(values) not in (n_keys, n_keys + 1):
             names = [field.name for field in self.fields]
             raise UnknownKeyError(
@@ -143,6 +185,8 @@ class Labels:
             )
         group = self._find_group(values[:n_keys])
         chosen = replace(self, keys=[column[group : group + 1] for column in self.keys])
+        if self.variants:
+            chosen = replace(chosen, variants=(self.variants[group % len(self.variants)],))
         if len(values) == n_keys:
             return slice(group * n_targets, (group + 1) * n_targets), chosen
         if values[-1] not in self.targets:

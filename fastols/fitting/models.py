@@ -17,37 +17,18 @@ from fastols.engine.solving import solution_rows, solve
 from fastols.engine.unit_factors import UnitFactors, make_unit_factors
 from fastols.engine.wald import wald_on_effects
 from fastols.engine.whitening import Whitener
+from fastols.fitting.estimates import STATUSES, Estimates, positive, quietly, read_only, statistic
 from fastols.fitting.snapshot import Snapshot
+from fastols.fitting import wald_tests
+from fastols.spec.formula.constraints import Hypothesis
 from fastols_kernels import layout
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear import solve as fields
 from fastols_kernels.linear.solve import Settings, Solution
 
-STATUSES = ("ok", "rank_deficient", "saturated", "too_few_rows", "non_finite", "not_converged")
+__all__ = ["STATUSES", "Models", "Robust", "log_likelihood", "positive", "statistic"]
+
 _TASK_CELLS = 2**18
-_quietly = np.errstate(all="ignore")
-
-
-def _read_only(values: Floats) -> Floats:
-    view = values.view()
-    view.setflags(write=False)
-    return view
-
-
-class statistic:
-    """A property that is computed once. It is read-only, because result tables share its memory."""
-
-    def __init__(self, compute: Callable[[Any], Floats]) -> None:
-        self._name, self._compute = compute.__name__, _quietly(compute)
-
-    def __get__(self, models: Any, _: object = None) -> Floats:
-        values = vars(models)[self._name] = _read_only(self._compute(models))
-        return values
-
-
-def positive(values: Floats) -> Floats:
-    """Keep the positive values, and make the others NaN."""
-    return np.where(values > 0, values, np.nan)
 
 
 def log_likelihood(n: Floats, residual_norm: Floats, log_weights: Floats) -> Floats:
@@ -67,11 +48,17 @@ class Robust(NamedTuple):
     errors: Floats
     df: Floats  # for tests and intervals
     name: str  # which also tells the kind of covariance
+    counts: Floats | None = None  # of periods, or of clusters in the way that has fewest
+    notes: Floats | None = None  # a number whose meaning is the covariance's to give
+
+    def select(self, rows: slice | Ints) -> "Robust":
+        """Give that of some models."""
+        return Robust._make(part[rows] if isinstance(part, np.ndarray) else part for part in self)
 
 
 @dataclass
-class Models:
-    """States and their solutions."""
+class Models(Estimates):
+    """Least-squares states and their solutions."""
 
     states: Floats
     settings: Settings
@@ -81,6 +68,8 @@ class Models:
     robust: Robust | None = None
     is_selected: bool = False  # a search chose the terms
     snapshot: Snapshot | None = None  # of the arrays that were fitted
+    df_absorbed: Floats | None = None  # by effects that were taken out of the rows beforehand
+    df_nested: Floats | float = 0.0  # the part of `df_absorbed` that is nested in the clusters
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the cached statistics and the views of the input behind."""
@@ -90,38 +79,47 @@ class Models:
 
     def select(self, rows: slice | Ints) -> "Models":
         """Give some of the models."""
-        robust = self.robust and Robust(
-            self.robust.meats[rows],
-            self.robust.errors[rows],
-            self.robust.df[rows],
-            self.robust.name,
+        return Models(
+            self.states_of(rows),
+            self.settings,
+            solution_rows(self.solution, rows),
+            self.threads,
+            self.factor_columns,
+            self.robust and self.robust.select(rows),
+            self.is_selected,
+            self.snapshot,
+            None if self.df_absorbed is None else self.df_absorbed[rows],
+            self.df_nested[rows] if isinstance(self.df_nested, np.ndarray) else self.df_nested,
         )
-        return replace(
-            self,
-            states=self.states[rows],
-            solution=solution_rows(self.solution, rows),
-            robust=robust,
-        )
+
+    @property
+    def counts(self) -> Floats:
+        """The counts that begin each state."""
+        return self.states[:, : layout.N_COUNTS]
+
+    def states_of(self, rows: slice | Ints) -> Floats:
+        """Give some models' states."""
+        return self.states[rows]
 
     def packed_whiteners(self, rows: Any) -> Floats:
         """Give some models' whiteners. Only a small model stores its whitener."""
         if len(self.solution.whitener):
             return self.solution.whitener[rows]
-        return solve(self.states[rows], self.settings, 1, with_whitener=True).whitener
+        return solve(self.states_of(rows), self.settings, 1, with_whitener=True).whitener
 
     def whitener(self, packed: Floats, rows: Any) -> Whitener:
         """Wrap the packed whiteners of some models."""
         return Whitener(
-            packed, self.states[rows], len(self.settings.precision), self.settings.intercept
+            packed, self.states_of(rows), len(self.settings.precision), self.settings.intercept
         )
 
     def for_some(self, compute: Callable[[Any], Any], chosen: Ints | None = None) -> Any:
         """Compute a row for each model, or each chosen one, a few at a time."""
-        n_columns, quietly = len(self.settings.precision), _quietly(compute)
-        count = len(self.states if chosen is None else chosen)
+        n_columns = len(self.settings.precision)
+        count = len(self.counts if chosen is None else chosen)
         spans = workers.spans(count, _TASK_CELLS // n_columns**2) or [slice(0, 0)]
         tasks = spans if chosen is None else [chosen[span] for span in spans]
-        return np.concatenate(workers.run(quietly, tasks, self.threads, count * n_columns**3))
+        return np.concatenate(workers.run(quietly(compute), tasks, self.threads, count * n_columns**3))
 
     def for_whiteners(
         self, compute: Callable[[Whitener, Any], Any], chosen: Ints | None = None
@@ -149,7 +147,7 @@ class Models:
         return self.states[:, -1] < 0
 
     @statistic
-    def status(self) -> Floats:
+    def status(self) -> Floats:  # type: ignore[override]
         """A place in `STATUSES`."""
         return self.solution.summary[:, fields.STATUS]
 
@@ -161,7 +159,7 @@ class Models:
     @statistic
     def n_dropped(self) -> Floats:
         """The rows with a null, a NaN or a zero weight."""
-        return self.states[:, layout.N_DROPPED]
+        return self.counts[:, layout.N_DROPPED]
 
     @statistic
     def rank(self) -> Floats:
@@ -173,30 +171,36 @@ class Models:
         """The rank, without the intercept."""
         return self.rank - self.settings.intercept
 
-    @statistic
-    def df_resid(self) -> Floats:
-        """The rows, less the rank."""
-        return self.n - self.rank
+    @property
+    def n_parameters(self) -> Floats:
+        """The rank, and any absorbed effects."""
+        return self.rank if self.df_absorbed is None else self.rank + self.df_absorbed
 
     @statistic
-    def df_inference(self) -> Floats:
+    def df_resid(self) -> Floats:
+        """The rows, less the rank and any absorbed effects."""
+        free = self.n - self.rank
+        return free if self.df_absorbed is None else np.maximum(free - self.df_absorbed, 0)
+
+    @statistic
+    def df_inference(self) -> Floats:  # type: ignore[override]
         """The degrees of freedom of tests and intervals."""
         return self.df_resid if self.robust is None else self.robust.df
 
     @statistic
     def weight_sum(self) -> Floats:
         """The sum of the weights."""
-        return self.states[:, layout.WEIGHT_SUM]
+        return self.counts[:, layout.WEIGHT_SUM]
 
     @statistic
     def log_weights(self) -> Floats:
         """The sum of the logarithms of the inverse variances."""
-        return self.states[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
+        return self.counts[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
 
     @cached
     def unit_factors(self) -> UnitFactors:
         """The centred columns in brief, with their weighted means and their lengths."""
-        return make_unit_factors(self.states[:], self.settings, self.threads)
+        return make_unit_factors(self.states, self.settings, self.threads)
 
     @statistic
     def fitted_spread(self) -> Floats:
@@ -223,7 +227,7 @@ class Models:
     @statistic
     def rse(self) -> Floats:
         """The residual standard error, √(rss / df_resid)."""
-        return self.solution.summary[:, fields.RESIDUAL_NORM] / np.sqrt(self.df_resid)
+        return self.solution.summary[:, fields.RESIDUAL_NORM] / np.sqrt(positive(self.df_resid))
 
     @statistic
     def r2(self) -> Floats:
@@ -271,18 +275,18 @@ class Models:
     @statistic
     def aic(self) -> Floats:
         """Akaike's criterion, 2 rank - 2 log_lik."""
-        return 2 * self.rank - 2 * self.log_lik
+        return 2 * self.n_parameters - 2 * self.log_lik
 
     @statistic
     def bic(self) -> Floats:
         """Schwarz's criterion, log(n) rank - 2 log_lik."""
-        return np.log(self.n) * self.rank - 2 * self.log_lik
+        return np.log(self.n) * self.n_parameters - 2 * self.log_lik
 
     @cached
-    def params(self) -> Floats:
+    def params(self) -> Floats:  # type: ignore[override]
         """The estimates, less those that a factor's aliased column has given another meaning."""
         has_factors = np.count_nonzero(self.factor_columns)
-        return self._unconfounded if has_factors else _read_only(self.solution.estimates)
+        return self._unconfounded if has_factors else read_only(self.solution.estimates)
 
     @statistic
     def _unconfounded(self) -> Floats:
@@ -301,32 +305,44 @@ class Models:
         return estimates
 
     @cached
-    def bse(self) -> Floats:
+    def bse(self) -> Floats:  # type: ignore[override]
         """The standard errors."""
         errors = self.solution.errors if self.robust is None else self.robust.errors
+        if self.robust is None and self.df_absorbed is not None:
+            errors = errors * np.sqrt((self.n - self.rank) / positive(self.df_resid))[:, None]
         if np.count_nonzero(self.factor_columns):
             errors = np.where(np.isnan(self.params), np.nan, errors)
-        return _read_only(errors)
+        return read_only(errors)
+
+    def wald(self, hypothesis: Hypothesis) -> tuple[Floats, Floats]:
+        """Give Wald's F for a hypothesis, and the number of constraints that it tests."""
+        results = self.for_whiteners(
+            lambda whitener, rows: np.column_stack(
+                wald_tests.test(self.tested(whitener, rows), hypothesis)
+            )
+        )
+        _, df, f = results.T
+        return np.where(self.rse > 0, f, np.nan), np.where(np.isnan(self.rank), np.nan, df)
+
+    def combinations(self, matrix: Floats) -> tuple[Floats, Floats]:
+        """Give L b and its standard error √(L V L'), for each row L of a matrix."""
+        results = self.for_whiteners(
+            lambda whitener, rows: wald_tests.combine(self.tested(whitener, rows), matrix)
+        )
+        values = np.where(np.isnan(self.rank)[:, None], np.nan, results[:, 0])
+        return values, results[:, 1] * self.rse[:, None]
+
+    def tested(self, whitener: Whitener, rows: Any) -> wald_tests.Tested:
+        """Give what a test needs to know of some models."""
+        estimates = np.nan_to_num(self.solution.estimates[rows])
+        return wald_tests.Tested(
+            whitener, estimates, self.test_unit[rows], self.meats(rows), self.factor_columns
+        )
 
     @statistic
-    def tvalues(self) -> Floats:
-        """The estimates over their standard errors."""
-        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
-        ratios[self.rse == 0] = np.nan
-        return ratios
-
-    @statistic
-    def pvalues(self) -> Floats:
-        """The two-sided p-values."""
-        return distributions.t_p_values(self.tvalues, self.df_inference, self.threads)
-
-    def intervals(self, level: float) -> tuple[Floats, Floats]:
-        """Give the lower and upper confidence limits of the estimates."""
-        low, high = empty(*self.params.shape), empty(*self.params.shape)
-        critical = distributions.t_critical(level, self.df_inference)
-        with np.errstate(all="ignore"):
-            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
-            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
+    def test_unit(self) -> Floats:
+        """The unit of a test's distances. A perfect fit still has sums of squares."""
+        return np.where(self.rse > 0, self.rse, 1.0)
 
     def covariance(self) -> Floats:
         """Give the covariance matrix of each model's estimates: rse² A M A'.

@@ -1,6 +1,6 @@
-"""F tests of terms and of linear constraints, and the analysis of variance.
+"""F tests of terms and of linear constraints, contrasts, and the analysis of variance.
 
-Each is a Wald test under the fit's covariance. Under the classical one, that is the same as
+Each test is a Wald test under the fit's covariance. Under the classical one, that is the same as
 comparing the two nested models. For q constraints L b = c, F = d' (L V L')⁻¹ d / q, with
 d = L b - c and V the covariance of the estimates b.
 """
@@ -12,52 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.distributions import f_p_values
+from fastols.engine.distributions import f_p_values, t_p_values
 from fastols.engine.wald import Wald, wald, wald_on_effects
 from fastols.engine.whitening import Whitener
 from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
+from fastols.fitting import wald_tests
+from fastols.fitting.estimates import Estimates, positive
+from fastols.spec.formula.design import Design
 from fastols.fitting.models import Models
 from fastols.spec.formula.constraints import Hypothesis, read_hypothesis
 from fastols_kernels.layout import Floats
-
-
-def _noise(models: Models, rows: Any) -> Floats:
-    """Give the unit of a test's distances. A perfect fit still has sums of squares."""
-    return np.where(models.rse[rows] > 0, models.rse[rows], 1.0)
-
-
-def _test(
-    models: Models, whitener: Whitener, rows: Any, hypothesis: Hypothesis, given: Sequence[int] = ()
-) -> Wald:
-    """Test a hypothesis, supposing that the `given` terms are zero."""
-    first = whitener.first_term
-    estimates, noise = np.nan_to_num(models.solution.estimates[rows]), _noise(models, rows)[:, None]
-    zeros = np.array([*given, *hypothesis.zeros], np.int64)
-    directions = whitener.inverse[:, first + zeros]
-    distances = estimates[:, zeros] / whitener.scale[:, first + zeros] / noise
-    is_deficient = whitener.is_aliased.any()
-    # A factor's aliased column changes what the others mean, unless it is tested with them.
-    outside = models.factor_columns.copy()
-    outside[first + zeros] = False
-    is_void = np.zeros(len(estimates), bool)
-    if is_deficient and outside.any():
-        is_void |= (whitener.involved[:, first + zeros[len(given) :]] & outside).any(axis=(1, 2))
-    if len(hypothesis.matrix):
-        combinations = np.zeros((len(estimates), len(hypothesis.matrix), len(outside)))
-        combinations[:, :, first:] = hypothesis.matrix * whitener.scale[:, None, first:]
-        largest = abs(combinations).max(axis=2)
-        combinations /= largest[:, :, None]
-        directions = np.concatenate([directions, combinations @ whitener.inverse], axis=1)
-        gaps = (estimates @ hypothesis.matrix.T - hypothesis.values) / largest / noise
-        distances = np.concatenate([distances, gaps], axis=1)
-        if is_deficient:
-            uses_aliased = (combinations != 0) & (whitener.is_aliased & ~models.factor_columns)[
-                :, None, :
-            ]
-            is_void |= (uses_aliased | (whitener.breaks(combinations) & outside)).any(axis=(1, 2))
-    result = wald(directions, distances, models.meats(rows), len(given))
-    return Wald(*(np.where(is_void, np.nan, field) for field in result))
 
 
 def _finished(models: Models, results: Floats) -> tuple[Floats, Floats, Floats]:
@@ -69,19 +34,52 @@ def _finished(models: Models, results: Floats) -> tuple[Floats, Floats, Floats]:
     return df, f, f_p_values(f.ravel(), df.ravel(), df_den, models.threads)
 
 
-def test_table(analysis: Analysis, hypothesis: Any) -> pa.Table:
-    """Give a row for each model."""
-    models, parsed = analysis.models, read_hypothesis(hypothesis, analysis.job.design)
-    results = models.for_whiteners(
-        lambda whitener, rows: np.column_stack(_test(models, whitener, rows, parsed))
-    )
-    df, f, p_values = _finished(models, results[:, None])
+def test_table(analysis: Analysis[Estimates], hypothesis: Any) -> pa.Table:
+    """Give a row for each model. Under the normal distribution, `df_den` is null."""
+    job, models, labels = analysis
+    f, df = models.wald(read_hypothesis(hypothesis, job.design))
     columns = {
         "f": tables.floats(f),
         "df_num": tables.integers(df),
         "df_den": tables.integers(models.df_inference),
+        "p_value": tables.floats(f_p_values(f, df, models.finite_df, models.threads)),
     }
-    return analysis.labels.table({**columns, "p_value": tables.floats(p_values)})
+    return labels.table(columns)
+
+
+def _read_contrast(text: str, design: Design) -> tuple[Floats, float]:
+    """Give a contrast's multiples of the terms, and its constant."""
+    zeros, matrix, values = read_hypothesis(text, design)
+    if len(zeros) + len(matrix) != 1:
+        raise ArgumentError(
+            f"{text!r} is {len(zeros) + len(matrix)} combinations of terms. A contrast is one, such "
+            "as 'b - a'. List several apart, or test them together with test()."
+        )
+    return (np.eye(1, len(design.terms), zeros[0])[0], 0.0) if zeros else (matrix[0], -values[0])
+
+
+def contrast_table(analysis: Analysis[Estimates], contrasts: Any, level: float) -> pa.Table:
+    """Give a row for each model and each linear combination L b, whose error is √(L V L')."""
+    job, models, labels = analysis
+    texts = [contrasts] if isinstance(contrasts, str) else contrasts
+    is_list = isinstance(texts, list | tuple) and texts
+    if not is_list or not all(isinstance(text, str) and text.strip() for text in texts):
+        raise ArgumentError("A contrast is a combination of terms, such as 'b - a', or a list.")
+    rows, constants = zip(*(_read_contrast(text, job.design) for text in texts), strict=True)
+    values, errors = models.combinations(np.array(rows))
+    with np.errstate(all="ignore"):
+        values, margins = values + constants, errors * models.critical_values(level)[:, None]
+        t = values / positive(errors)
+        columns = {
+            "estimate": values,
+            "std_error": errors,
+            "t": t,
+            "p_value": t_p_values(t, models.finite_df, models.threads),
+            "conf_low": values - margins,
+            "conf_high": values + margins,
+        }
+    arrays = {name: tables.floats(column) for name, column in columns.items()}
+    return labels.table({"contrast": tables.cycled(texts, 1, len(labels)), **arrays}, len(texts))
 
 
 def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
@@ -93,7 +91,7 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
     nothing = np.empty((0, len(analysis.terms)))
 
     def test_effects(whitener: Whitener, rows: Any) -> Floats:
-        distances = whitener.effects / (whitener.target_scale * _noise(models, rows))[:, None]
+        distances = whitener.effects / (whitener.target_scale * models.test_unit[rows])[:, None]
         results = np.empty((len(distances), len(effects), len(Wald._fields)))
         for index, effect in enumerate(effects):
             if kind in (1, "I"):
@@ -111,10 +109,8 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
                     if effect.atoms < other.atoms
                     for place in other.places
                 ]
-                result = _test(
-                    models,
-                    whitener,
-                    rows,
+                result = wald_tests.test(
+                    models.tested(whitener, rows),
                     Hypothesis(list(effect.places), nothing, nothing[:, 0]),
                     given,
                 )
@@ -124,7 +120,7 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
     results = models.for_whiteners(test_effects)
     df, f, p_values = _finished(models, results)
     with np.errstate(over="ignore"):
-        squares = results[:, :, 0] * _noise(models, slice(None))[:, None] ** 2
+        squares = results[:, :, 0] * models.test_unit[:, None] ** 2
     columns = {
         "term": tables.cycled([effect.name for effect in effects], 1, len(results)),
         "df": tables.integers(df),

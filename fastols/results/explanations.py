@@ -13,12 +13,13 @@ from fastols_kernels.layout import Flags
 
 _MOST_NAMES = 5
 _NO_SHARE = 1e-12  # of a model's rows, in a level that it lacks
-_MEANINGS = {
+MEANINGS = {
     "rank_deficient": "a term is constant or follows from earlier ones, so some have no estimate",
     "saturated": "there are as many estimates as rows, so there are no errors or tests",
     "too_few_rows": "there are fewer usable rows than terms",
     "non_finite": "the rows hold an infinity, or values so large that their sums overflow",
     "not_converged": "the search for the minimum stopped short, so there are no estimates",
+    "separated": "the terms predict some outcomes perfectly, so no finite estimates are best",
 }
 _LOST_DIGITS = (
     "some rows are so much larger or heavier than the rest that rounding hid the residuals. Look "
@@ -44,7 +45,7 @@ def explain_status(status: str, analysis: Analysis, may_read: bool) -> str:
             f"{status}: there is an infinity in {_some_of(names)}{hint}. Leave those rows out with "
             "filter=, or mend their values."
         )
-    return f"{status}: {_MEANINGS[status]}"
+    return f"{status}: {MEANINGS[status]}"
 
 
 def _missing_baselines(analysis: Analysis, is_confounded: Flags) -> Iterator[tuple[str, Flags]]:

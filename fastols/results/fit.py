@@ -1,113 +1,66 @@
 """`Fit`: the result of a least-squares job."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import pyarrow as pa
 
 from fastols.data.output.report import Report
-from fastols.data.sources.reading import ReadOptions
+from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import with_order
-from fastols.errors import UnknownKeyError, check_choice
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.job import Job
 from fastols.fitting.merging import update
-from fastols.fitting.new_data import prediction_job
+from fastols.fitting.models import Models
 from fastols.inference import checks, collinearity, hypotheses, rowwise
-from fastols.results import model_tables as results
+from fastols.results.base import Names, Path, Predictions, Saved
 from fastols.results.delivery import deliver_rows
-from fastols.results.summary import status_counts, summarise
-from fastols.spec.checks import check_level, column_names, one_column, whole_number
+from fastols.results.model_file.container import Contents
+from fastols.results.model_file.linear import linear_contents, restore_linear
+from fastols.results.model_tables import statistics_columns
+from fastols.results.page import write_page
+from fastols.results.plots import PlotKind, draw
+from fastols.results.regression import Regression
+from fastols.results.summary import summarise
+from fastols.spec.checks import column_names, one_column, whole_number
+from fastols.spec.options import Columns, RunOptions
 from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit:
-    """One fitted model, or a batch of them, sorted by key and then by target.
+class UpdateOptions(RunOptions, total=False):
+    """New rows as arrays, and how to read and run."""
 
-    Arrays have a leading model axis if the fit is a batch. They are read-only. An undefined
-    value is NaN in an array and null in a table.
+    x: Columns
+    y: Columns
+    by: Columns
+    weights: Columns
 
-    Examples
-    --------
-    >>> import fastols
-    >>> data = {"g": ["a"] * 4 + ["b"] * 4, "x": [1, 2, 3, 4] * 2, "y": [1, 3, 2, 4, 8, 6, 5, 1]}
-    >>> fit = fastols.ols(data, y="y", x="x", by="g")
-    >>> fit.params.round(2).tolist()
-    [[0.5, 0.8], [10.5, -2.2]]
-    >>> fit["b"].params.round(2).tolist()
-    [10.5, -2.2]
-    """
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._terms = analysis, analysis.terms
-        self._job, self._models, self._labels = analysis
+class LeastSquares(Regression):
+    """All that follows from least-squares states, without the rows."""
 
-    def _shaped(self, values: Floats) -> Any:
-        return self._analysis.shaped(values)
+    _analysis: Analysis
+    _models: Models
 
-    @property
-    def terms(self) -> list[str]:
-        """The names of the coefficients."""
-        return list(self._terms)
+    def _more_statistics(self) -> dict[str, pa.Array]:
+        """Give columns that are added to those of `statistics()`, or that replace some."""
+        return {}
+
+    def _predictions(
+        self, job: Job, interval: str | None, level: float, keep: Sequence[str]
+    ) -> Predictions:
+        make = partial(rowwise.predictions, interval=interval, level=level, keep=keep)
+        return self._analysis._replace(job=job), make
 
     @property
-    def keys(self) -> pa.Table:
-        """A row for each model: its key columns and its target."""
-        return self._labels.table({})
-
-    @property
-    def params(self) -> Any:
-        """The estimates, one for each term."""
-        return self._shaped(self._models.params)
-
-    @property
-    def bse(self) -> Any:
-        """The standard errors of the estimates."""
-        return self._shaped(self._models.bse)
-
-    @property
-    def tvalues(self) -> Any:
-        """The estimates over their standard errors."""
-        return self._shaped(self._models.tvalues)
-
-    @property
-    def pvalues(self) -> Any:
-        """The two-sided p-values of the estimates."""
-        return self._shaped(self._models.pvalues)
-
-    @property
-    def rsquared(self) -> Any:
+    def rsquared(self) -> Floats | float:
         """R², which is uncentred if the model has no intercept."""
         return self._shaped(self._models.r2)
-
-    def coefficients(self, level: float = 0.95, wide: bool = False) -> pa.Table:
-        """Give a row for each model and term.
-
-        Parameters
-        ----------
-        level
-            The coverage of the confidence intervals.
-        wide
-            Give a row for each model instead, with a column of estimates for each term.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4])
-        >>> fit.coefficients().column_names[:4]
-        ['target', 'term', 'estimate', 'std_error']
-        >>> fit.coefficients(wide=True).column_names
-        ['target', 'Intercept', 'x0']
-        """
-        level = check_level(level)
-        if wide:
-            return results.wide_table(self._models, self._labels, self._terms)
-        return results.coefficient_table(self._models, self._labels, self._terms, level)
 
     def statistics(self) -> pa.Table:
         """Give a row for each model: its status, its counts, and how well it fits.
@@ -119,38 +72,9 @@ class Fit:
         >>> row["status"], row["n"], round(row["r2"], 2)
         ('ok', 4, 0.64)
         """
-        return results.statistics_table(self._models, self._labels)
+        return self._labels.table(statistics_columns(self._models) | self._more_statistics())
 
-    def covariance(self) -> Any:
-        """Give the covariance matrix of the estimates, for each model.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).covariance().round(2).tolist()
-        [[1.35, -0.45], [-0.45, 0.18]]
-        """
-        return self._shaped(self._models.covariance())
-
-    def test(self, hypothesis: str | Sequence[str]) -> pa.Table:
-        """Test a hypothesis in each model, by an F test under the fit's covariance.
-
-        Parameters
-        ----------
-        hypothesis
-            Terms that are all zero, or linear constraints such as ``"TV = radio"``, or a list
-            of both. A factor's name stands for all of its columns.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4])
-        >>> round(fit.test("x0 = 1")["f"][0].as_py(), 4)
-        0.2222
-        """
-        return hypotheses.test_table(self._analysis, hypothesis)
-
-    def anova(self, kind: int | str = 1) -> pa.Table:
+    def anova(self, kind: Literal[1, 2, "I", "II"] = 1) -> pa.Table:
         """Give the analysis of variance: a row for each model and each term of its formula.
 
         Parameters
@@ -190,70 +114,40 @@ class Fit:
         """
         return collinearity.correlation_table(self._analysis)
 
-    def predict(
-        self,
-        data: Any = None,
-        interval: str | None = None,
-        level: float = 0.95,
-        *,
-        x: Any = None,
-        by: Any = None,
-        weights: Any = None,
-        keep: str | Sequence[str] | None = None,
-        output: str | os.PathLike[str] | None = None,
-        client: Any = None,
-        **read_options: Unpack[ReadOptions],
-    ) -> pa.Table:
-        """Predict each new row with its group's model, in input order.
 
-        A row is null if it has a null, a level or a key that its model never saw, or values
-        that the model's rows leave undetermined.
+class Fit(LeastSquares, Saved, kind="linear"):
+    """One fitted model, or a batch of them, sorted by key and then by target.
 
-        Parameters
-        ----------
-        data
-            The new rows, in any form that `ols` takes.
-        interval
-            ``"confidence"`` for the mean at each row, or ``"prediction"`` for a new observation.
-        level
-            The coverage of the intervals.
-        x, by
-            In place of `data`: an array of predictors, and one of keys.
-        weights
-            The new rows' inverse variances, for a prediction interval. By default, the column
-            that weighted the fit.
-        keep
-            Columns of `data` to copy to the front of the table.
-        output
-            A file to stream the table to. Nothing is then returned.
-        client, **read_options
-            As for `ols`. The fit's own client and marks of missing values are the default.
+    Arrays have a leading model axis if the fit is a batch. They are read-only. An undefined
+    value is NaN in an array and null in a table.
 
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, "y ~ x")
-        >>> row = fit.predict({"x": [5]}, interval="confidence").to_pylist()[0]
-        >>> {name: round(value, 2) for name, value in row.items()}
-        {'prediction': 4.5, 'std_error': 1.16, 'lower': -0.5, 'upper': 9.5}
-        """
-        if interval is not None:
-            check_choice("interval", interval, ("confidence", "prediction"))
-        kept, with_noise = column_names("keep", keep), interval == "prediction"
-        job = prediction_job(
-            self._job, data, x, by, weights, with_noise, kept, client, read_options
-        )
-        make = partial(rowwise.predictions, interval=interval, level=check_level(level), keep=kept)
-        inputs = [*job.source.paths, *self._job.source.paths]
-        return deliver_rows(
-            self._analysis._replace(job=job), make, output, inputs, read_options.get("filesystem")
-        )
+    Examples
+    --------
+    >>> import fastols
+    >>> data = {"g": ["a"] * 4 + ["b"] * 4, "x": [1, 2, 3, 4] * 2, "y": [1, 3, 2, 4, 8, 6, 5, 1]}
+    >>> fit = fastols.ols(data, y="y", x="x", by="g")
+    >>> fit.params.round(2).tolist()
+    [[0.5, 0.8], [10.5, -2.2]]
+    >>> fit["b"].params.round(2).tolist()
+    [10.5, -2.2]
+    """
+
+    def _select(self, key: Any) -> "Fit":
+        return type(self)(self._analysis.select(key))
+
+    def _contents(self) -> Contents:
+        return linear_contents(self._analysis)
+
+    @classmethod
+    def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
+        return cls(restore_linear(table, description, home))
 
     def diagnostics(
         self,
-        columns: str | Sequence[str] | None = None,
+        columns: Names = None,
         *,
-        output: str | os.PathLike[str] | None = None,
+        output: Path | None = None,
+        filesystem: Any = None,
     ) -> pa.Table:
         """Give each input row's fit and influence, in input order. This reads the rows again.
 
@@ -264,6 +158,8 @@ class Fit:
             can be named too, and come first.
         output
             A file to stream the table to. Nothing is then returned.
+        filesystem
+            The file system on which `output` lies.
 
         Examples
         --------
@@ -274,7 +170,7 @@ class Fit:
         """
         names = None if columns is None else column_names("columns", columns)
         make = partial(rowwise.diagnostics, names=names)
-        return deliver_rows(self._analysis, make, output, self._job.source.files)
+        return deliver_rows(self._analysis, make, output, self._job.source.files, filesystem)
 
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Test each model's assumptions. This reads the rows again.
@@ -321,7 +217,7 @@ class Fit:
         return summarise(self._analysis, checks)
 
     def plot(
-        self, kind: str = "diagnostics", terms: str | Sequence[str] | None = None, *, ax: Any = None
+        self, kind: PlotKind = "diagnostics", terms: Names = None, *, ax: Any = None
     ) -> "Figure":
         """Draw one model, or a coefficient across a batch. This needs the `plot` extra.
 
@@ -344,23 +240,13 @@ class Fit:
         >>> figure.axes[0].get_xlabel()
         'x0'
         """
-        from fastols.results.plots import draw
-
         return draw(self._analysis, kind, column_names("terms", terms), ax)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
+    def report(self, path: Path, *, filesystem: Any = None) -> None:
         """Write one self-contained HTML page of the summary, the checks and the plots."""
-        from fastols.results.page import write_page
+        write_page(self._analysis, path, filesystem)
 
-        write_page(self._analysis, path)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the models to a Parquet file, which `fastols.load` reads."""
-        from fastols.results.model_file.linear import save_linear
-
-        save_linear(self._analysis, path)
-
-    def update(self, data: Any = None, *, allow_repeats: bool = False, **options: Any) -> "Fit":
+    def update(self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]) -> "Fit":
         """Give a new fit to this one's rows and some more, without reading the old ones again.
 
         Parameters
@@ -380,29 +266,5 @@ class Fit:
         >>> fit.update({"x": [3, 4], "y": [2, 4]}).params.round(6).tolist()
         [0.5, 0.8]
         """
-        return Fit(update(self._analysis, data, options, allow_repeats))
+        return Fit(update(self._analysis, data, dict(options), allow_repeats))
 
-    def __getitem__(self, key: Any) -> "Fit":
-        """Give the model of a key: a value, or a tuple with one for each key column.
-
-        With several targets, add the target's name to the key, or get all of the group's models.
-        """
-        return Fit(self._analysis.select(key))
-
-    def __contains__(self, key: Any) -> bool:
-        try:
-            self._labels.select(key)
-        except UnknownKeyError:
-            return False
-        return True
-
-    def __iter__(self) -> Iterator[Any]:
-        """Give the key of each model."""
-        return map(self._labels.name_of, range(len(self)))
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def __repr__(self) -> str:
-        model = self._analysis.headline
-        return f"<Fit {model}: {status_counts(self._models.status)}>"

@@ -5,14 +5,15 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.fitting.labels import Labels
-from fastols.fitting.models import STATUSES, Models
+from fastols.fitting.estimates import STATUSES, Estimates
+from fastols.fitting.models import Models
 from fastols_kernels.layout import Floats
 
 _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
-def coefficient_table(models: Models, labels: Labels, terms: list[str], level: float) -> pa.Table:
+def coefficient_table(models: Estimates, labels: Labels, terms: list[str], level: float) -> pa.Table:
     """Give a row for each model and term."""
 
     def estimates() -> dict[str, pa.Array]:
@@ -30,7 +31,7 @@ def coefficient_table(models: Models, labels: Labels, terms: list[str], level: f
     return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
 
 
-def wide_table(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
+def wide_table(models: Estimates, labels: Labels, terms: list[str]) -> pa.Table:
     """Give a row for each model, with a column of estimates for each term."""
     return labels.table(
         {term: tables.floats(values) for term, values in zip(terms, models.params.T, strict=True)}
@@ -49,6 +50,10 @@ def statistics_columns(models: Models) -> dict[str, pa.Array]:
     results = {"status": status_column(models.status)}
     results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
     results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
+    if (robust := models.robust) and robust.name.startswith("clustered by "):
+        # Older files do not hold the counts.
+        counts = robust.df + 1 if robust.counts is None else robust.counts
+        results["n_clusters"] = tables.integers(counts)
     return results
 
 

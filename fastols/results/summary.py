@@ -7,14 +7,16 @@ from fastols.data.output import tables
 from fastols.data.output.report import Grid, Report, cell, grid
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.labels import Labels
-from fastols.fitting.models import STATUSES, Models
+from fastols.fitting.estimates import STATUSES, Estimates
+from fastols.fitting.models import Models
 from fastols.inference.covariance import covariance_behind
 from fastols.results.explanations import explain_nulls, explain_status
 from fastols.results.findings import findings
 from fastols.results.model_tables import coefficient_table, statistics_table
 from fastols_kernels.layout import Floats
 
-_FIRST_MODELS = 5
+FIRST_MODELS = 5
+_IN_BRIEF = ("status", "n", "r2")
 _MOST_TARGETS = 4
 _FIRST_TERMS = 6
 _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
@@ -23,14 +25,15 @@ _AFTER_SELECTION = (
 )
 
 
-def _count_statuses(statuses: Floats) -> dict[str, int]:
+def count_statuses(statuses: Floats) -> dict[str, int]:
+    """Count the models of each status that occurs."""
     counts = np.bincount(statuses.astype(np.int64), minlength=len(STATUSES))
     return {status: int(count) for status, count in zip(STATUSES, counts, strict=True) if count}
 
 
 def status_counts(statuses: Floats) -> str:
     """Count the models, and those of each status."""
-    counts, n_models = _count_statuses(statuses), len(statuses)
+    counts, n_models = count_statuses(statuses), len(statuses)
     if n_models == 1:
         return f"1 model, {next(iter(counts))}"
     return ", ".join(
@@ -38,15 +41,20 @@ def status_counts(statuses: Floats) -> str:
     )
 
 
+def coefficient_grid(models: Estimates, labels: Labels, terms: list[str]) -> Grid:
+    """Lay out one model's coefficients."""
+    table = coefficient_table(models, labels, terms, 0.95)
+    return grid(table.select(range(len(labels.fields) + 1, table.num_columns)))
+
+
 def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    coefficients = coefficient_table(models, labels, terms, 0.95)
     row = {
         name: cell(value) for name, value in statistics_table(models, labels).to_pylist()[0].items()
     }
     df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
     r2 = "R-squared" if models.settings.intercept else "Uncentred R-squared"
     return [
-        grid(coefficients.select(range(len(labels.fields) + 1, coefficients.num_columns))),
+        coefficient_grid(models, labels, terms),
         [
             f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom",
             f"{r2} {row['r2']}, adjusted {row['adj_r2']}",
@@ -56,7 +64,7 @@ def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[st
     ]
 
 
-def _spread(models: Models, rows: slice, terms: list[str]) -> Grid:
+def _spread(models: Estimates, rows: slice, terms: list[str]) -> Grid:
     def describe(name: str, values: Floats, p_values: Floats | None = None) -> list[str]:
         defined = values[np.isfinite(values)]
         quantiles = (
@@ -76,21 +84,29 @@ def _spread(models: Models, rows: slice, terms: list[str]) -> Grid:
         describe(term, models.params[rows, index], models.pvalues[rows, index])
         for index, term in enumerate(terms)
     ]
-    lines.append(describe("(R-squared)", models.r2[rows], models.f_p_value[rows]))
-    lines.append(describe("(rows)", models.n[rows]))
+    if isinstance(models, Models):
+        lines.append(describe("(R-squared)", models.r2[rows], models.f_p_value[rows]))
+        lines.append(describe("(rows)", models.n[rows]))
     header = ["term", "models", *_QUANTILES, "p < 0.05"]
     return Grid(header, lines, [True] + [False] * (len(header) - 1))
 
 
 def first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
     """Give the first few models in brief."""
-    labels = labels.first(_FIRST_MODELS)
+    labels = labels.first(FIRST_MODELS)
     models = models.select(slice(len(labels)))
     statistics = statistics_table(models, labels)
-    results = {name: statistics[name] for name in ("status", "n", "r2")}
+    return with_estimates(models, labels, terms, {name: statistics[name] for name in _IN_BRIEF})
+
+
+def with_estimates(
+    models: Estimates, labels: Labels, terms: list[str], statistics: dict[str, pa.Array]
+) -> pa.Table:
+    """Give some statistics of the first few models, and then their first estimates."""
+    results = dict(statistics)
     for term, values in zip(terms[:_FIRST_TERMS], models.params.T, strict=False):
         results[f"{term} (estimate)" if term in results else term] = tables.floats(values)
-    return labels.table(results)[:_FIRST_MODELS]
+    return labels.table(results)[:FIRST_MODELS]
 
 
 def by_target(labels: Labels) -> dict[str, slice]:
@@ -101,7 +117,7 @@ def by_target(labels: Labels) -> dict[str, slice]:
     return {target: slice(at, None, len(targets)) for at, target in enumerate(targets)}
 
 
-def spreads(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
+def spreads(models: Estimates, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
     """Describe the spread of a batch's estimates, unless all its models can be listed."""
     blocks: list[list[str] | Grid] = []
     if labels.n_groups > 1 or len(labels.targets) > _MOST_TARGETS:
@@ -111,7 +127,7 @@ def spreads(models: Models, labels: Labels, terms: list[str]) -> list[list[str] 
 
 
 def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    title = "The first models:" if len(labels) > _FIRST_MODELS else "The models:"
+    title = "The first models:" if len(labels) > FIRST_MODELS else "The models:"
     return [*spreads(models, labels, terms), [title], grid(first_models(models, labels, terms))]
 
 
@@ -137,7 +153,7 @@ def summarise(
         opening.append(f"Standard errors: {models.robust.name}{details}")
     opening += [
         explain_status(status, analysis, may_read=with_checks)
-        for status in _count_statuses(models.status)
+        for status in count_statuses(models.status)
         if status != "ok"
     ]
     if not len(labels):

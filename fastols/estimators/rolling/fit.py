@@ -1,10 +1,10 @@
 """`RollingFit`: a model for each window."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,9 @@ from fastols.fitting.new_data import prediction_job
 from fastols.inference import rowwise
 from fastols.results import summary
 from fastols.results.delivery import deliver_rows
-from fastols.results.fit import Fit
+from fastols.results.fit import Fit, LeastSquares
+from fastols.results.base import Names, Path, Predictions
+from fastols.results.plots.paths import draw_over_time
 from fastols.spec.checks import check_level, column_names
 from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Ints
@@ -83,12 +85,30 @@ def _labels(job: Job, rule: Rule, rows: Rows, keys: list[pa.Array], numbers: pa.
     )
 
 
-class RollingFit(Fit):
+class RollingFit(LeastSquares):
     """A model for each row's window, or each period's, in input order and then by target.
 
     `keys` gives each one's group, its `order_by` value, and the input `row` that ends it, by which
-    `fit[row]` finds it.
+    `fit[row]` finds it. `predict` uses the last window of a new row's group that ended before it,
+    or the latest window if the rows come without the `order_by` column.
+
+    Examples
+    --------
+    >>> import fastols
+    >>> rows = {"t": [1, 2, 3], "y": [1, 3, 8]}
+    >>> fit = fastols.rolling(rows, "y ~ 1", window=2, order_by="t")
+    >>> fit.predict({"t": [2, 3, 4]})["prediction"].to_numpy().round(6).tolist()
+    [nan, 2.0, 5.5]
     """
+
+    _REFUSALS: ClassVar[Mapping[str, str]] = {
+        "checks": "A rolling fit has no checks(). Fit ols to the rows of one window.",
+        **dict.fromkeys(
+            ("save", "update", "report"),
+            "A rolling fit cannot be saved, updated or reported on as a whole. Use latest(), or "
+            "write its tables.",
+        ),
+    }
 
     def __init__(
         self,
@@ -103,8 +123,8 @@ class RollingFit(Fit):
         super().__init__(Analysis(job, models, labels))
         self._rule, self._kept, self._series = rule, kept, series
 
-    def _shaped(self, values: Any) -> Any:
-        return values
+    def _is_batch(self) -> bool:
+        return True
 
     def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
         source = AbsentSource("a window's rows are not kept apart", self._job.source)
@@ -114,8 +134,11 @@ class RollingFit(Fit):
         job = replace(job, source=source)
         return Fit(Analysis(job, models, labels))
 
-    def __getitem__(self, key: Any) -> Fit:
+    def __getitem__(self, key: Any) -> Fit:  # type: ignore[override]
         """Give the model of the window that ends at an input row. A target may follow the row."""
+        return self._select(key)
+
+    def _select(self, key: Any) -> Fit:
         models, labels = self._labels.select(key)
         return self._alone(self._models.select(models), labels, Grouping())
 
@@ -151,54 +174,17 @@ class RollingFit(Fit):
         """Give a row for each model: its status, its counts, and how well it fits."""
         return self._labels.table(window_statistics(self._models))
 
-    def predict(
-        self,
-        data: Any = None,
-        interval: str | None = None,
-        level: float = 0.95,
-        *,
-        x: Any = None,
-        by: Any = None,
-        weights: Any = None,
-        keep: str | Sequence[str] | None = None,
-        output: str | os.PathLike[str] | None = None,
-        client: Any = None,
-        **read_options: Unpack[ReadOptions],
-    ) -> pa.Table:
-        """Predict each new row from the last window of its group that ended before it.
-
-        Rows that come without the `order_by` column use the latest window. The arguments are
-        those of `Fit.predict`.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> rows = {"t": [1, 2, 3], "y": [1, 3, 8]}
-        >>> fit = fastols.rolling(rows, "y ~ 1", window=2, order_by="t")
-        >>> fit.predict({"t": [2, 3, 4]})["prediction"].to_numpy().round(6).tolist()
-        [nan, 2.0, 5.5]
-        """
-        if interval is not None:
-            check_choice("interval", interval, ("confidence", "prediction"))
-        kept, order_by = column_names("keep", keep), self._rule.order_by
-        shown: dict[str, Any] = {"interval": interval, "level": check_level(level), "keep": kept}
-        job = prediction_job(
-            self._job, data, x, by, weights, interval == "prediction", kept, client, read_options
-        )
-        if order_by is not None and order_by in job.source.names:
-            # Naming the order column brings it to the kind that it had in the fit.
-            as_read = self._job.with_spec(design=job.design)
-            timed = prediction_job(
-                as_read, job.source, None, None, None, False, [order_by], None, {}
-            )
-            analysis, job = self._analysis, replace(job, source=timed.source)
-            make = partial(self._timeline.predictions, **shown)
-        else:
-            analysis, make = self.latest()._analysis, partial(rowwise.predictions, **shown)
-        inputs = [*job.source.paths, *self._job.source.paths]
-        return deliver_rows(
-            analysis._replace(job=job), make, output, inputs, read_options.get("filesystem")
-        )
+    def _predictions(
+        self, job: Job, interval: str | None, level: float, keep: Sequence[str]
+    ) -> Predictions:
+        order_by = self._rule.order_by
+        if order_by is None or order_by not in job.source.names:
+            return self.latest()._predictions(job, interval, level, keep)
+        # Naming the order column brings it to the kind that it had in the fit.
+        as_read = self._job.with_spec(design=job.design)
+        timed = prediction_job(as_read, job.source, None, None, None, False, [order_by], None, {})
+        make = partial(self._timeline.predictions, interval=interval, level=level, keep=keep)
+        return self._analysis._replace(job=replace(job, source=timed.source)), make
 
     @cached
     def _timeline(self) -> Timeline:
@@ -207,9 +193,10 @@ class RollingFit(Fit):
 
     def diagnostics(
         self,
-        columns: str | Sequence[str] | None = None,
+        columns: Names = None,
         *,
-        output: str | os.PathLike[str] | None = None,
+        output: Path | None = None,
+        filesystem: Any = None,
     ) -> pa.Table:
         """Describe each window's last row.
 
@@ -227,19 +214,7 @@ class RollingFit(Fit):
         names = None if columns is None else column_names("columns", columns)
         self._kept.check()
         results = last_rows.diagnostics(self._analysis, self._series, self._rule.order_by, names)
-        return deliver(results, output, self._job.source.files)
-
-    def checks(self, *_: Any, **__: Any) -> NoReturn:
-        """Refuse: every window would need a pass over its rows."""
-        raise ArgumentError("A rolling fit has no checks(). Fit ols to the rows of one window.")
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise ArgumentError(
-            "A rolling fit cannot be saved, updated or reported on as a whole. Use latest(), or "
-            "write its tables."
-        )
-
-    save = update = report = _refuse
+        return deliver(results, output, self._job.source.files, filesystem)
 
     def summary(self, checks: bool = False) -> Report:
         """Describe the spread of the estimates over the windows, and the latest models."""
@@ -254,18 +229,16 @@ class RollingFit(Fit):
         return Report.of(
             [
                 opening,
-                *summary.spreads(self._models, self._labels, self._terms),
+                *summary.spreads(self._models, self._labels, self.terms),
                 ["The latest models:"],
-                grid(summary.first_models(latest._models, latest._labels, self._terms)),
+                grid(summary.first_models(latest._models, latest._labels, self.terms)),
             ]
         )
 
     def plot(
-        self, kind: str = "coefficient", terms: str | Sequence[str] | None = None, *, ax: Any = None
+        self, kind: Literal["coefficient"] = "coefficient", terms: Names = None, *, ax: Any = None
     ) -> "Figure":
         """Draw a coefficient over time, for the first groups. This needs the `plot` extra."""
-        from fastols.results.plots.paths import draw_over_time
-
         check_choice("kind", kind, ["coefficient"])
         series, bounds = self._series, self._series.bounds
         lines = (
@@ -274,6 +247,3 @@ class RollingFit(Fit):
         )
         n_keys = len(self._job.spec.grouping.names)
         return draw_over_time(self._analysis, lines, n_keys, column_names("terms", terms), ax)
-
-    def __repr__(self) -> str:
-        return f"<Rolling{super().__repr__()[1:]}"

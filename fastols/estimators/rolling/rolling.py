@@ -18,7 +18,7 @@ from fastols.engine.progress import Progress
 from fastols.errors import ArgumentError, ColumnError, FormulaError
 from fastols.estimators.rolling.fit import RollingFit
 from fastols.estimators.rolling.kept_rows import KeptRows
-from fastols.estimators.rolling.lazy_states import LazyStates
+from fastols.estimators.rolling.window_models import WindowModels
 from fastols.estimators.rolling.lengths import check_length, step_seconds
 from fastols.estimators.rolling.periods import ROW, period_states
 from fastols.estimators.rolling.series import Rule, checked_blocks, make_windows, too_fine
@@ -68,8 +68,7 @@ def _for_each_row(job: Job, rule: Rule, settings: Settings) -> RollingFit:
     slider = make_windows(job, rule, series, settings).slider
     with Progress("Rolling", rows.n_rows, job.execution.progress) as progress:
         counts, solution = slider.solve(progress.advance)
-    states: Any = LazyStates(slider, series.places, counts, kept)
-    models = job.models(states, settings, solution)
+    models = WindowModels(job.models(counts, settings, solution), slider, series.places, kept)
     return RollingFit(job, rule, models, kept, series, tables.repeats(rows.n_rows, 1))
 
 

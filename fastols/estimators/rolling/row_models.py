@@ -104,7 +104,7 @@ def window_results(
     with_noise: bool = False,
 ) -> dict[int, Floats]:
     """Give some results of each row under its window's models, each shaped (targets, rows)."""
-    if not (rows.n_rows and len(models.states)):
+    if not (rows.n_rows and len(models.counts)):
         return dict.fromkeys(results, np.full((len(job.design.targets), rows.n_rows), np.nan))
     if set(results) <= set(_FROM_ESTIMATES):
         results, out = _FROM_ESTIMATES, empty(len(job.design.targets), 2, rows.n_rows)

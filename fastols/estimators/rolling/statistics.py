@@ -19,7 +19,7 @@ _WORD = 64  # models whose validity bits share a word, and so must share a task
 
 def window_statistics(models: Models) -> dict[str, pa.Array]:
     """Give each model's status, its counts, and how well it fits."""
-    counts, summary = models.states[:, :N_COUNTS], models.solution.summary
+    counts, summary = models.counts, models.solution.summary
     names, length, padded = (*COUNTS, *MEASURES), len(summary), round_up(len(summary), _WORD)
     table = Table(on_lines(len(names), padded), np.zeros((len(names), padded // _WORD), np.int64))
     p_values = empty(length)

@@ -1,8 +1,10 @@
 """`Selection`: the subsets that a search found."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+import copy
+from functools import partial
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +21,17 @@ from fastols.fitting import folds
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models
 from fastols.results.fit import Fit
+from fastols.fitting.job import Job
+from fastols.inference.prediction import dense_predictions
+from fastols.results.base import JobResults, PointPredictor, Predictions
+from fastols.results.plots.selections import draw_selection
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.selection.subsets import Bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Choice: TypeAlias = Literal["aic", "bic", "cp", "adj_r2", "cv"]
 
 _BLOCK = 2**14  # subsets at a time, so that NumPy reuses the pages of its temporaries
 
@@ -40,7 +48,13 @@ def _are_close(first: Floats, second: Floats) -> bool:
     return first.shape == second.shape and np.allclose(first, second, 1e-6, 0, equal_nan=True)
 
 
-class Selection:
+def _of_models(subsets: Any, models: slice) -> Any:
+    """Give the subsets or the steps of some models, and number those models from 0."""
+    some = subsets.take((subsets.owners >= models.start) & (subsets.owners < models.stop))
+    return some._replace(owners=some.owners - models.start)
+
+
+class Selection(JobResults):
     """The subsets that a search found, for one model or for each of a batch.
 
     Examples
@@ -62,9 +76,21 @@ class Selection:
         by_size: Callable[[Models], Found],
     ) -> None:
         self._analysis, self._candidates, self._usual = searched
+        self._job, _, self._labels = self._analysis
         self._found = found
         self._fold_norms: dict[folds.Folding, Floats] = {}
         self._criterion, self._by_size = criterion, by_size
+
+    def _statuses(self) -> Floats:
+        return self._analysis.models.status
+
+    def _select(self, key: Any) -> Self:
+        rows, chosen = self._labels.select(key)[0], copy.copy(self)
+        chosen._analysis = self._analysis.select(key)
+        chosen._usual = self._usual and self._usual.select(key)
+        chosen._job, _, chosen._labels = chosen._analysis
+        chosen._found, chosen._fold_norms = _of_models(self._found, rows), {}
+        return chosen
 
     @property
     def terms(self) -> list[str]:
@@ -170,7 +196,7 @@ class Selection:
 
     def best(
         self,
-        criterion: str | None = None,
+        criterion: Choice | None = None,
         *,
         size: int | None = None,
         folds: int | str = 10,
@@ -189,8 +215,8 @@ class Selection:
             As for `cross_validate`.
         """
         found, models = self._found, self._analysis.models
-        criterion = criterion or self._criterion or "bic"
-        check_choice("criterion", criterion, (*criteria.CRITERIA, "cv"))
+        chosen_by = criterion or self._criterion or "bic"
+        check_choice("criterion", chosen_by, (*criteria.CRITERIA, "cv"))
         if size is not None:
             found = found.take(found.sizes == size)
             if not len(found.owners):
@@ -198,25 +224,23 @@ class Selection:
                     f"The search found no model of size {size!r}. The table `models()` lists them."
                 )
             scores = found.rss
-        elif criterion == "cv":
+        elif chosen_by == "cv":
             scores = self._errors(folds, seed)[found.owners, found.sizes]
         else:
-            check_has_cp(models, criterion)
-            scores = found.scores(models, criterion)
+            check_has_cp(models, chosen_by)
+            scores = found.scores(models, chosen_by)
         found = found.take(np.lexsort((found.rss, found.sizes, scores, found.owners)))
         found = found.take(places_within(found.owners) == 1)
         return self._fit(found.owners, found.members)
 
     def plot(self, key: Any = ()) -> "Figure":
         """Draw the criteria by size, and the terms chosen. In a batch, `key` names the model."""
-        from fastols.results.plots.selections import draw_selection
-
         model, analysis = self._analysis.one_model(key)
         found = self._found.take(self._found.owners == model)
         measures = criteria.measures(self._analysis.models, found.owners, found.rss, found.ranks)
         return draw_selection(analysis, self.terms, found.members, measures)
 
-    def __repr__(self) -> str:
+    def _outcome(self) -> str:
         found, n_models = self._found, len(self._analysis.labels)
         n_lacking = n_models - len(np.unique(found.owners))
         notes = [
@@ -226,7 +250,10 @@ class Selection:
         notes += [f"{n_lacking:,} with nothing to search"] * bool(n_lacking) + ["not exact"] * (
             not found.is_exact.all()
         )
-        return f"<Selection {self._analysis.headline}: {', '.join(notes)}>"
+        return ", ".join(notes)
+
+    def __repr__(self) -> str:
+        return f"<Selection {self._headline()}: {self._outcome()}>"
 
 
 def check_has_cp(models: Models, criterion: str | None) -> None:
@@ -237,12 +264,22 @@ def check_has_cp(models: Models, criterion: str | None) -> None:
         )
 
 
-class Enumeration(Selection):
-    """A `Selection` that visited every subset."""
+class Enumeration(Selection, PointPredictor):
+    """A `Selection` that visited every subset.
+
+    It predicts with the weighted mean of the subsets in `models()`.
+    """
+
+    _WHY_NO_INTERVALS = "A mean of subsets has no intervals. Predict with best() for those."
 
     def __init__(self, *selection: Any, counts: Floats, probabilities: Floats) -> None:
         super().__init__(*selection)
         self._counts, self._probabilities = counts, probabilities
+
+    def _select(self, key: Any) -> Self:
+        rows, chosen = self._labels.select(key)[0], super()._select(key)
+        chosen._counts, chosen._probabilities = self._counts[rows], self._probabilities[rows]
+        return chosen
 
     @property
     def n_models(self) -> int:
@@ -257,8 +294,7 @@ class Enumeration(Selection):
         }
         return self._analysis.labels.table(columns, len(self.terms))
 
-    def predict(self, data: Any = None, **options: Any) -> pa.Table:
-        """Predict as `Fit.predict` does, with the weighted mean of the subsets in `models()`."""
+    def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         found, models = self._found, self._analysis.models
         scores = found.scores(models, str(self._criterion))
         weights = (scores[np.arange(len(scores)) - found.places + 1] / scores) ** (
@@ -272,7 +308,8 @@ class Enumeration(Selection):
         np.add.at(slopes, found.owners, each * weights[:, None])
         with np.errstate(invalid="ignore"):
             slopes /= np.bincount(found.owners, weights, len(slopes))[:, None]
-        return Fit(submodels.of_slopes(self._analysis, slopes)).predict(data, None, **options)
+        mean = submodels.of_slopes(self._analysis, slopes)
+        return mean._replace(job=job), partial(dense_predictions, keep=keep)
 
 
 class StepwiseSelection(Selection):
@@ -281,6 +318,11 @@ class StepwiseSelection(Selection):
     def __init__(self, *selection: Any, steps: Steps) -> None:
         super().__init__(*selection)
         self._steps = steps.take(steps.is_taken)
+
+    def _select(self, key: Any) -> Self:
+        chosen = super()._select(key)
+        chosen._steps = _of_models(self._steps, self._labels.select(key)[0])
+        return chosen
 
     def path(self) -> pa.Table:
         """Give a row for the start and for each step that was taken."""
@@ -300,9 +342,9 @@ class StepwiseSelection(Selection):
         }
         return self._analysis.labels.table_of(steps.owners, columns)
 
-    def best(self, criterion: str | None = None, *, size: int | None = None, **options: Any) -> Fit:
+    def best(self, criterion: Choice | None = None, *, size: int | None = None, folds: int | str = 10, seed: int = 0) -> Fit:
         """Give the model at which the steps stopped, unless a criterion or a size is given."""
         if criterion is not None or size is not None:
-            return super().best(criterion, size=size, **options)
+            return super().best(criterion, size=size, folds=folds, seed=seed)
         is_last = np.diff(self._steps.owners, append=-1) != 0
         return self._fit(self._steps.owners[is_last], self._steps.members[is_last])

@@ -5,8 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from fastols.engine.whitening import pack_factors, refactored, shifted_factors
+from fastols.engine.solving import solve
 from fastols.fitting.analysis import Analysis
-from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats
+from fastols.fitting.dense import Aliasing, DenseEstimates, aliasing_of
+from fastols.fitting.estimates import OK, TOO_FEW_ROWS
+from fastols.fitting.models import Models
+from fastols_kernels.linear.solve import Settings
+from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats, Ints
 
 
 def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
@@ -32,43 +37,60 @@ def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:
     return Analysis(job, selected, labels)
 
 
-def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis:
-    """Give models that predict with these slopes, through their means, and do nothing else."""
+def of_slopes(analysis: Analysis, slopes: Floats) -> Analysis[DenseEstimates]:
+    """Give models that have these slopes and no errors, and pass through their means."""
     job, models, labels = analysis
-    design, n_models, size = job.design, len(slopes), job.design.n_columns
-    factors, means = (
-        np.tile(np.eye(size), (n_models, 1, 1)),
-        np.nan_to_num(models.unit_factors.means),
+    estimates, shift = slopes, None
+    if job.design.intercept:
+        means = models.unit_factors.means
+        estimates = np.column_stack([means[:, -1], slopes])
+        shift = np.pad(means[:, :-1], ((0, 0), (1, 0)))
+    has_model = ~np.isnan(estimates).any(axis=1) & (models.n > 0)
+    dense = DenseEstimates(
+        np.where(has_model[:, None], estimates, np.nan),
+        np.where(has_model, OK, TOO_FEW_ROWS).astype(float),
+        np.full(len(slopes), np.nan),
+        None,
+        job.threads,
+        shift,
+        _unseen_levels(analysis) if job.design.factors else None,
     )
-    if design.factors:
-        _keep_unseen_levels(analysis, factors)
-    factors[:, 1:-1, -1] = np.einsum("mij,mj->mi", factors[:, 1:-1, 1:-1], slopes)
-    if not design.intercept:
-        means[:, -1] = np.einsum("mj,mj->m", means[:, :-1], np.nan_to_num(slopes))
-    counts = np.zeros((n_models, N_COUNTS))
-    counts[:, [N_ROWS, WEIGHT_SUM]] = size
-    states = pack_factors(counts, means, factors)
-    settings = models.settings._replace(
-        precision=np.zeros(size), noise=np.zeros(size), intercept=True
-    )
-    return Analysis(job, job.models(states, settings), labels)
+    return Analysis(job, dense, labels)
 
 
-def _keep_unseen_levels(analysis: Analysis, factors: Floats) -> None:
-    """Give made-up factors the ties among a factor's columns that a level with no rows leaves.
+def _unseen_levels(analysis: Analysis) -> Aliasing:
+    """Give the ties among a factor's columns that a level with no rows leaves.
 
     A new row with such a level breaks the tie, and so predicts null.
     """
     job, models, _ = analysis
     design = job.design
-    real = np.nan_to_num(shifted_factors(models.states, design.n_columns), posinf=0, neginf=0)
-    is_zero = models.factor_columns[1:] & (models.unit_factors.means[:, :-1] == 0)
-    factors[:, 1:-1] *= ~(is_zero & ~real[:, :, 1:-1].any(axis=1))[:, :, None]
+    factors = shifted_factors(models.states, design.n_columns)
+    aliasing = Aliasing.none(len(factors), models.factor_columns)
     for effect in design.effects:
         if effect.places and effect.atoms <= design.learnt.levels.keys():
-            first = 1 - design.intercept
-            block = slice(first + effect.places.start, first + effect.places.stop)
-            triangle = np.asarray(np.linalg.qr(real[:, 1:, block], mode="r"))
-            signs = np.where(np.diagonal(triangle, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
-            root_weight = np.where(real[:, :1, :1] > 0, real[:, :1, :1], 1)
-            factors[:, block, block] = triangle * signs / root_weight
+            block = np.array([0, *(np.array(effect.places) + 1 - design.intercept)])
+            if found := aliasing_of(_of_block(analysis, factors, block)):
+                square = slice(None), block[:, None], block
+                aliasing.ties[square], aliasing.involved[square] = found.ties, found.involved
+                aliasing.slack[:, block] = found.slack
+    # A level's own slope is a column of zeros.
+    is_zero = models.factor_columns[1:] & (models.unit_factors.means[:, :-1] == 0)
+    owners, columns = np.nonzero(is_zero & ~np.nan_to_num(factors[:, :, 1:-1]).any(axis=1))
+    aliasing.ties[owners, columns + 1] = aliasing.slack[owners, columns + 1] = 0
+    aliasing.ties[owners, columns + 1, columns + 1] = 1
+    aliasing.involved[owners, columns + 1, columns + 1] = True
+    return aliasing
+
+
+def _of_block(analysis: Analysis, factors: Floats, block: Ints) -> Models:
+    """Regress each target on some columns, of which the first is the ones."""
+    job, models, _ = analysis
+    columns = np.append(block, job.design.n_columns - 1)
+    counts = models.counts.copy()
+    counts[:, N_ROWS] = np.maximum(counts[:, N_ROWS], len(columns))  # few rows have ties too
+    states = refactored(counts, models.states[:, SHIFT + columns[1:]], factors[:, :, columns])
+    exact = np.zeros(len(columns))
+    settings = Settings(exact, exact, True, False, False)
+    solution = solve(states, settings, job.threads)
+    return Models(states, settings, solution, job.threads, models.factor_columns[block])

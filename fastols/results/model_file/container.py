@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,13 @@ from fastols_kernels.layout import Floats
 VERSION = 2
 _DESCRIPTION, _DIGEST = b"fastols", b"fastols.sha256"
 _ROW_GROUP_BYTES = 2**26
+
+
+class Contents(NamedTuple):
+    """What a model file holds."""
+
+    table: pa.Table
+    description: dict[str, Any]
 
 
 def pack_array(array: pa.Array) -> str:

@@ -1,6 +1,7 @@
 """A job without its rows, as JSON: the formula's terms, what it learnt, and the columns' roles."""
 
 import base64
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -84,8 +85,12 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
             "type": pack_array(pa.nulls(0, field.type)),
             "order": _optional(pack_array, labels.declared.get(field.name)),
         }
-        for field in labels.fields
+        for field in labels.fields[: -1 if labels.variants else None]
     ]
+    variants = {}
+    if labels.variants:
+        values = pa.array(labels.variants, labels.fields[-1].type)
+        variants["variants"] = {"name": labels.fields[-1].name, "values": pack_array(values)}
     factors = [
         {
             "node": node,
@@ -118,6 +123,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "sizes": list(learnt.sizes.items()),
         "batches": [batch._asdict() for batch in job.batches or ()],
         "keys": keys,
+        **variants,
         "is_grouped": bool(job.spec.grouping.names),
         "weights": job.spec.weights,
         "frequency": job.spec.frequency,
@@ -176,7 +182,8 @@ def restore_job(
     model = description["model"]
     terms = tuple(tuple(map(_atom, term)) for term in model["terms"])
     parsed = Parsed(
-        tuple(map(_atom, model["targets"])), terms, bool(model["intercept"]), model["keeps_levels"]
+        tuple(map(_atom, model["targets"])), terms, bool(model["intercept"]), model["keeps_levels"],
+        absorbed=tuple(tuple(map(str, effect)) for effect in model.get("absorbed", ())), n_instruments=int(model.get("n_instruments", 0)), n_endogenous=int(model.get("n_endogenous", 0))
     )
     design = make_design(parsed, _learnt(description, parsed, table, fields))
     if design.terms != description["terms"]:  # a search chose some
@@ -227,3 +234,24 @@ def restore_keys(table: pa.Table, fields: list[pa.Field]) -> tuple[Any, list[pa.
     kinds = [decoded(pa.nulls(0, field.type)).type for field in fields]
     columns = zip(table.columns, kinds, strict=False)
     return keying.rank([column.combine_chunks().cast(kind) for column, kind in columns])
+
+
+def model_table(job: Job, labels: Labels, arrays: Mapping[str, Any]) -> pa.Table:
+    """Give a row for each model: its keys, its arrays as lists, and its learnt transforms."""
+    columns = {name: container.lists(values) for name, values in arrays.items()}
+    columns |= transform_columns(job, np.arange(len(labels)) // labels.per_group)
+    return plain_labels(labels).table(columns)
+
+
+def restore_labelled(
+    table: pa.Table, description: dict[str, Any], path: Location
+) -> tuple[Job, Labels]:
+    """Give the job and the labels of a file that has a row for each model."""
+    job, fields = restore_job(description, table, path)
+    groups, keys = restore_keys(table, fields)
+    labels = Labels(fields, keys, job.spec.key_orders, job.design.targets)
+    if variants := description.get("variants"):
+        labels = labels.with_variants(str(variants["name"]), unpack_array(variants["values"]))
+    if not np.array_equal(groups, np.arange(len(labels)) // labels.per_group):
+        raise ValueError("its models are not in order, or not all there")
+    return job, labels

@@ -13,21 +13,16 @@ from fastols.fitting.labels import Labels
 from fastols.fitting.merging import batches_of
 from fastols.fitting.models import Robust
 from fastols.results.model_file import container
-from fastols.results.model_file.jobs import (
-    describe_job,
-    plain_labels,
-    restore_job,
-    restore_keys,
-    transform_columns,
-)
+from fastols.results.model_file.container import Contents
+from fastols.results.model_file.jobs import describe_job, model_table, restore_labelled
 from fastols_kernels.layout import Floats, state_size
 from fastols_kernels.linear.solve import N_SUMMARY, Solution, whitener_size
 
 
-def save_linear(
-    analysis: Analysis, path: Any, penalised: Mapping[str, Floats] | None = None
-) -> None:
-    """Write an analysis, with the arrays of a penalised fit if it is one."""
+def linear_contents(
+    analysis: Analysis, arrays: Mapping[str, Floats] | None = None, **more: Any
+) -> Contents:
+    """Give an analysis as a file's contents, with more arrays and more of a description."""
     job, models, labels = analysis
     solution, robust = models.solution, models.robust
     arrays = {
@@ -35,34 +30,33 @@ def save_linear(
         "errors": solution.errors,
         "summary": solution.summary,
         "state": models.states,
-        **(penalised or {}),
+        **(arrays or {}),
     }
+    if models.df_absorbed is not None:
+        nested = np.broadcast_to(models.df_nested, len(labels))
+        arrays |= {"df_absorbed": np.column_stack([models.df_absorbed, nested])}
     if robust:
         arrays |= {
             "robust_meat": robust.meats,
             "robust_errors": robust.errors,
             "robust_df": robust.df[:, None],
         }
+        optional = {"robust_counts": robust.counts, "robust_notes": robust.notes}
+        arrays |= {name: values for name, values in optional.items() if values is not None}
     description = {
-        "kind": "penalised" if penalised else "linear",
         **describe_job(replace(job, batches=batches_of(analysis)), labels),
         "covariance": robust and robust.name,
         "is_selected": models.is_selected,
-        "n_alphas": penalised and penalised["alphas"].shape[1],
+        **more,
     }
-    columns = {name: container.lists(values) for name, values in arrays.items()}
-    columns |= transform_columns(job, np.arange(len(labels)) // len(labels.targets))
-    table = plain_labels(labels).table(columns)
-    container.write(table, description, path, job.source.files)
+    return Contents(model_table(job, labels, arrays), description)
 
 
 def restore_linear(table: pa.Table, description: dict[str, Any], path: Location) -> Analysis:
-    """Undo `save_linear`."""
-    job, fields = restore_job(description, table, path)
-    design, (groups, keys) = job.design, restore_keys(table, fields)
-    labels, n_columns = Labels(fields, keys, job.spec.key_orders, design.targets), design.n_columns
-    if not np.array_equal(groups, np.arange(len(labels)) // len(design.targets)):
-        raise ValueError("its models are not in order, or not all there")
+    """Undo `linear_contents`."""
+    job, labels = restore_labelled(table, description, path)
+    design, n_columns = job.design, job.design.n_columns
+    stored = table.column_names[len(labels.fields) :]
 
     def column(name: str, size: int) -> Floats:
         return container.numbers(table[name], size)
@@ -78,7 +72,13 @@ def restore_linear(table: pa.Table, description: dict[str, Any], path: Location)
             column("robust_errors", len(design.terms)),
             column("robust_df", 1)[:, 0],
             description["covariance"],
+            *(
+                container.numbers(table[name]) if name in stored else None
+                for name in ("robust_counts", "robust_notes")
+            ),
         )
     models = job.models(column("state", state_size(n_columns)), solution=solution)
     models.robust, models.is_selected = robust, description["is_selected"]
+    if "df_absorbed" in stored:
+        models.df_absorbed, models.df_nested = column("df_absorbed", 2).T
     return Analysis(job, models, labels)

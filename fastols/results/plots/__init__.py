@@ -1,16 +1,19 @@
 """Plots of fitted models. Matplotlib is imported only when one is drawn."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from fastols.errors import ArgumentError, check_choice
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimates import Estimates
 from fastols.results.plots import estimates, residuals
 from fastols.results.plots.figures import new_figure
 from fastols.results.plots.fitted import draw_fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+PlotKind: TypeAlias = Literal["diagnostics", "residuals", "order", "scale_location", "qq", "leverage", "fit", "correlations", "rss_contours", "coefficient"]
 
 _OF_RESIDUALS = {
     "residuals": residuals.against_fitted,
@@ -26,6 +29,13 @@ _OF_MODELS = {
     "coefficient": estimates.across_groups,
 }
 _PANELS = [["residuals", "qq"], ["scale_location", "leverage"]]
+
+
+def draw_coefficient(analysis: Analysis[Estimates], terms: Sequence[str], ax: Any) -> "Figure":
+    """Draw estimates with their intervals, on a new figure unless axes are given."""
+    with new_figure(analysis.headline, [["coefficient"]], (7, 5), ax) as (figure, axes):
+        estimates.across_groups(axes["coefficient"], analysis, terms)
+    return figure
 
 
 def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figure":

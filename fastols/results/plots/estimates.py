@@ -9,6 +9,7 @@ import numpy as np
 from fastols.data.output.report import cell, printable
 from fastols.errors import ArgumentError, suggestion
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimates import Estimates
 from fastols.inference.collinearity import correlation_matrices
 from fastols.results.plots import marks
 
@@ -17,7 +18,7 @@ _MOST_NUMBERED = 12
 _MOST_INTERVALS = 600
 
 
-def term_places(analysis: Analysis, terms: Sequence[str], count: int) -> list[int]:
+def term_places(analysis: Analysis[Estimates], terms: Sequence[str], count: int) -> list[int]:
     """Find the terms that were named, or else the first ones, the intercept last."""
     known = analysis.terms
     for term in set(terms) - set(known):
@@ -83,7 +84,7 @@ def rss_contours(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
     axes.set(title="Residual sum of squares", xlabel=names[0], ylabel=names[1])
 
 
-def across_groups(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
+def across_groups(axes: Any, analysis: Analysis[Estimates], terms: Sequence[str]) -> None:
     """Draw one coefficient of every model in order of size, with its 95% interval."""
     models, (place,) = analysis.models, term_places(analysis, terms, 1)
     estimates, label = models.params[:, place], f"Coefficient of {printable(analysis.terms[place])}"

@@ -1,0 +1,111 @@
+"""`Estimates`: all that coefficient tables, intervals and tests need to know of a batch of models.
+
+Every array has a row per model, and is NaN where it is undefined.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastols.engine import distributions
+from fastols.engine.buffers import empty
+from fastols.spec.formula.constraints import Hypothesis
+from fastols_kernels.layout import Floats, Ints
+
+STATUSES = (
+    "ok",
+    "rank_deficient",
+    "saturated",
+    "too_few_rows",
+    "non_finite",
+    "not_converged",
+    "separated",
+)
+OK, RANK_DEFICIENT, SATURATED, TOO_FEW_ROWS, NON_FINITE, NOT_CONVERGED, SEPARATED = range(7)
+
+quietly = np.errstate(all="ignore")
+
+
+def read_only(values: Floats) -> Floats:
+    """Give a view that cannot be written to."""
+    view = values.view()
+    view.setflags(write=False)
+    return view
+
+
+class statistic:
+    """A property that is computed once. It is read-only, because result tables share its memory."""
+
+    def __init__(self, compute: Callable[[Any], Floats]) -> None:
+        self._name, self._compute = compute.__name__, quietly(compute)
+
+    def __get__(self, models: Any, _: object = None) -> Floats:
+        if models is None:
+            return self  # type: ignore[return-value]
+        values = vars(models)[self._name] = read_only(self._compute(models))
+        return values
+
+
+def positive(values: Floats) -> Floats:
+    """Keep the positive values, and make the others NaN."""
+    return np.where(values > 0, values, np.nan)
+
+
+class Estimates(ABC):
+    """The estimates of some models, and how uncertain they are."""
+
+    threads: int
+    status: Floats  # a place in `STATUSES`
+    params: Floats  # a column for each term
+    bse: Floats  # their standard errors
+    df_inference: Floats  # of every test and interval; infinite for the normal distribution
+
+    @abstractmethod
+    def select(self, rows: slice | Ints) -> "Estimates":
+        """Give some of the models."""
+
+    @abstractmethod
+    def covariance(self) -> Floats:
+        """Give the covariance matrix of each model's estimates."""
+
+    @abstractmethod
+    def wald(self, hypothesis: Hypothesis) -> tuple[Floats, Floats]:
+        """Give Wald's F for a hypothesis, and the number of constraints that it tests.
+
+        For q constraints L b = c, F = d' (L V L')⁻¹ d / q, with d = L b - c and V the covariance.
+        """
+
+    @abstractmethod
+    def combinations(self, matrix: Floats) -> tuple[Floats, Floats]:
+        """Give L b and its standard error √(L V L'), for each row L of a matrix."""
+
+    @statistic
+    def tvalues(self) -> Floats:
+        """The estimates over their standard errors. A perfect fit has none."""
+        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
+        ratios[self.bse == 0] = np.nan
+        return ratios
+
+    @statistic
+    def pvalues(self) -> Floats:
+        """The two-sided p-values."""
+        return distributions.t_p_values(self.tvalues, self.finite_df, self.threads)
+
+    @property
+    def finite_df(self) -> Floats:
+        """`df_inference`, with a number for infinity at which t is normal to the last digit."""
+        return np.minimum(self.df_inference, 1e18)
+
+    def critical_values(self, level: float) -> Floats:
+        """Give the half-width of each model's intervals, in standard errors."""
+        return distributions.t_critical(level, self.finite_df)
+
+    def intervals(self, level: float) -> tuple[Floats, Floats]:
+        """Give the lower and upper confidence limits of the estimates."""
+        low, high = empty(*self.params.shape), empty(*self.params.shape)
+        critical = self.critical_values(level)
+        with np.errstate(all="ignore"):
+            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
+            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
