@@ -7,9 +7,9 @@ from typing import Any, TypeVar, overload
 import fastols
 from fastols.errors import ArgumentError
 from fastols.fitting.merging import merge_analyses
+from fastols.results.base import Path, Saved
 from fastols.results.fit import Fit
 from fastols.results.model_file import container
-from fastols.results.base import Path, Saved
 
 Loaded = TypeVar("Loaded", bound=Saved)
 
@@ -59,7 +59,9 @@ def load(path: Path, *, kind: type[Saved] | None = None, filesystem: Any = None)
     return model
 
 
-def merge(fits: Iterable[Fit | Path], *, allow_repeats: bool = False, filesystem: Any = None) -> Fit:
+def merge(
+    fits: Iterable[Fit | Path], *, allow_repeats: bool = False, filesystem: Any = None
+) -> Fit:
     """Give the fit to all the rows of several fits of one model, or of their files.
 
     A batch of rows that two of them hold is refused, unless `allow_repeats` is true. Paths lie on
@@ -74,7 +76,10 @@ def merge(fits: Iterable[Fit | Path], *, allow_repeats: bool = False, filesystem
     """
     if isinstance(fits, Fit | str) or not isinstance(fits, Iterable):
         raise ArgumentError("merge takes a list of fits, or of the files that they were saved to.")
-    loaded: list[Any] = [load(fit, filesystem=filesystem) if isinstance(fit, str | os.PathLike) else fit for fit in fits]
+    loaded: list[Any] = [
+        load(fit, filesystem=filesystem) if isinstance(fit, str | os.PathLike) else fit
+        for fit in fits
+    ]
     for kind in {type(fit) for fit in loaded} - {Fit}:
         raise ArgumentError(f"Only fits from ols can be merged, not a {kind.__name__}.")
     if not loaded:

@@ -1,14 +1,15 @@
 """`ridge`, `lasso` and `elastic_net`, and their result."""
 
 import numbers
-from functools import partial
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
+from fastols.data.sources.locations import Location
 from fastols.errors import ArgumentError
 from fastols.estimators.penalty import Penalty, check_paths_fit
 from fastols.estimators.selection import criteria, submodels
@@ -17,14 +18,13 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job, make_job
 from fastols.fitting.models import STATUSES, positive
-from fastols.data.sources.locations import Location
 from fastols.inference.prediction import dense_predictions
 from fastols.results.base import PointPredictor, Predictions, Saved
 from fastols.results.model_file import container
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.linear import linear_contents, restore_linear
-from fastols.results.plots.selections import draw_path
 from fastols.results.model_tables import status_column
+from fastols.results.plots.selections import draw_path
 from fastols.spec.options import ArrayLike, Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats
 
@@ -173,7 +173,9 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
     @classmethod
     def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
         analysis, n_alphas = restore_linear(table, description, home), description["n_alphas"]
-        alphas, rss = (container.numbers(table[name], n_alphas) for name in ("alphas", "rss_shares"))
+        alphas, rss = (
+            container.numbers(table[name], n_alphas) for name in ("alphas", "rss_shares")
+        )
         slopes = container.numbers(table["slopes"], n_alphas, analysis.job.design.n_columns - 2)
         is_validated = "validation_errors" in table.column_names[len(analysis.labels.fields) :]
         errors = container.numbers(table["validation_errors"], n_alphas) if is_validated else None

@@ -2,16 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from fastols.data.sources.base import Source
+from fastols.fitting.estimates import Estimates
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
-from fastols.fitting.estimates import Estimates
 
 if TYPE_CHECKING:
     import typing_extensions

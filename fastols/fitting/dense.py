@@ -70,7 +70,7 @@ class DenseEstimates(Estimates):
     @cached
     def has_model(self) -> Flags:
         """Whether any term has an estimate."""
-        return ~self.is_aliased.all(axis=1)
+        return np.logical_not(self.is_aliased.all(axis=1))
 
     @cached
     def known_estimates(self) -> Floats:
@@ -120,7 +120,7 @@ class DenseEstimates(Estimates):
         return np.where(variances >= VARIANCE_ROUNDING * size, variances, np.nan)
 
     @statistic
-    def params(self) -> Floats:  # type: ignore[override]
+    def params(self) -> Floats:
         """The estimates of the columns as they were given."""
         params = self.known_estimates.copy()
         if self.shift is not None:
@@ -134,7 +134,7 @@ class DenseEstimates(Estimates):
         return self._of_shifted(np.eye(1, self.estimates.shape[1]))
 
     @statistic
-    def bse(self) -> Floats:  # type: ignore[override]
+    def bse(self) -> Floats:
         """The standard errors."""
         variances = np.diagonal(self.shifted_covariance, axis1=1, axis2=2).copy()
         if self.shift is not None:
@@ -180,7 +180,7 @@ class DenseEstimates(Estimates):
         """Give Wald's F for a hypothesis, and the number of constraints that it tests."""
         n_models, n_terms = self.estimates.shape
         zeros = np.eye(n_terms)[hypothesis.zeros]
-        is_tested = zeros.any(axis=0)
+        is_tested = np.isin(np.arange(n_terms), hypothesis.zeros)
         is_void = self._is_undetermined(hypothesis.matrix, is_tested).any(axis=1) | ~self.has_model
         if (aliasing := self._term_aliasing) is not None:
             is_outside = aliasing.is_factor & ~is_tested

@@ -1,9 +1,9 @@
 """Which model is which: the keys and targets of a batch."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,9 @@ class Labels:
     keys: list[pa.Array]  # decoded, a row per group
     declared: Mapping[str, pa.Array]  # the order of an ordered dictionary's values
     targets: list[str]
-    variants: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True)  # the values of such a setting
+    variants: tuple[Any, ...] = dataclasses.field(
+        default=(), kw_only=True
+    )  # the values of such a setting
 
     def with_variants(self, name: str, values: pa.Array) -> "Labels":
         """Add a last key that takes each of some sorted values in every group."""

@@ -5,21 +5,20 @@ Every array here has a row per model, is computed on first use, and is NaN where
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastols.engine import distributions, projecting, workers
-from fastols.engine.buffers import empty
 from fastols.engine.caching import cached
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.unit_factors import UnitFactors, make_unit_factors
 from fastols.engine.wald import wald_on_effects
 from fastols.engine.whitening import Whitener
+from fastols.fitting import wald_tests
 from fastols.fitting.estimates import STATUSES, Estimates, positive, quietly, read_only, statistic
 from fastols.fitting.snapshot import Snapshot
-from fastols.fitting import wald_tests
 from fastols.spec.formula.constraints import Hypothesis
 from fastols_kernels import layout
 from fastols_kernels.layout import Flags, Floats, Ints
@@ -119,7 +118,9 @@ class Models(Estimates):
         count = len(self.counts if chosen is None else chosen)
         spans = workers.spans(count, _TASK_CELLS // n_columns**2) or [slice(0, 0)]
         tasks = spans if chosen is None else [chosen[span] for span in spans]
-        return np.concatenate(workers.run(quietly(compute), tasks, self.threads, count * n_columns**3))
+        return np.concatenate(
+            workers.run(quietly(compute), tasks, self.threads, count * n_columns**3)
+        )
 
     def for_whiteners(
         self, compute: Callable[[Whitener, Any], Any], chosen: Ints | None = None
@@ -147,7 +148,7 @@ class Models(Estimates):
         return self.states[:, -1] < 0
 
     @statistic
-    def status(self) -> Floats:  # type: ignore[override]
+    def status(self) -> Floats:
         """A place in `STATUSES`."""
         return self.solution.summary[:, fields.STATUS]
 
@@ -183,7 +184,7 @@ class Models(Estimates):
         return free if self.df_absorbed is None else np.maximum(free - self.df_absorbed, 0)
 
     @statistic
-    def df_inference(self) -> Floats:  # type: ignore[override]
+    def df_inference(self) -> Floats:
         """The degrees of freedom of tests and intervals."""
         return self.df_resid if self.robust is None else self.robust.df
 
@@ -283,7 +284,7 @@ class Models(Estimates):
         return np.log(self.n) * self.n_parameters - 2 * self.log_lik
 
     @cached
-    def params(self) -> Floats:  # type: ignore[override]
+    def params(self) -> Floats:
         """The estimates, less those that a factor's aliased column has given another meaning."""
         has_factors = np.count_nonzero(self.factor_columns)
         return self._unconfounded if has_factors else read_only(self.solution.estimates)
@@ -305,7 +306,7 @@ class Models(Estimates):
         return estimates
 
     @cached
-    def bse(self) -> Floats:  # type: ignore[override]
+    def bse(self) -> Floats:
         """The standard errors."""
         errors = self.solution.errors if self.robust is None else self.robust.errors
         if self.robust is None and self.df_absorbed is not None:
@@ -318,7 +319,7 @@ class Models(Estimates):
         """Give Wald's F for a hypothesis, and the number of constraints that it tests."""
         results = self.for_whiteners(
             lambda whitener, rows: np.column_stack(
-                wald_tests.test(self.tested(whitener, rows), hypothesis)
+                wald_tests.of_hypothesis(self.tested(whitener, rows), hypothesis)
             )
         )
         _, df, f = results.T

@@ -41,7 +41,7 @@ def _directions(models: Tested, matrix: Floats, outside: Flags) -> tuple[Floats,
     return combinations @ whitener.inverse, largest, is_void
 
 
-def test(models: Tested, hypothesis: Hypothesis, given: Sequence[int] = ()) -> Wald:
+def of_hypothesis(models: Tested, hypothesis: Hypothesis, given: Sequence[int] = ()) -> Wald:
     """Test a hypothesis, supposing that the `given` terms are zero."""
     whitener, estimates, noise = models.whitener, models.estimates, models.noise[:, None]
     first, zeros = whitener.first_term, np.array([*given, *hypothesis.zeros], np.int64)

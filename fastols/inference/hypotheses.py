@@ -5,7 +5,6 @@ comparing the two nested models. For q constraints L b = c, F = d' (L V L')⁻¹
 d = L b - c and V the covariance of the estimates b.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,15 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.engine.distributions import f_p_values, t_p_values
-from fastols.engine.wald import Wald, wald, wald_on_effects
+from fastols.engine.wald import Wald, wald_on_effects
 from fastols.engine.whitening import Whitener
 from fastols.errors import ArgumentError
-from fastols.fitting.analysis import Analysis
 from fastols.fitting import wald_tests
+from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates, positive
-from fastols.spec.formula.design import Design
 from fastols.fitting.models import Models
 from fastols.spec.formula.constraints import Hypothesis, read_hypothesis
+from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Floats
 
 
@@ -52,8 +51,8 @@ def _read_contrast(text: str, design: Design) -> tuple[Floats, float]:
     zeros, matrix, values = read_hypothesis(text, design)
     if len(zeros) + len(matrix) != 1:
         raise ArgumentError(
-            f"{text!r} is {len(zeros) + len(matrix)} combinations of terms. A contrast is one, such "
-            "as 'b - a'. List several apart, or test them together with test()."
+            f"{text!r} is {len(zeros) + len(matrix)} combinations of terms. A contrast is one, "
+            "such as 'b - a'. List several apart, or test them together with test()."
         )
     return (np.eye(1, len(design.terms), zeros[0])[0], 0.0) if zeros else (matrix[0], -values[0])
 
@@ -109,7 +108,7 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
                     if effect.atoms < other.atoms
                     for place in other.places
                 ]
-                result = wald_tests.test(
+                result = wald_tests.of_hypothesis(
                     models.tested(whitener, rows),
                     Hypothesis(list(effect.places), nothing, nothing[:, 0]),
                     given,

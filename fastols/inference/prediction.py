@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -41,11 +41,12 @@ def _times_matrices(matrices: Floats, models: Ints, vectors: Floats) -> Floats:
 def _is_undetermined(dense: DenseEstimates, models: Ints, columns: Floats, terms: Floats) -> Flags:
     """Mark the rows that break a tie which all of their model's own rows obeyed."""
     if dense.aliasing is None:
-        return (dense.is_aliased[models] & (terms != 0)).any(axis=1)
+        return np.count_nonzero(dense.is_aliased[models] & (terms != 0), axis=1) > 0
     needed, places = np.unique(models, return_inverse=True)
     ties, slack = dense.aliasing.ties[needed], dense.aliasing.slack[models]
     rounding = _TIE_ROUNDING * _times_matrices(abs(ties), places, abs(columns))
-    return (abs(_times_matrices(ties, places, columns)) > slack + rounding).any(axis=1)
+    is_broken = abs(_times_matrices(ties, places, columns)) > slack + rounding
+    return np.count_nonzero(is_broken, axis=1) > 0
 
 
 def _evaluate(
@@ -77,7 +78,7 @@ def linear_predictions(
     n_outputs, n_targets, size = labels.per_group, len(labels.targets), job.design.n_columns - 1
     n_values = 1 if per_model is None else 2 + per_model.shape[1]
     keys = labels.data_keys if job.spec.grouping.names else []
-    is_deficient = dense.is_aliased.any(axis=1)
+    is_deficient: Any = dense.is_aliased.any(axis=1)
     if dense.aliasing is not None:
         is_deficient = dense.aliasing.involved.any(axis=(1, 2))
     if per_model is not None:
@@ -97,7 +98,9 @@ def linear_predictions(
                 if per_model is not None:
                     results[2:] = per_model[models].T
                 # A target is null where a level is unknown, or where the fit dropped the row.
-                is_known = np.isfinite(results[0]) & ~np.isnan(values[size + output % n_targets, span])
+                is_known = np.isfinite(results[0]) & ~np.isnan(
+                    values[size + output % n_targets, span]
+                )
                 results[:, ~(is_known & dense.has_model[models] & (of_rows[span] >= 0))] = np.nan
 
     with Progress("Predicting", job.source.n_rows, job.execution.progress and None) as progress:

@@ -12,11 +12,11 @@ from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
 from fastols.errors import ArgumentError, UnknownKeyError
 from fastols.fitting.analysis import Analysis
-from fastols.inference.rowwise import RowTables
-from fastols.results.delivery import deliver_rows
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.new_data import prediction_job
+from fastols.inference.rowwise import RowTables
+from fastols.results.delivery import deliver_rows
 from fastols.results.model_file import container
 from fastols.results.model_file.container import Contents
 from fastols.results.summary import status_counts
@@ -146,6 +146,8 @@ class NewRows(NamedTuple):
 class Predictor(JobResults):
     """Models that predict new rows."""
 
+    predict: Callable[..., pa.Table]  # each kind spells out its own arguments
+
     @abstractmethod
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         """Say how to predict a job's rows, with no intervals."""
@@ -182,7 +184,7 @@ class PointPredictor(Predictor):
         return self._deliver(self._point_predictions(rows.job(self._job), rows.kept), rows)
 
 
-class Saved(JobResults):
+class Saved(Predictor):
     """Models that can be saved. A subclass names its `kind`, by which `load` finds it."""
 
     _kind: ClassVar[str]

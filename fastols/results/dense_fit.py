@@ -119,7 +119,8 @@ class DenseFit(Regression, Saved):
         opening = [self._headline(), self._outcome()]
         if {"n", "n_dropped"} <= self._statistics.keys():
             used, dropped = (
-                np.nansum(self._statistics[name][:: labels.per_group]) for name in ("n", "n_dropped")
+                np.nansum(self._statistics[name][:: labels.per_group])
+                for name in ("n", "n_dropped")
             )
             scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
             opening.append(f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped")
@@ -133,7 +134,9 @@ class DenseFit(Regression, Saved):
             body = [summary.coefficient_grid(models, labels, terms), [", ".join(values)]]
         elif len(labels):
             first = labels.first(summary.FIRST_MODELS)
-            brief = {name: columns[name][: len(first)] for name in ("status", "n") if name in columns}
+            brief: dict[str, pa.Array] = {
+                name: columns[name][: len(first)] for name in ("status", "n") if name in columns
+            }
             table = summary.with_estimates(models.select(slice(len(first))), first, terms, brief)
             title = "The first models:" if len(labels) > summary.FIRST_MODELS else "The models:"
             body = [*summary.spreads(models, labels, terms), [title], grid(table)]

@@ -246,7 +246,9 @@ class Fit(LeastSquares, Saved, kind="linear"):
         """Write one self-contained HTML page of the summary, the checks and the plots."""
         write_page(self._analysis, path, filesystem)
 
-    def update(self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]) -> "Fit":
+    def update(
+        self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]
+    ) -> "Fit":
         """Give a new fit to this one's rows and some more, without reading the old ones again.
 
         Parameters
@@ -267,4 +269,3 @@ class Fit(LeastSquares, Saved, kind="linear"):
         [0.5, 0.8]
         """
         return Fit(update(self._analysis, data, dict(options), allow_repeats))
-

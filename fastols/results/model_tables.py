@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.fitting.labels import Labels
 from fastols.fitting.estimates import STATUSES, Estimates
+from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols_kernels.layout import Floats
 
@@ -13,7 +13,9 @@ _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
-def coefficient_table(models: Estimates, labels: Labels, terms: list[str], level: float) -> pa.Table:
+def coefficient_table(
+    models: Estimates, labels: Labels, terms: list[str], level: float
+) -> pa.Table:
     """Give a row for each model and term."""
 
     def estimates() -> dict[str, pa.Array]:

@@ -6,8 +6,8 @@ import pyarrow as pa
 from fastols.data.output import tables
 from fastols.data.output.report import Grid, Report, cell, grid
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.labels import Labels
 from fastols.fitting.estimates import STATUSES, Estimates
+from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols.inference.covariance import covariance_behind
 from fastols.results.explanations import explain_nulls, explain_status

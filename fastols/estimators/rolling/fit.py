@@ -1,6 +1,5 @@
 """`RollingFit`: a model for each window."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,10 +15,9 @@ from fastols.data.grouping.ordering import Series
 from fastols.data.output.files import deliver
 from fastols.data.output.report import Report, grid
 from fastols.data.sources.base import AbsentSource
-from fastols.data.sources.reading import ReadOptions
 from fastols.engine.buffers import ranges, sizes_of
 from fastols.engine.caching import cached
-from fastols.errors import ArgumentError, DataError, check_choice
+from fastols.errors import DataError, check_choice
 from fastols.estimators.rolling import last_rows
 from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.estimators.rolling.predicting import Timeline
@@ -30,13 +28,11 @@ from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols.fitting.new_data import prediction_job
-from fastols.inference import rowwise
 from fastols.results import summary
-from fastols.results.delivery import deliver_rows
-from fastols.results.fit import Fit, LeastSquares
 from fastols.results.base import Names, Path, Predictions
+from fastols.results.fit import Fit, LeastSquares
 from fastols.results.plots.paths import draw_over_time
-from fastols.spec.checks import check_level, column_names
+from fastols.spec.checks import column_names
 from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Ints
 

@@ -18,10 +18,10 @@ from fastols.engine.progress import Progress
 from fastols.errors import ArgumentError, ColumnError, FormulaError
 from fastols.estimators.rolling.fit import RollingFit
 from fastols.estimators.rolling.kept_rows import KeptRows
-from fastols.estimators.rolling.window_models import WindowModels
 from fastols.estimators.rolling.lengths import check_length, step_seconds
 from fastols.estimators.rolling.periods import ROW, period_states
 from fastols.estimators.rolling.series import Rule, checked_blocks, make_windows, too_fine
+from fastols.estimators.rolling.window_models import WindowModels
 from fastols.fitting.job import Job
 from fastols.spec.arguments import make_request
 from fastols.spec.checks import whole_number

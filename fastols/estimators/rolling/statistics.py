@@ -8,7 +8,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.distributions import f_p_values
 from fastols.fitting.models import STATUSES, Models
-from fastols_kernels.layout import N_COUNTS, aligned, round_up
+from fastols_kernels.layout import aligned, round_up
 from fastols_kernels.linear.solve import N_SUMMARY
 from fastols_kernels.linear.statistics import COUNTS, MEASURES, Table, write_statistics
 from fastols_kernels.simd.primitives import LANES

@@ -35,7 +35,7 @@ class WindowModels(Models):
         return self._counts
 
     @cached
-    def states(self) -> Floats:  # type: ignore[override]
+    def states(self) -> Floats:
         """Every window's state."""
         size = 8 * state_size(self._slider.n_columns) * len(self.counts)
         check_fits(size, f"The states of {len(self.counts):,} windows", "Use every=.")

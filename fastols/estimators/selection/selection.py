@@ -1,9 +1,9 @@
 """`Selection`: the subsets that a search found."""
 
-from collections import defaultdict
 import copy
-from functools import partial
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,11 +19,11 @@ from fastols.estimators.selection.found import Found, places_within
 from fastols.estimators.selection.stepping import Steps
 from fastols.fitting import folds
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.models import Models
-from fastols.results.fit import Fit
 from fastols.fitting.job import Job
+from fastols.fitting.models import Models
 from fastols.inference.prediction import dense_predictions
 from fastols.results.base import JobResults, PointPredictor, Predictions
+from fastols.results.fit import Fit
 from fastols.results.plots.selections import draw_selection
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.selection.subsets import Bytes
@@ -342,7 +342,14 @@ class StepwiseSelection(Selection):
         }
         return self._analysis.labels.table_of(steps.owners, columns)
 
-    def best(self, criterion: Choice | None = None, *, size: int | None = None, folds: int | str = 10, seed: int = 0) -> Fit:
+    def best(
+        self,
+        criterion: Choice | None = None,
+        *,
+        size: int | None = None,
+        folds: int | str = 10,
+        seed: int = 0,
+    ) -> Fit:
         """Give the model at which the steps stopped, unless a criterion or a size is given."""
         if criterion is not None or size is not None:
             return super().best(criterion, size=size, folds=folds, seed=seed)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastols.engine.whitening import pack_factors, refactored, shifted_factors
 from fastols.engine.solving import solve
+from fastols.engine.whitening import refactored, shifted_factors
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import Aliasing, DenseEstimates, aliasing_of
 from fastols.fitting.estimates import OK, TOO_FEW_ROWS
 from fastols.fitting.models import Models
+from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, Flags, Floats, Ints
 from fastols_kernels.linear.solve import Settings
-from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, WEIGHT_SUM, Flags, Floats, Ints
 
 
 def of_columns(analysis: Analysis, chosen: Flags) -> Analysis:

@@ -182,8 +182,13 @@ def restore_job(
     model = description["model"]
     terms = tuple(tuple(map(_atom, term)) for term in model["terms"])
     parsed = Parsed(
-        tuple(map(_atom, model["targets"])), terms, bool(model["intercept"]), model["keeps_levels"],
-        absorbed=tuple(tuple(map(str, effect)) for effect in model.get("absorbed", ())), n_instruments=int(model.get("n_instruments", 0)), n_endogenous=int(model.get("n_endogenous", 0))
+        tuple(map(_atom, model["targets"])),
+        terms,
+        bool(model["intercept"]),
+        model["keeps_levels"],
+        absorbed=tuple(tuple(map(str, effect)) for effect in model.get("absorbed", ())),
+        n_instruments=int(model.get("n_instruments", 0)),
+        n_endogenous=int(model.get("n_endogenous", 0)),
     )
     design = make_design(parsed, _learnt(description, parsed, table, fields))
     if design.terms != description["terms"]:  # a search chose some

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from fastols.data.sources.locations import Location
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.labels import Labels
 from fastols.fitting.merging import batches_of
 from fastols.fitting.models import Robust
 from fastols.results.model_file import container

@@ -13,7 +13,18 @@ from fastols.results.plots.fitted import draw_fit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PlotKind: TypeAlias = Literal["diagnostics", "residuals", "order", "scale_location", "qq", "leverage", "fit", "correlations", "rss_contours", "coefficient"]
+PlotKind: TypeAlias = Literal[
+    "diagnostics",
+    "residuals",
+    "order",
+    "scale_location",
+    "qq",
+    "leverage",
+    "fit",
+    "correlations",
+    "rss_contours",
+    "coefficient",
+]
 
 _OF_RESIDUALS = {
     "residuals": residuals.against_fitted,
