@@ -39,7 +39,7 @@ class Analysis(NamedTuple, Generic[Kind]):
         return model, self if labels is self.labels else self.select(key)
 
     def on_shard(self, source: Source) -> "Analysis[Kind]":
-        """Give the analysis of one task in a cluster."""
+        """Give the analysis of one task on a Dask worker."""
         models = copy.copy(self.models)
         models.threads = 1
         return Analysis(self.job.on_shard(source), models, self.labels)

@@ -14,10 +14,21 @@ from fastols.fitting.estimates import Estimates, quietly, statistic
 from fastols.spec.formula.constraints import Hypothesis
 from fastols_kernels.layout import Flags, Floats, Ints
 
-__all__ = ["Aliasing", "DenseEstimates", "aliasing_of"]
+__all__ = ["Aliasing", "DenseEstimates", "aliasing_of", "scaled_to_one", "sure_root"]
 
 # A variance is taken for zero below this share of the variances that it is made from.
-VARIANCE_ROUNDING = 1e-13
+_VARIANCE_ROUNDING = 1e-13
+
+
+def scaled_to_one(vectors: Floats) -> tuple[Floats, Floats]:
+    """Divide each vector by its largest entry, so that no square overflows. Give those too."""
+    largest = abs(vectors).max(axis=-1)
+    return vectors / np.where(largest > 0, largest, 1)[..., None], largest
+
+
+def sure_root(variances: Floats, sizes: Floats) -> Floats:
+    """Give the root of each variance, or NaN if it is only the rounding of terms of that size."""
+    return np.sqrt(np.where(variances >= _VARIANCE_ROUNDING * sizes, variances, np.nan))
 
 
 def _some_matrices(whole: "DenseEstimates", rows: slice | Ints) -> Floats:
@@ -30,6 +41,8 @@ class DenseEstimates(Estimates):
 
     With a `shift`, they are those of the columns less the shift, so that a column far from zero
     costs predictions and tests no digits. The first term is then the intercept, whose shift is 0.
+    With a `scale`, the covariance is matrices[i, j] × scale[i] × scale[j], which may overflow or
+    underflow where the standard errors do not.
     """
 
     estimates: Floats
@@ -39,6 +52,8 @@ class DenseEstimates(Estimates):
     threads: int = 1
     shift: Floats | None = None
     aliasing: Aliasing | None = None
+    scale: Floats | None = None
+    intercepts: Floats | None = None  # with a shift, if known to more digits than it would leave
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave behind the cached statistics, and the rows that a lazy covariance holds."""
@@ -60,6 +75,8 @@ class DenseEstimates(Estimates):
             matrices=matrices,
             shift=None if self.shift is None else self.shift[rows],
             aliasing=self.aliasing and self.aliasing.select(rows),
+            scale=None if self.scale is None else self.scale[rows],
+            intercepts=None if self.intercepts is None else self.intercepts[rows],
         )
 
     @cached
@@ -78,8 +95,18 @@ class DenseEstimates(Estimates):
         return np.where(self.is_aliased, 0.0, self.estimates)
 
     @cached
+    def units(self) -> Floats:
+        """The `scale`, with 0 for an aliased term."""
+        return np.where(self.is_aliased, 0.0, 1.0 if self.scale is None else self.scale)
+
+    @cached
+    def unit_errors(self) -> Floats:
+        """The standard errors of `known_estimates`, in `units`."""
+        return quietly(np.sqrt)(np.diagonal(self.shifted_covariance, axis1=1, axis2=2))
+
+    @cached
     def shifted_covariance(self) -> Floats:
-        """The covariance of `known_estimates`."""
+        """The covariance of `known_estimates`, in `units`."""
         matrices: Any = self.matrices() if callable(self.matrices) else self.matrices
         is_missing = self.is_aliased[:, :, None] | self.is_aliased[:, None, :]
         if matrices is not None and not is_missing.any():
@@ -111,19 +138,20 @@ class DenseEstimates(Estimates):
             return np.broadcast_to(matrix, (len(self.estimates), *matrix.shape))
         return matrix - matrix[:, :1] * np.where(self.is_aliased, 0, self.shift)[:, None, :]
 
-    def _variances(self, combinations: Floats) -> Floats:
-        """Give L V L' for each combination of `estimates`, or NaN if it is only rounding."""
-        matrices = self.shifted_covariance
-        each = np.diagonal(matrices, axis1=1, axis2=2)
-        variances = ((combinations @ np.nan_to_num(matrices)) * combinations).sum(axis=2)
-        size = np.where(combinations != 0, combinations**2 * each[:, None, :], 0).sum(axis=2)
-        return np.where(variances >= VARIANCE_ROUNDING * size, variances, np.nan)
+    def _errors(self, combinations: Floats) -> Floats:
+        """Give √(L V L') for each combination of `estimates`, or NaN if it is only rounding."""
+        vectors, largest = scaled_to_one(combinations * self.units[:, None, :])
+        variances = ((vectors @ np.nan_to_num(self.shifted_covariance)) * vectors).sum(axis=2)
+        sizes = (np.where(vectors != 0, vectors * self.unit_errors[:, None, :], 0) ** 2).sum(axis=2)
+        return sure_root(variances, sizes) * largest
 
     @statistic
     def params(self) -> Floats:
         """The estimates of the columns as they were given."""
         params = self.known_estimates.copy()
-        if self.shift is not None:
+        if self.intercepts is not None:
+            params[:, 0] = self.intercepts
+        elif self.shift is not None:
             params[:, :1] = (self._intercept[:, 0] * params).sum(axis=1, keepdims=True)
         params[self._is_null] = np.nan
         return params
@@ -136,15 +164,16 @@ class DenseEstimates(Estimates):
     @statistic
     def bse(self) -> Floats:
         """The standard errors."""
-        variances = np.diagonal(self.shifted_covariance, axis1=1, axis2=2).copy()
+        errors = self.unit_errors * self.units
         if self.shift is not None:
-            variances[:, :1] = self._variances(self._intercept)
-        return np.where(self._is_null, np.nan, np.sqrt(variances))
+            errors[:, :1] = self._errors(self._intercept)
+        return np.where(self._is_null, np.nan, errors)
 
     @quietly
     def covariance(self) -> Floats:
         """Give the covariance matrix of each model's `params`."""
-        matrices, is_missing = self.shifted_covariance.copy(), np.isnan(self.bse)
+        matrices = self.shifted_covariance * self.units[:, :, None] * self.units[:, None, :]
+        is_missing = np.isnan(self.bse)
         if self.shift is not None:
             matrices[:, 0] = matrices[:, :, 0] = (self._intercept @ matrices)[:, 0]
             matrices[:, 0, 0] = self.bse[:, 0] ** 2
@@ -172,7 +201,7 @@ class DenseEstimates(Estimates):
         shifted = self._of_shifted(matrix)
         is_void = self._is_undetermined(matrix, np.zeros(matrix.shape[1], bool))
         values = np.einsum("mct,mt->mc", shifted, self.known_estimates)
-        errors = np.sqrt(self._variances(shifted))
+        errors = self._errors(shifted)
         return np.where(is_void, np.nan, values), np.where(is_void, np.nan, errors)
 
     @quietly
@@ -189,12 +218,12 @@ class DenseEstimates(Estimates):
         gaps = np.einsum("mct,mt->mc", shifted, self.known_estimates)
         gaps[:, len(zeros) :] -= hypothesis.values
         # In units of the standard errors, the covariance is a matrix of correlations.
-        errors = np.sqrt(np.diagonal(self.shifted_covariance, axis1=1, axis2=2))
+        errors = self.unit_errors
         units = np.where(errors > 0, errors, 1)
         correlations = self.shifted_covariance / units[:, :, None] / units[:, None, :]
-        rounding = np.broadcast_to([VARIANCE_ROUNDING, 0], (n_models, 2))
+        rounding = np.broadcast_to([_VARIANCE_ROUNDING, 0], (n_models, 2))
         meats = np.hstack([np.nan_to_num(correlations).reshape(n_models, n_terms**2), rounding])
-        directions = shifted * np.where(self.is_aliased, 0, units)[:, None, :]
+        directions = shifted * (units * self.units)[:, None, :]
         _, df, f = wald(directions, gaps, meats)
         is_void_f = is_void | ((directions != 0) & np.isnan(errors)[:, None, :]).any(axis=(1, 2))
         return np.where(is_void_f, np.nan, f), np.where(is_void, np.nan, df)

@@ -14,8 +14,9 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.progress import Progress
 from fastols.engine.projecting import column_values
+from fastols.engine.whitening import lengths
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.dense import VARIANCE_ROUNDING, DenseEstimates
+from fastols.fitting.dense import DenseEstimates, scaled_to_one, sure_root
 from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.passes import groups_of
 from fastols.inference.rowwise import RowTables, kept_columns
@@ -52,16 +53,16 @@ def _is_undetermined(dense: DenseEstimates, models: Ints, columns: Floats, terms
 def _evaluate(
     dense: DenseEstimates, is_deficient: Flags, models: Ints, columns: Floats, out: Floats
 ) -> None:
-    """Write x'b and, if `out` has a second row, x'Vx. `columns` has a row for each x."""
+    """Write x'b and, if `out` has a second row, its error. `columns` has a row for each x."""
     terms = columns[:, -dense.estimates.shape[1] :]
     if dense.shift is not None:
         terms = terms - dense.shift.take(models, axis=0)
     np.einsum("rt,rt->r", terms, dense.known_estimates.take(models, axis=0), out=out[0])
     if len(out) > 1:
-        matrices = dense.shifted_covariance
-        variances = np.einsum("rt,rt->r", terms, _times_matrices(matrices, models, terms))
-        sizes = np.einsum("rt,rt->r", terms**2, np.diagonal(matrices, axis1=1, axis2=2)[models])
-        out[1] = np.where(variances >= VARIANCE_ROUNDING * sizes, variances, np.nan)
+        vectors, largest = scaled_to_one(terms * dense.units[models])
+        images = _times_matrices(dense.shifted_covariance, models, vectors)
+        sizes = lengths(vectors * dense.unit_errors[models]) ** 2
+        out[1] = sure_root(np.einsum("rt,rt->r", vectors, images), sizes) * largest
     if len(rows := np.flatnonzero(is_deficient[models])):
         out[0, rows[_is_undetermined(dense, models[rows], columns[rows], terms[rows])]] = np.nan
 
@@ -72,7 +73,7 @@ def linear_predictions(
     """Give each chunk's rows, and x'b with any offsets in input order: (outputs, values, rows).
 
     There is an output for each model of a group. With `per_model`, a table that has a row for each
-    model, the values go on with x'Vx and then with that row. A row with no prediction is all NaN.
+    model, the values go on with its error and then that row. A row with no prediction is all NaN.
     """
     job, dense, labels = analysis
     n_outputs, n_targets, size = labels.per_group, len(labels.targets), job.design.n_columns - 1
@@ -124,7 +125,7 @@ def linear_predictions(
 def _with_limits(
     values: Floats, noise_shares: Floats | float, inverse_link: InverseLink | None
 ) -> list[Floats]:
-    """Give a prediction, and its error and limits if `values` has a variance.
+    """Give a prediction, and its error and limits if `values` has an error.
 
     Under a link, the limits are those of x'b carried over, and the error is by the delta method.
     """
@@ -132,8 +133,8 @@ def _with_limits(
     mean, slope = inverse_link(linear) if inverse_link else (linear, 1.0)
     if len(values) == 1:
         return [mean]
-    _, variance, critical, noise = values
-    error = np.where(np.isnan(linear), np.nan, np.sqrt(variance + noise**2 * noise_shares))
+    _, error, critical, noise = values
+    error = np.where(np.isnan(linear), np.nan, np.hypot(error, noise * np.sqrt(noise_shares)))
     low, high = linear - critical * error, linear + critical * error
     if inverse_link:
         ends = inverse_link(low)[0], inverse_link(high)[0]

@@ -27,6 +27,7 @@ Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
 # An analysis whose job has the new rows, and what makes their tables from it or from a shard of it.
 Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTables]]
+Forecaster: TypeAlias = Callable[[Job], Iterator[pa.Table]]
 
 
 def _refuse(reason: str, *_: Any, **__: Any) -> NoReturn:
@@ -149,16 +150,32 @@ class Predictor(JobResults):
     predict: Callable[..., pa.Table]  # each kind spells out its own arguments
 
     @abstractmethod
+    def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        """Give a job of new rows as it must be read, and what predicts any part of its rows."""
+
+    def _inputs(self, job: Job) -> list[Any]:
+        """List the paths that an output must not replace."""
+        return [*job.source.paths, *self._job.source.paths]
+
+
+class LinearPredictor(Predictor):
+    """Models that predict from estimates, here or on Dask's workers."""
+
+    @abstractmethod
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         """Say how to predict a job's rows, with no intervals."""
 
+    def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        analysis, make = self._point_predictions(job, ())
+        return analysis.job, lambda part: make(analysis._replace(job=part))
+
     def _deliver(self, predictions: Predictions, rows: NewRows) -> pa.Table:
         analysis, make = predictions
-        inputs = [*analysis.job.source.paths, *self._job.source.paths]
+        inputs = self._inputs(analysis.job)
         return deliver_rows(analysis, make, rows.output, inputs, rows.filesystem)
 
 
-class PointPredictor(Predictor):
+class PointPredictor(LinearPredictor):
     """Models whose predictions have no intervals."""
 
     _WHY_NO_INTERVALS: ClassVar[str]

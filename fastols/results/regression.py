@@ -13,7 +13,7 @@ from fastols.fitting.estimates import Estimates
 from fastols.fitting.job import Job
 from fastols.inference import hypotheses
 from fastols.results import model_tables as results
-from fastols.results.base import JobResults, Names, NewRows, Path, Predictions, Predictor
+from fastols.results.base import JobResults, LinearPredictor, Names, NewRows, Path, Predictions
 from fastols.results.plots import draw_coefficient
 from fastols.spec.checks import check_level, column_names
 from fastols_kernels.layout import Floats
@@ -143,7 +143,7 @@ class Coefficients(JobResults):
         return draw_coefficient(self._analysis, column_names("terms", terms), ax)
 
 
-class Regression(Coefficients, Predictor):
+class Regression(Coefficients, LinearPredictor):
     """Coefficients that predict, with intervals."""
 
     @abstractmethod

@@ -13,9 +13,12 @@ from fastols.estimators.neighbours.contest import WINNERS, Contest, Scores
 from fastols.estimators.neighbours.index import Metric, Weighting, check_method
 from fastols.estimators.neighbours.model import at_edge, neighbour_job, optional_folding
 from fastols.estimators.neighbours.validation import check_ks
+from fastols.fitting.estimates import OK, TOO_FEW_ROWS
 from fastols.fitting.folds import least_error
 from fastols.fitting.job import Job, make_job
 from fastols.fitting.labels import Labels, as_formula
+from fastols.results.base import JobResults
+from fastols.results.plots.validation import draw_errors
 from fastols.spec.checks import whole_number
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats, Ints
@@ -31,7 +34,7 @@ def _best(errors: Floats) -> Floats:
     return np.where(np.isnan(errors).all(axis=1), np.nan, least_error(errors))
 
 
-class Comparison:
+class Comparison(JobResults):
     """The cross-validated errors of some linear formulas and of KNN, for each group and target."""
 
     def __init__(
@@ -39,6 +42,15 @@ class Comparison:
     ) -> None:
         self._job, self._labels, self._formulas = job, labels, formulas  # KNN's is the last
         self._ks, self._scores = ks, scores
+
+    def _statuses(self) -> Floats:
+        return np.where(np.isnan(self._scores.winners), TOO_FEW_ROWS, OK).astype(float)
+
+    def _select(self, key: Any) -> "Comparison":
+        rows, labels = self._labels.select(key)
+        scores = Scores._make(values[rows] for values in self._scores)
+        job = self._job.for_group(labels.keys, labels.targets)
+        return Comparison(job, labels, self._formulas, self._ks, scores)
 
     def errors(self) -> pa.Table:
         """Give `method, formula, k, n, mse`: a row for each formula, then for each k."""
@@ -79,8 +91,6 @@ class Comparison:
 
     def plot(self, key: Any = (), *, ax: Any = None) -> "Figure":
         """Draw KNN's error against 1/k, with a line for each formula. A batch needs a key."""
-        from fastols.results.plots.validation import draw_errors
-
         model, labels = self._labels.one_model(key)
         linear = dict(zip(self._formulas[:-1], self._scores.linear_errors[model], strict=True))
         title = labels.headline(self._job.design)

@@ -1,18 +1,21 @@
 """`knn`, and its result."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.data.output.files import deliver
+from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
+from fastols.engine.planting import Members
 from fastols.errors import ArgumentError
 from fastols.estimators.neighbours import querying
 from fastols.estimators.neighbours.index import Index, Method, Metric, Weighting, check_method
+from fastols.estimators.neighbours.storing import neighbour_contents, restore_neighbours
 from fastols.estimators.neighbours.training import Training, find_samples, read_training
 from fastols.estimators.neighbours.validation import (
     check_k,
@@ -21,12 +24,13 @@ from fastols.estimators.neighbours.validation import (
     validation_errors,
 )
 from fastols.fitting.folds import Folding, changed_rows, check_folding, least_error
+from fastols.fitting.gathering import Origin
 from fastols.fitting.job import Job
-from fastols.fitting.new_data import prediction_job
+from fastols.results.base import Forecaster, Names, NewRows, Path, Saved
+from fastols.results.model_file.container import Contents
 from fastols.results.model_tables import status_column
-from fastols.results.summary import status_counts
+from fastols.results.plots.validation import draw_errors
 from fastols.spec.arguments import make_request
-from fastols.spec.checks import column_names
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.linear.solve import NON_FINITE, OK, TOO_FEW_ROWS
@@ -63,7 +67,24 @@ def at_edge(ks: Floats, tried: Ints) -> Floats:
     return (is_edge & (tried[0] < tried[-1])) + 0 * ks
 
 
-class NeighborModel:
+def _of_group(training: Training, group: int, targets: slice) -> tuple[Ints, Training]:
+    """Give the places of one group's rows, and those rows with some of their targets."""
+    rows = training.members.rows[slice(*training.members.bounds[group : group + 2])]
+    places = np.arange(len(training.origin.shifts))
+    n_leading = 1 + len(training.coordinates)  # the weights, then the dimensions
+    columns = np.concatenate([places[:n_leading], places[n_leading:][targets]])
+    return rows, training._replace(
+        coordinates=training.coordinates.take(rows, axis=1),
+        targets=training.targets[targets].take(rows, axis=1),
+        weights=training.weights[rows] if len(training.weights) else training.weights,
+        input_rows=training.input_rows[rows],
+        members=Members(np.arange(len(rows)), np.array([0, len(rows)])),
+        keys=[],
+        origin=Origin._make(values[columns] for values in training.origin),
+    )
+
+
+class NeighborModel(Saved, kind="knn"):
     """A nearest-neighbour model for each group and target, sorted by key and then by target."""
 
     def __init__(
@@ -78,6 +99,7 @@ class NeighborModel:
         self._job, self._method, self._ks = job, method, ks
         self._tried = tried  # the ks that cross-validation chose among
         self._named_folds: dict[str, Ints] = {}
+        self._whole: tuple[NeighborModel, Ints] | None = None  # whose rows these are, if any
         self._labels = job.labels(training.keys)
         self._n, self._n_dropped, is_finite = np.empty((3, *ks.shape))
         for sample in (index.sample for index in indexes):
@@ -97,15 +119,23 @@ class NeighborModel:
         return self._job.design.terms[self._job.design.intercept :]
 
     @property
-    def keys(self) -> pa.Table:
-        """A row for each model: its key columns and its target."""
-        return self._labels.table({})
-
-    @property
-    def k(self) -> Any:
+    def k(self) -> Ints | int:
         """The number of neighbours, for each model of a batch; 0 if none could be chosen."""
-        is_batch = self._job.spec.grouping.names or len(self._labels.targets) > 1
-        return self._ks.flatten() if is_batch else int(self._ks[0, 0])
+        return self._ks.flatten() if self._is_batch() else int(self._ks[0, 0])
+
+    def _statuses(self) -> Floats:
+        return self._status.ravel()
+
+    def _select(self, key: Any) -> "NeighborModel":
+        models, labels = self._labels.select(key)
+        group, first_target = divmod(models.start, len(self._labels.targets))
+        targets = slice(first_target, first_target + len(labels.targets))
+        job = self._job.for_group(labels.keys, labels.targets)
+        rows, training = _of_group(self._trained.training, group, targets)
+        indexes, ks = make_indexes(job, training, self._method), self._ks[[group], targets]
+        chosen = NeighborModel(job, training, indexes, self._method, ks, self._tried)
+        chosen._labels, chosen._whole = labels, (self, rows)
+        return chosen
 
     def statistics(self) -> pa.Table:
         """Give `status, n, n_dropped, k` for each model.
@@ -122,8 +152,12 @@ class NeighborModel:
             columns["at_edge"] = tables.flags(at_edge(counts["k"].ravel(), self._tried), 0)
         return self._labels.table({"status": status_column(self._status), **columns})
 
-    def _deliver(self, job: Job, results: Iterator[pa.Table], output: Any) -> pa.Table:
-        return deliver(results, output, [*job.source.paths, *self._job.source.paths])
+    def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        return job, partial(querying.predictions, trained=self._trained, with_spread=False, keep=())
+
+    def _answer(self, rows: NewRows, answer: Callable[..., Iterator[pa.Table]]) -> pa.Table:
+        job = rows.job(self._job)
+        return deliver(answer(job, self._trained), rows.output, self._inputs(job), rows.filesystem)
 
     def predict(
         self,
@@ -132,8 +166,8 @@ class NeighborModel:
         x: Any = None,
         by: Any = None,
         spread: bool = False,
-        keep: str | Sequence[str] | None = None,
-        output: str | os.PathLike[str] | None = None,
+        keep: Names = None,
+        output: Path | None = None,
         **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """Give each new row the mean target of its nearest rows in its group, in input order.
@@ -158,10 +192,10 @@ class NeighborModel:
         >>> model.predict(x=[0, 2], spread=True).to_pydict()
         {'prediction': [5.0, 10.0], 'spread': [5.0, 0.0]}
         """
-        kept = column_names("keep", keep)
-        job = prediction_job(self._job, data, x, by, None, False, kept, None, read_options)
-        results = querying.predictions(job, self._trained, bool(spread), kept)
-        return self._deliver(job, results, output)
+        rows = NewRows(data, x, by, None, keep, output, None, read_options)
+        return self._answer(
+            rows, partial(querying.predictions, with_spread=bool(spread), keep=rows.kept)
+        )
 
     def neighbors(
         self,
@@ -169,7 +203,7 @@ class NeighborModel:
         *,
         x: Any = None,
         by: Any = None,
-        output: str | os.PathLike[str] | None = None,
+        output: Path | None = None,
         **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """List each new row's k nearest training `rows`, counted from 0, and their `distances`.
@@ -182,8 +216,8 @@ class NeighborModel:
         >>> fastols.knn(x=[1, 5, 6], y=[0, 1, 2], k=2).neighbors(x=[7]).to_pylist()
         [{'rows': [2, 1], 'distances': [1.0, 2.0]}]
         """
-        job = prediction_job(self._job, data, x, by, None, False, (), None, read_options)
-        return self._deliver(job, querying.neighbour_lists(job, self._trained), output)
+        rows = NewRows(data, x, by, output=output, read_options=read_options)
+        return self._answer(rows, querying.neighbour_lists)
 
     def _errors(self, ks: Any, folds: Any, seed: Any) -> tuple[Ints, Floats]:
         job, (training, indexes, _), tried = self._job, self._trained, check_ks(ks)
@@ -195,6 +229,9 @@ class NeighborModel:
 
     def _folds_of_rows(self, folding: Folding) -> Ints:
         """Give each training row's fold. A column is read now, so the rows must be unchanged."""
+        if self._whole:
+            batch, rows = self._whole
+            return batch._folds_of_rows(folding)[rows]
         job, training = self._job, self._trained.training
         if not isinstance(folding.folds, str):
             return folding.of_rows(job, training.input_rows)
@@ -207,7 +244,7 @@ class NeighborModel:
         return folds
 
     def cross_validate(
-        self, ks: Any = None, folds: int | str | None = None, seed: int = 0
+        self, ks: int | Iterable[int] | None = None, folds: int | str | None = None, seed: int = 0
     ) -> pa.Table:
         """Give `k, mse` for each model and k: the mean squared error on held-out rows.
 
@@ -235,44 +272,34 @@ class NeighborModel:
         self,
         key: Any = (),
         *,
-        ks: Any = None,
+        ks: int | Iterable[int] | None = None,
         folds: int | str | None = None,
         seed: int = 0,
         ax: Any = None,
     ) -> "Figure":
         """Draw one model's cross-validated error against 1/k. A batch needs the model's key."""
-        from fastols.results.plots.validation import draw_errors
-
         model, labels = self._labels.one_model(key)
         tried, errors = self._errors(ks, folds, seed)
         title = labels.headline(self._job.design)
         return draw_errors(title, tried, errors.reshape(len(self), -1)[model], {}, ax)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the training rows and settings to a Parquet file, which `fastols.load` reads."""
-        from fastols.estimators.neighbours.storing import save_neighbours
+    def _contents(self) -> Contents:
+        training = self._trained.training
+        return neighbour_contents(self._job, training, self._method, self._ks, self._tried)
 
-        save_neighbours(
-            self._job,
-            self._labels,
-            self._trained.training,
-            self._method,
-            self._ks,
-            self._tried,
-            path,
-        )
+    @classmethod
+    def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
+        job, training, method, ks = restore_neighbours(table, description, home)
+        indexes, ends = make_indexes(job, training, method), description.get("range_of_ks")
+        return cls(job, training, indexes, method, ks, ends and check_ks(ends))
 
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def __repr__(self) -> str:
-        model = self._labels.headline(self._job.design)
-        counts = status_counts(self._status.ravel())
+    def _outcome(self) -> str:
+        counts = super()._outcome()
         if self._tried is not None and (
             n_edges := at_edge(self._ks.astype(np.float64), self._tried).sum()
         ):
             counts += f"; {n_edges:,.0f} with k at the edge of those tried"
-        return f"<NeighborModel {model}: {counts}>"
+        return counts
 
 
 def knn(

@@ -14,8 +14,8 @@ from fastols.estimators.neighbours.index import Method, check_method
 from fastols.estimators.neighbours.training import Training
 from fastols.fitting.gathering import Origin
 from fastols.fitting.job import Job
-from fastols.fitting.labels import Labels
 from fastols.results.model_file import container
+from fastols.results.model_file.container import Contents
 from fastols.results.model_file.jobs import (
     describe_job,
     restore_job,
@@ -25,16 +25,11 @@ from fastols.results.model_file.jobs import (
 from fastols_kernels.layout import Ints
 
 
-def save_neighbours(
-    job: Job,
-    labels: Labels,
-    training: Training,
-    method: Method,
-    ks: Ints,
-    tried: Ints | None,
-    path: Any,
-) -> None:
-    """Write the rows, group by group."""
+def neighbour_contents(
+    job: Job, training: Training, method: Method, ks: Ints, tried: Ints | None
+) -> Contents:
+    """Give the rows, group by group."""
+    labels = job.labels(training.keys)
     rows, groups = training.members.rows, training.members.groups()
     weights = training.weights[rows] if len(training.weights) else np.ones(len(rows))
     columns = {
@@ -47,19 +42,18 @@ def save_neighbours(
     }
     keys = zip(job.spec.grouping.names, keying.take(labels.keys, groups), strict=True)
     description = {
-        "kind": "knn",
         **describe_job(job, labels),
         "method": method._asdict(),
         "range_of_ks": None if tried is None else tried[[0, -1]].tolist(),
         "origin": {name: values.tolist() for name, values in training.origin._asdict().items()},
     }
-    container.write(tables.table(list(keys), columns), description, path, job.source.files)
+    return Contents(tables.table(list(keys), columns), description)
 
 
 def restore_neighbours(
     table: pa.Table, description: dict[str, Any], path: Location
 ) -> tuple[Job, Training, Method, Ints]:
-    """Undo `save_neighbours`."""
+    """Undo `neighbour_contents`."""
     job, fields = restore_job(description, table, path)
     n_dims, n_targets = job.design.n_columns - 2, len(job.design.targets)
     groups, keys = restore_keys(table, fields)

@@ -28,8 +28,8 @@ def dense_contents(
     }
     if dense.matrices is not None:
         arrays["covariance"] = dense.shifted_covariance
-    if dense.shift is not None:
-        arrays["shift"] = dense.shift
+    optional = {"shift": dense.shift, "scale": dense.scale, "intercept": dense.intercepts}
+    arrays |= {name: values for name, values in optional.items() if values is not None}
     if dense.aliasing is not None:
         ties, slack, involved, _ = dense.aliasing
         arrays |= {"ties": ties, "tie_slack": slack, "tie_involves": involved}
@@ -67,6 +67,8 @@ def restore_dense(
         job.threads,
         column("shift", n_terms) if "shift" in stored else None,
         aliasing,
+        column("scale", n_terms) if "scale" in stored else None,
+        column("intercept") if "intercept" in stored else None,
     )
     if not np.isin(dense.status, range(len(STATUSES))).all():
         raise ValueError("a model's status is not known")

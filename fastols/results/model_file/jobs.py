@@ -94,12 +94,12 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
     factors = [
         {
             "node": node,
-            "levels": pack_array(own.seen.values),
-            "names": own.names,
-            "declared": _optional(pack_array, own.seen.declared),
-            "is_ordered": own.seen.is_ordered,
+            "levels": pack_array(levels.seen.values),
+            "names": levels.names,
+            "declared": _optional(pack_array, levels.seen.declared),
+            "is_ordered": levels.seen.is_ordered,
         }
-        for node, own in learnt.levels.items()
+        for node, levels in learnt.levels.items()
     ]
     return {
         "formula": as_formula(design, labels.targets),
