@@ -14,7 +14,7 @@ import pyarrow as pa
 from fastols.data.columns.rows import Column, Rows, one_array, type_of
 from fastols.engine.caching import cached
 from fastols.errors import ArgumentError, FormulaError
-from fastols.spec.formula.coding import Piece, Use, code_terms
+from fastols.spec.formula.coding import Piece, Use, code_model
 from fastols.spec.formula.evaluate import Evaluator, keeping_infinities
 from fastols.spec.formula.learnt import Learnt, Rounding
 from fastols.spec.formula.parse import Atom, Parsed
@@ -267,7 +267,7 @@ def make_design(parsed: Parsed, learnt: Learnt) -> Design:
     coded = (
         [[tuple(Use(atom, False) for atom in term)] for term in formula_terms]
         if parsed.keeps_levels
-        else code_terms(formula_terms, learnt.levels, parsed.intercept)
+        else code_model(parsed, formula_terms, learnt.levels)
     )
     for term, own_pieces in zip(formula_terms, coded, strict=True):
         name, first = ":".join(atom.name for atom in term), len(terms)

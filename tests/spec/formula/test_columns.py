@@ -229,7 +229,7 @@ def test_marks_that_were_not_listed_are_refused():
         ("y ~ (x + z", r"See y ~ >>\(<<x"),
         ("y ~ x z", "Missing operator between `x` and `z`"),
         ("y ~ log(x,,)", "invalid syntax"),
-        ("y ~ x | z", "must have the form"),
+        ("y ~ x | z | k", "one . at most"),
         ("y ~ lgo(x)", "no function 'lgo'. Did you mean 'log'"),
         ("y ~ log(x, 10)", "takes only 'x'"),
         ("y ~ log(wx)", "no column 'wx'"),
