@@ -30,6 +30,7 @@ from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import unbundled
 from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
+from fastols.spec.formula.shifts import first_shifted
 from fastols.spec.formula.survey import Findings, merge_findings
 from fastols.spec.options import ModelArguments, WeightKind
 from fastols_kernels.layout import N_ROWS
@@ -53,6 +54,11 @@ def _check_extensible(analysis: Analysis) -> None:
     n_targets = sum(len(atom.labels or "y") for atom in job.spec.parsed.targets)
     if len(labels.fields) != len(job.spec.grouping.names) or len(labels.targets) != n_targets:
         raise ArgumentError("This is one model out of a batch. Use the whole batch.")
+    if atom := first_shifted(job.spec.parsed.atoms()):
+        raise ArgumentError(
+            f"{atom.name} may join a row of one batch to a row of another, and a fit keeps no "
+            "rows. Fit all the rows again, or add the shifted column to the data."
+        )
     check_recodable(job.design)
 
 
@@ -63,7 +69,7 @@ def _check_same_model(first: Job, other: Job) -> None:
             [(atom.node, atom.labels) for atom in term] for term in (parsed.targets, *parsed.terms)
         ]
         return {
-            "formulas": (terms, parsed.intercept),
+            "formulas": (terms, parsed._replace(targets=(), terms=())),
             "keys": job.spec.grouping.names,
             "weights": (job.spec.weights is None, job.spec.frequency),
         }

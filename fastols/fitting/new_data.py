@@ -23,6 +23,7 @@ from fastols.errors import ArgumentError, ColumnError, listing
 from fastols.fitting.job import Job
 from fastols.spec.checks import check_weights, one_column
 from fastols.spec.formula.column_checks import check_new_types
+from fastols.spec.formula.shifts import first_shifted, with_shifts
 
 _MOST_LABELS = 2**16
 
@@ -44,6 +45,8 @@ def _whole(source: Source, names: list[str]) -> Rows:
 
 def _from_matrix(job: Job, x: Any, by: Any, weights: Any) -> tuple[Source, Grouping]:
     """Name a bare array's columns after the model's inputs, in order."""
+    if atom := first_shifted(job.design.predictor_atoms):
+        raise ArgumentError(f"{atom.name} follows periods, so pass the new rows as a table.")
     inputs = _input_labels(job)
     names = [
         label
@@ -116,6 +119,16 @@ def _from_table(job: Job, data: Any, reading: Reading) -> Source:
     return source
 
 
+def _with_shifts(job: Job, source: Source, grouping: Grouping, client: Any) -> Source:
+    """Let new rows find their lags among themselves, by the fit's own steps."""
+    learnt, roles, atoms = job.design.learnt, job.spec.roles, job.design.predictor_atoms
+    if first_shifted(atoms) is None:
+        return source
+    source.check_names([roles[role] for role in ("unit", "order_by") if role in roles])
+    source, _ = conform(source, learnt.kinds, [roles["order_by"]], learnt.text)
+    return with_shifts(source, atoms, grouping, roles, learnt.text, client, learnt.steps)
+
+
 def with_remembered(options: Mapping[str, Any], text: TextOptions) -> dict[str, Any]:
     """Add to some read options the fit's way of reading text, where they give none."""
     remembered = {
@@ -181,6 +194,7 @@ def prediction_job(
     name = one_column("weights", weights, source) if with_noise and weights is not None else None
     if name is not None:
         check_weights(name, source)
+    source = _with_shifts(job, source, grouping, client)
     source.check_names([*job.design.predictor_inputs, *grouping.stored_names, *keep])
     learnt = job.design.learnt
     # A key or an order that is only copied is brought to its kind too.

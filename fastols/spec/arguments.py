@@ -26,6 +26,7 @@ from fastols.spec.formula.column_checks import possible_dates
 from fastols.spec.formula.designing import design_for
 from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.parse import Parsed, absorbed_in, column_atom, parse, parse_right_side
+from fastols.spec.formula.shifts import with_shifts
 from fastols.spec.formula.survey import Survey
 from fastols.spec.model import ModelSpec
 from fastols.spec.options import ModelArguments
@@ -263,6 +264,8 @@ def make_request(
     for part in () if takes_panel_parts or earlier else filter(None, (parsed, controls)):
         _refuse_panel_parts(part)
     text, others = reading.text, [*grouping.stored_names, *roles.values()]
+    atoms = [*parsed.atoms(), *(controls.atoms() if controls else ())]
+    source = with_shifts(source, atoms, grouping, roles, text, options.get("client"))
     source.check_names([*parsed.columns(), *(controls.columns() if controls else ())])
     if earlier:
         source, kinds = conform(source, earlier.kinds, [*parsed.columns(), *others], text)

@@ -61,6 +61,11 @@ class ConvertedView(View):
         self.n_rows, self._conversions = source.n_rows, dict(conversions)
         self._converted: dict[str, Column] = {}
 
+    @property
+    def unconverted(self) -> Source:
+        """The source behind this one, which has the same rows."""
+        return self._source
+
     def _conversion(self, name: str) -> Conversion | None:
         return self._conversions.get(name)
 

@@ -14,6 +14,7 @@ from fastols.data.columns.rows import decoded
 from fastols.data.columns.text import TextOptions
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Grouping
+from fastols.data.grouping.panel import Steps
 from fastols.data.sources.base import AbsentSource
 from fastols.data.sources.locations import Location
 from fastols.fitting.batches import Batch
@@ -64,6 +65,15 @@ def _unpacked(rows: Any) -> Moments:
     if len(centres) != len(spreads) + 1 or not len(spreads):
         raise ValueError("a transform's numbers are not whole")
     return Moments(counts[0], centres, spreads)
+
+
+def _packed_steps(steps: Steps) -> list[Any]:
+    return [steps.key_names, list(map(pack_array, steps.keys)), steps.table.tolist()]
+
+
+def _unpacked_steps(packed: list[Any]) -> Steps:
+    names, keys, table = packed
+    return Steps(tuple(names), list(map(unpack_array, keys)), np.array(table, np.int64))
 
 
 def transform_columns(job: Job, groups: Ints) -> dict[str, pa.Array]:
@@ -121,6 +131,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "precision": design.precision,
         "noise": design.noise,
         "sizes": list(learnt.sizes.items()),
+        "steps": _optional(_packed_steps, learnt.steps),
         "batches": [batch._asdict() for batch in job.batches or ()],
         "keys": keys,
         **variants,
@@ -152,6 +163,7 @@ def _learnt(
         )
         learnt.precisions[column["name"]] = float(column["precision"])
     learnt.sizes = {_node(tree): float(size) for tree, size in description["sizes"]}
+    learnt.steps = _optional(_unpacked_steps, description.get("steps"))
     degrees = transform_degrees(parsed)
     for number, transform in enumerate(description["transforms"]):
         node = _node(transform["node"])

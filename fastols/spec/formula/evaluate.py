@@ -146,11 +146,11 @@ class Evaluator:
             matrix = self._rows.columns[node.operands[0].value]
             is_table = isinstance(matrix, pa.Table)
             return as_floats(matrix.column(node.value) if is_table else matrix[:, node.value])
+        if operation in TRANSFORMS:
+            return self._transform(node, self.numbers(node.operands[-1]))
         operands = [self.numbers(operand) for operand in node.operands]
         if operation in ("offset", "positive", "pooled"):
             return operands[0]
-        if operation in TRANSFORMS:
-            return self._transform(node, operands[0])
         if operation == "powers":
             return np.array(
                 [keeping_infinities(np.power, operands[0], k + 1) for k in range(node.value)]

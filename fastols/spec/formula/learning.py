@@ -19,6 +19,7 @@ from fastols.data.columns.text import (
     numbers_as_text,
 )
 from fastols.data.sources.base import Source
+from fastols.data.sources.panel import panel_of
 from fastols.errors import ColumnError, FormulaError
 from fastols.spec.formula.column_checks import check_kinds, check_numbers, numeric_columns
 from fastols.spec.formula.evaluate import Evaluator
@@ -180,6 +181,8 @@ def learn(
     learnt.kinds |= {
         name: earlier.kinds[name] for name in learnt.kinds if earlier and name in earlier.kinds
     }
+    if panel := panel_of(source):
+        learnt.steps = panel.steps(parsed.columns(), survey.execution.threads)
     factors = _factors(parsed, learnt, source, earlier)
     for atom in factors:
         if atom.node.coding.levels is not None:

@@ -10,6 +10,8 @@ import pyarrow as pa
 from fastols.data.columns.kinds import FACTOR, Kind
 from fastols.data.columns.text import TextOptions
 from fastols.data.grouping import keys as keying
+from fastols.data.grouping.panel import Steps
+from fastols.data.sources.panel import stored_name
 from fastols.spec.formula.levels import Levels
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.syntax import Node
@@ -42,11 +44,12 @@ class Learnt:
     # The groups that have moments of their own. There are none if no transform needs them.
     key_names: tuple[str, ...] = ()
     keys: list[pa.Array] = field(default_factory=list)
+    steps: Steps | None = None  # between the periods that lags follow, if those are dates or times
 
     @property
     def text_columns(self) -> frozenset[str]:
         """The columns that held labels as text, which a new CSV file must keep as spelt."""
-        return frozenset(name for name, kind in self.kinds.items() if kind == FACTOR)
+        return frozenset(stored_name(name) for name, kind in self.kinds.items() if kind == FACTOR)
 
     def is_by_group(self, operand: Node) -> bool:
         """Tell whether each group has its own moments of a transform's operand."""
@@ -59,12 +62,13 @@ class Learnt:
         return np.maximum(keying.find(self.key_names, keys, self.keys), 0)
 
     def for_group(self, key: Sequence[pa.Array]) -> "Learnt":
-        """Give what one group's rows alone would have taught the transforms."""
+        """Give what one group's rows alone would have taught."""
+        steps = self.steps and self.steps.for_group(key)
         if not self.key_names:
-            return self
+            return replace(self, steps=steps)
         group = self.groups_of(key)
         moments = {
             operand: moments.take(group) if self.is_by_group(operand) else moments
             for operand, moments in self.moments.items()
         }
-        return replace(self, moments=moments, key_names=(), keys=[])
+        return replace(self, moments=moments, key_names=(), keys=[], steps=steps)

@@ -4,15 +4,20 @@ Python's parser reads the text. Nothing is ever compiled or run.
 """
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from fastols.data.sources.panel import shifted_name
 from fastols.errors import FormulaError, listing, suggestion
 
 ELEMENTWISE = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs", "sin", "cos")
-FUNCTIONS = ("I", *ELEMENTWISE, "center", "scale", "poly", "offset", "C")
+SHIFTS = ("lag", "lead", "diff")
+FUNCTIONS = ("I", *ELEMENTWISE, "center", "scale", "poly", *SHIFTS, "offset", "C")
 TRANSFORMS = ("center", "scale", "poly")  # these learn from the rows
 MOST_DEGREE = 30
+_MOST_PERIODS = 10**9
+_MOST_NODES = 10_000  # each diff doubles the expression inside it
 
 _OPERATORS = {
     ast.Add: "add",
@@ -36,7 +41,9 @@ _OPERATORS = {
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 TESTS = (*COMPARISONS, "logical_and", "logical_or")
 OPERATIONS = {*_OPERATORS.values(), *FUNCTIONS, "column", "constant", "pooled", "powers"}
+OPERATIONS -= {*SHIFTS}  # these leave no node of their own
 _SYNONYMS = {"ln": "log", "factor": "C", "as.factor": "C", "standardize": "scale"}
+_SYNONYMS |= {"shift": "lag", "l": "lag", "L": "lag", "d": "diff", "D": "diff"}
 _SUM_CODINGS = ("Sum", "contr.sum")
 _DUMMY_CODINGS = ("Treatment", "contr.treatment")
 
@@ -53,6 +60,7 @@ class Node(NamedTuple):
     """An operation: `column`, `constant`, `pick`, `pooled`, a function, or a NumPy operator.
 
     `pooled` changes no value. It marks a transform's operand as learnt from all groups together.
+    A transform learns from its first operand and is applied to its last. They differ under a lag.
     """
 
     operation: str
@@ -81,6 +89,15 @@ class Node(NamedTuple):
         if self.operation == "column":
             return [self.value]
         return [node.value for node in self.walk() if node.operation == "column"]
+
+    def shifted(self, ahead: int) -> "Node":
+        """Give the expression as it is so many periods ahead, by shifting each column in it."""
+        if self.operation == "column":
+            return self._replace(value=shifted_name(self.value, ahead))
+        if self.operation in TRANSFORMS:
+            operands = dict.fromkeys([self.operands[0], self.operands[-1].shifted(ahead)])
+            return self._replace(operands=tuple(operands))
+        return self._replace(operands=tuple(operand.shifted(ahead) for operand in self.operands))
 
 
 def _dotted(tree: ast.expr) -> str | None:
@@ -150,6 +167,20 @@ class _Reader:
             raise self._fault("the baseline must be one level.")
         return coding._replace(baseline=baseline)
 
+    def _shift(self, name: str, call: ast.Call, is_whole: bool) -> Node:
+        given, fewest = self._arguments(call, "x", "k"), int(name == "diff")
+        k = self._literal(given["k"]) if "k" in given else 1
+        if type(k) is not int or not fewest <= k <= _MOST_PERIODS:
+            raise self._fault(
+                f"k must be a whole number of periods, from {fewest} to {_MOST_PERIODS:,}. lag() "
+                "looks back, and lead() looks ahead."
+            )
+        node = self.read(given["x"], is_whole and name != "diff")
+        if next(itertools.islice(node.walk(), _MOST_NODES, None), None):
+            raise self._fault("too many differences are nested.")
+        moved = node.shifted(k if name == "lead" else -k)
+        return Node("subtract", None, (node, moved)) if name == "diff" else moved
+
     def _call(self, call: ast.Call, is_whole: bool) -> Node:
         name = (
             (_dotted(call.func) or ast.unparse(call.func))
@@ -159,6 +190,8 @@ class _Reader:
         if name not in FUNCTIONS:
             hint = suggestion(name, FUNCTIONS, 20, synonyms=_SYNONYMS)
             raise self._fault(f"there is no function {name!r}. {hint}")
+        if name in SHIFTS:
+            return self._shift(name, call, is_whole)
         if name in ("poly", "offset", "C") and not is_whole:
             raise self._fault(f"{name}() cannot stand inside another expression.")
         options = {"poly": ("degree", "raw"), "C": ("contrasts", "levels")}.get(name, ())
