@@ -101,8 +101,7 @@ class Job:
     def settings(self, thorough: bool = False, min_rows: float = 0.0) -> Settings:
         """Give what the solver needs to know of the model."""
         design = self.design
-        precision = np.array([0.0, *design.precision, design.target_rounding.relative])
-        noise = np.array([0.0, *design.noise, design.target_rounding.absolute])
+        precision, noise = design.column_rounding
         return Settings(precision, noise, design.intercept, self.spec.frequency, thorough, min_rows)
 
     def models(

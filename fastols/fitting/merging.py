@@ -82,8 +82,8 @@ def _check_same_model(first: Job, other: Job) -> None:
             + f" with {kind}weights" * (job.spec.weights is not None)
         )
 
-    for (what, own), theirs in zip(outline(first).items(), outline(other).values(), strict=True):
-        if own != theirs:
+    for (what, ours), theirs in zip(outline(first).items(), outline(other).values(), strict=True):
+        if ours != theirs:
             raise ArgumentError(
                 f"Fits with different {what} cannot be joined: {spelt(first)}, and {spelt(other)}."
             )
@@ -159,7 +159,8 @@ def _common_design(jobs: Sequence[Job], have_rows: Sequence[bool]) -> Design:
             for effect in design.effects
             for _ in effect.places
         ]
-        design.precision = np.maximum(design.precision, 4 * ROUNDOFF * np.array(is_built)).tolist()
+        precision = np.maximum(design.precision, 4 * ROUNDOFF * np.array(is_built))
+        design = replace(design, precision=precision.tolist())
     return design
 
 

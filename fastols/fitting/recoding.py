@@ -114,8 +114,8 @@ class _Algebra:
         first, last = node.operands[0], node.operands[-1]
         (value,) = self._values(first, learnt, groups)
         if operation in TRANSFORMS:
-            own_groups = groups if learnt.is_by_group(first) else POOLED
-            return transformed(value, operation, node.value or 1, learnt.moments[first], own_groups)
+            places = groups if learnt.is_by_group(first) else POOLED
+            return transformed(value, operation, node.value or 1, learnt.moments[first], places)
         if operation in ("power", "powers"):
             powers = [Polynomial.of(1.0)]
             for _ in range(node.value or int(last.value)):

@@ -15,7 +15,7 @@ from fastols.data.grouping.chunks import Grouping
 from fastols.data.grouping.ordering import arrange
 from fastols.engine.buffers import sizes_of
 from fastols.errors import ColumnError
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import Flags, Ints
 
 
 class Steps(NamedTuple):
@@ -45,19 +45,23 @@ class Panel(NamedTuple):
     steps: Steps | None
     n_rows: int  # of the input
 
-    def in_input_order(self, values: Ints, is_known: np.ndarray | None = None) -> pa.Array:
+    def in_input_order(self, values: Ints, is_known: Flags | None = None) -> pa.Array:
         """Give a value for each input row, from one for each place. The others are null."""
         rows = self.order if is_known is None else self.order[is_known]
         moved, is_null = np.zeros(self.n_rows, np.int64), np.ones(self.n_rows, bool)
         moved[rows], is_null[rows] = values if is_known is None else values[is_known], False
         return pa.array(moved, mask=is_null if len(rows) < self.n_rows else None)
 
-    def partners(self, ahead: int) -> pa.Array:
-        """Give each input row's partner: the row of its series so many periods ahead, or null."""
-        # All the series lie on one line, with each gap cut to just over the reach of the shift.
-        line, beyond = np.zeros(len(self.order), np.int64), abs(ahead) + 1
+    def line(self, reach: int) -> Ints:
+        """Put all places on one line, with long gaps and changes of series cut to `reach` + 1."""
+        line, beyond = np.zeros(len(self.order), np.int64), reach + 1
         gaps = np.minimum(np.diff(self.periods).view(np.uint64), beyond).view(np.int64)
         np.cumsum(np.where(np.diff(self.series) == 0, gaps, beyond), out=line[1:])
+        return line
+
+    def partners(self, ahead: int) -> pa.Array:
+        """Give each input row's partner: the row of its series so many periods ahead, or null."""
+        line = self.line(abs(ahead))
         wanted, last = line + ahead, len(line) - 1
         places = np.clip(np.arange(ahead, ahead + len(line)), 0, max(last, 0))
         missed = np.flatnonzero(line[places] != wanted)

@@ -20,7 +20,7 @@ from fastols.spec.formula.learnt import Learnt, Rounding
 from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
-from fastols_kernels.layout import Flags
+from fastols_kernels.layout import Flags, Floats
 
 INTERCEPT = "Intercept"
 MOST_TERMS = 10_000
@@ -73,6 +73,12 @@ class Design:
         # A stored value is off by half a step at most.
         return Rounding(*(min(parts) / 2 for parts in zip(*roundings, strict=True)))
 
+    @cached
+    def column_rounding(self) -> tuple[Floats, Floats]:
+        """The `precision` and the `noise` of every column in a state."""
+        relative, absolute = self.target_rounding
+        return np.array([0.0, *self.precision, relative]), np.array([0.0, *self.noise, absolute])
+
     @property
     def predictor_atoms(self) -> list[Atom]:
         """The atoms that a prediction needs."""
@@ -99,7 +105,7 @@ class Design:
             len(piece) > 1 or piece[0].atom.node.operation != "column" for piece in self.pieces
         )
 
-    @property
+    @cached
     def factor_columns(self) -> Flags:
         """For each column before the target, whether it comes from a factor."""
         is_factor = np.zeros(self.n_columns - 1, bool)
@@ -112,9 +118,9 @@ class Design:
         first, is_kept = int(self.intercept), np.zeros(len(is_wanted), bool)
         terms, effects = self.terms[:first], []
         for effect in self.effects:
-            own = slice(effect.places.start - first, effect.places.stop - first)
-            if is_wanted[own].any():
-                is_kept[own] = True
+            span = slice(effect.places.start - first, effect.places.stop - first)
+            if is_wanted[span].any():
+                is_kept[span] = True
                 effects.append(
                     effect._replace(places=range(len(terms), len(terms) + len(effect.places)))
                 )
@@ -202,7 +208,7 @@ class Design:
                 if is_plain
                 else self.piece_values(piece, evaluator, codes).T
             )
-        holes = [own < 0 for own in codes.values() if len(own) and own.min() < 0]
+        holes = [found < 0 for found in codes.values() if len(found) and found.min() < 0]
         for column in map(rows.columns.__getitem__, required):
             if getattr(column, "null_count", 0) or not pa.types.is_integer(type_of(column)):
                 holes.append(np.asarray(one_array(column).is_null(nan_is_null=True)))
@@ -269,9 +275,9 @@ def make_design(parsed: Parsed, learnt: Learnt) -> Design:
         if parsed.keeps_levels
         else code_model(parsed, formula_terms, learnt.levels)
     )
-    for term, own_pieces in zip(formula_terms, coded, strict=True):
+    for term, term_pieces in zip(formula_terms, coded, strict=True):
         name, first = ":".join(atom.name for atom in term), len(terms)
-        for piece in own_pieces:
+        for piece in term_pieces:
             labels = [_labels(use, learnt) for use in piece]
             width = math.prod(map(len, labels))
             if len(terms) + width > MOST_TERMS:
