@@ -101,7 +101,7 @@ class Job:
     def settings(self, thorough: bool = False, min_rows: float = 0.0) -> Settings:
         """Give what the solver needs to know of the model."""
         design = self.design
-        precision, noise = design.column_rounding
+        precision, noise = map(np.ndarray.copy, design.column_rounding)  # a scan edits its own
         return Settings(precision, noise, design.intercept, self.spec.frequency, thorough, min_rows)
 
     def models(
