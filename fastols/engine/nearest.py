@@ -129,6 +129,7 @@ def _batches(
     room, by_blocks = 4 * (int(queries.depths[first : last + 1].max()) + LEAF), None
     while len(queries.order):
         capacity = max(min(_FOUND_CAPACITY, len(queries.order) * room), 2 * SCREENED * room)
+        capacity += forest.most_flat * LEAF
         found = _new_found(capacity, len(queries.order))
         by_blocks = _trees_lose(forest, queries, found) if by_blocks is None else by_blocks
         if by_blocks:

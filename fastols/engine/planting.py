@@ -14,6 +14,7 @@ from fastols_kernels.neighbours.votes import Voters
 from fastols_kernels.simd.primitives import LANES
 
 _TASK_CELLS = 2**18
+_FLAT_POINTS, _FLAT_CELLS = 512, 4096  # the most in a group that needs no tree
 _SAMPLE_RUN = 4
 _FEWEST_POOLED = 256
 
@@ -130,6 +131,7 @@ def _grow(
         empty(len(n_leaves) * n_dims),
         n_dims,
         is_scaled,
+        min(_FLAT_POINTS, _FLAT_CELLS // n_dims) // LEAF,
     )
     task_leaves = max(_TASK_CELLS // (LEAF * (n_dims + 1)), 1)
     spans = workers.balanced_spans(n_leaves, task_leaves)
@@ -140,10 +142,15 @@ def _grow(
         spans,
         threads,
     )
-    edges = _split_large(trees, max(task_leaves, int(first_leaves[-1]) // (2 * threads)), threads)
-    sizes = sizes_of(edges)
+    if n_leaves.max(initial=0) <= trees.most_flat:
+        return trees
+    most = max(task_leaves, trees.most_flat, int(first_leaves[-1]) // (2 * threads))
+    edges = _split_large(trees, most, threads)
+    owners = np.searchsorted(first_leaves, edges[:-1], "right") - 1
+    is_tree = np.append(n_leaves, 0)[owners] > trees.most_flat
+    firsts, sizes = edges[:-1][is_tree], sizes_of(edges)[is_tree]
     workers.run(
-        lambda span: _split(trees, edges[span], sizes[span], 1),
+        lambda span: _split(trees, firsts[span], sizes[span], 1),
         workers.balanced_spans(sizes, task_leaves),
         threads,
     )

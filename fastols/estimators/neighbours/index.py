@@ -48,7 +48,7 @@ class Points(NamedTuple):
 
 
 class Index:
-    """A tree for each group, over some of a sample's members."""
+    """A tree for each group that needs one, over some of a sample's members."""
 
     def __init__(
         self, training: Training, sample: Sample, members: Members, method: Method, job: Job

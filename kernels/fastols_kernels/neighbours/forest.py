@@ -10,6 +10,9 @@ leaves. A tree's levels lie one after another, the root last.
 
 A range of leaves is split at its largest power of two, along its widest dimension, so every node
 is a cell of the KD-tree. Until then it lies like one long leaf, in the place of its own leaves.
+
+A small group is *flat*: it stays one long leaf, and has no boxes. To measure the distance to all of
+its points is quicker than to walk a tree.
 """
 
 import math
@@ -17,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols_kernels.compiler.jit import inner, kernel
+from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.neighbours.ranking import nth_smallest
 from fastols_kernels.simd.bits import bit_length, bits_of, count_bits, marked_first
@@ -60,6 +63,7 @@ class Forest(NamedTuple):
     slacks: Floats  # in a constant dimension, how far rounding may take a value from the centre
     n_dims: int
     is_scaled: bool  # to a standard deviation of 1
+    most_flat: int  # the leaves that a flat group may have
 
 
 class Scratch(NamedTuple):
@@ -69,6 +73,12 @@ class Scratch(NamedTuple):
     spare: Floats  # for ranking one of its columns
     sides: Ints  # for each of its vectors, the lanes that go left
     stack: Ints
+
+
+@inline
+def is_flat(forest: Forest, group: int) -> bool:
+    """Tell whether a group has no tree."""
+    return forest.first_leaves[group + 1] - forest.first_leaves[group] <= forest.most_flat
 
 
 @inner
@@ -244,7 +254,7 @@ def find_levels(forest: Forest, group: int, levels: Ints) -> int:
     """Write the first node of each of a tree's levels, and give the root's level."""
     count, top = forest.first_leaves[group + 1] - forest.first_leaves[group], 0
     levels[0] = forest.first_nodes[group]
-    while count > LANES:
+    while count > LANES and not is_flat(forest, group):
         count = (count + LANES - 1) // LANES
         levels[top + 1] = levels[top] + count
         top += 1
@@ -256,6 +266,8 @@ def fit_boxes(forest: Forest, first_group: int, stop_group: int, levels: Ints) -
     """Compute the boxes of trees whose leaves are split."""
     boxes, n_dims = forest.boxes, forest.n_dims
     for group in range(first_group, stop_group):
+        if is_flat(forest, group):
+            continue
         first_leaf = forest.first_leaves[group]
         n_children = forest.first_leaves[group + 1] - first_leaf
         for level in range(find_levels(forest, group, levels) + 1):

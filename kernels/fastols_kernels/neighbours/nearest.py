@@ -1,7 +1,7 @@
 """Exact nearest neighbours: down each query's tree, or a block of queries against every leaf.
 
 A *key* is a distance, squared if it is Euclidean. It is summed from differences, in the order of
-the dimensions, so both searches give the same bits and a far offset costs no digits.
+the dimensions, so every search finds the same bits and a far offset costs no digits.
 
 A query keeps every point within its *bound*. Whenever those grow many, the bound drops to the key
 at the wanted depth, widened by rounding. So all points that tie at that depth are found.
@@ -12,11 +12,18 @@ from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.neighbours.forest import LEAF, LEAF_VECTORS, Forest, find_levels
+from fastols_kernels.neighbours.forest import LEAF, LEAF_VECTORS, Forest, find_levels, is_flat
 from fastols_kernels.neighbours.ranking import FEW, nth_smallest, sort_pairs
 from fastols_kernels.neighbours.screening import SCREENED, Screen, copy_query, passing, set_limit
-from fastols_kernels.simd.bits import bit_length, bits_of, count_bits, lowest_bit, marked_first
-from fastols_kernels.simd.memory import address_of, prefetch
+from fastols_kernels.simd.bits import (
+    bit_length,
+    bits_of,
+    count_bits,
+    lowest_bit,
+    marked_first,
+    marked_lanes,
+)
+from fastols_kernels.simd.memory import address_of, byte_at, prefetch, store_word_at
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     Registers,
@@ -40,6 +47,8 @@ EUCLIDEAN, MANHATTAN, CHEBYSHEV = range(3)
 _BUNCH = SCREENED // 2  # queries that share the registers in a block
 QUERY_BITS = 2**32 - 1
 UNANSWERABLE = 2**63 - 1
+_SHARES = 16
+_EACH_BYTE = 0x0101010101010101
 _UNBOUNDED, _FARTHEST = 1e308, 1e150
 _SUM_ROUNDING, _COORDINATE_ROUNDING = 2.0**-44, 2.0**-50
 
@@ -190,6 +199,75 @@ def _finish(found: Found, start: int, end: int, depth: int, rounding: float, met
     return end
 
 
+@inline
+def _flat_keys(
+    forest: Forest, start: int, length: int, points: Floats, at: int, metric: int, found: Found
+) -> None:
+    """Write a leaf's worth of low keys to `spare`, rising in each lane, and then every point's."""
+    lowest = registers()
+    for part in range(LEAF_VECTORS):
+        lowest[part] = splat(math.inf)
+    for row in range(0, length, LEAF):
+        keys = registers()
+        for dim in range(forest.n_dims):
+            value = splat(points[at + dim])
+            for part in range(LEAF_VECTORS):
+                gap = load(forest.leaves, start + dim * length + row + part * LANES) - value
+                keys[part] = _with_gap(keys[part], gap, metric)
+        for part in range(LEAF_VECTORS):
+            store(found.spare, LEAF + row + part * LANES, keys[part])
+            lowest[part] = minimum(keys[part], lowest[part])
+    lows = minimum(lowest[0], lowest[1]), minimum(lowest[2], lowest[3])
+    highs = maximum(lowest[0], lowest[1]), maximum(lowest[2], lowest[3])
+    middles = maximum(lows[0], lows[1]), minimum(highs[0], highs[1])
+    store(found.spare, 0, minimum(lows[0], lows[1]))
+    store(found.spare, LANES, minimum(middles[0], middles[1]))
+    store(found.spare, 2 * LANES, maximum(middles[0], middles[1]))
+    store(found.spare, 3 * LANES, maximum(highs[0], highs[1]))
+
+
+@inner
+def _search_flat(forest: Forest, queries: Queries, query: int, found: Found, start: int) -> int:
+    """Answer a query of a flat group. Give the end of its points, or -1 if they might not fit."""
+    group, at, metric = queries.groups[query], query * (forest.n_dims + 1), queries.metric
+    first = forest.first_leaves[group] * LEAF * (forest.n_dims + 1)
+    length = (forest.first_leaves[group + 1] - forest.first_leaves[group]) * LEAF
+    depth, rounding = queries.depths[group], queries.points[at + forest.n_dims]
+    if start + length > found.capacity:
+        return -1
+    share = length * (forest.n_dims + 1) // _SHARES  # each query asks for some of the next group
+    for ahead in range(0, share, 8):
+        prefetch(
+            address_of(forest.leaves, first) + 8 * (share * (_SHARES + query % _SHARES) + ahead)
+        )
+    if metric == EUCLIDEAN:
+        _flat_keys(forest, first, length, queries.points, at, EUCLIDEAN, found)
+    else:
+        _flat_keys(forest, first, length, queries.points, at, metric, found)
+    # The low keys belong to different points, so the one at the depth is a bound, and a close one.
+    bound, end = _UNBOUNDED, start
+    if depth <= LEAF:
+        n_ranked = LEAF // 2 if depth <= LEAF // 3 else LEAF
+        key = nth_smallest(found.spare, 0, n_ranked, depth - 1, found.spare)
+        bound = min(bound, widened(key, rounding, metric))
+    # Few points are within it, so listing their places as bytes is quicker than moving vectors.
+    places, numbers = address_of(found.spare, LEAF + length), first + forest.n_dims * length
+    for top in range(0, length, 256):
+        count = 0
+        for leaf in range(0, min(length - top, 256), LEAF):
+            for part in range(LEAF_VECTORS):
+                row = leaf + part * LANES
+                bits = bits_of(load(found.spare, LEAF + top + row) <= bound)
+                store_word_at(places + count, marked_lanes(bits) + row * _EACH_BYTE)
+                count += count_bits(bits)
+        for place in range(count):
+            row = top + byte_at(places + place)
+            found.keys[end + place] = found.spare[LEAF + row]
+            found.points[end + place] = forest.leaves[numbers + row]
+        end += count
+    return _finish(found, start, end, depth, rounding, metric)
+
+
 @kernel
 def place_queries(
     forest: Forest,
@@ -241,6 +319,11 @@ def search_trees(
         prefetch(address_of(points, later * stride))
         query = queries.order[index] & QUERY_BITS
         group, at = queries.groups[query], query * stride
+        if is_flat(forest, group):
+            end = found.ends[index] = _search_flat(forest, queries, query, found, end)
+            if end < 0:
+                return index, n_scanned
+            continue
         if group != current:
             current, top = group, find_levels(forest, group, levels)
         depth, first_leaf = queries.depths[group], forest.first_leaves[group]
@@ -353,6 +436,13 @@ def search_blocks(forest: Forest, queries: Queries, block: Block, found: Found) 
     done, end = 0, 0
     while done < len(order):
         group, count = queries.groups[order[done] & QUERY_BITS], 0
+        if is_flat(forest, group):
+            end = _search_flat(forest, queries, order[done] & QUERY_BITS, found, end)
+            if end < 0:
+                return done
+            found.ends[done] = end
+            done += 1
+            continue
         depth = queries.depths[group]
         for place in range(block.size):
             block.lengths[place] = math.inf

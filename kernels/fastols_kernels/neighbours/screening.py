@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats
-from fastols_kernels.neighbours.forest import LEAF, LEAF_VECTORS, Forest
+from fastols_kernels.neighbours.forest import LEAF, LEAF_VECTORS, Forest, is_flat
 from fastols_kernels.simd.primitives import (
     BOOL,
     FLOAT,
@@ -105,8 +105,10 @@ def copy_forest(forest: Forest, screen: Screen) -> None:
     """Make the screen of every tree."""
     n_dims, stride, frames = forest.n_dims, forest.n_dims + 1, screen.frames
     for group in range(len(forest.first_leaves) - 1):
+        if is_flat(forest, group):
+            continue
         first, stop, size = forest.first_leaves[group], forest.first_leaves[group + 1], splat(0.0)
-        for dim in range(n_dims if stop > first else 0):
+        for dim in range(n_dims):
             sums, count, root = splat(0.0), splat(0.0), forest.first_nodes[group + 1] - 1
             for leaf in range(first, stop, (stop - first) // 16 + 1):
                 values = load(forest.leaves, (leaf * stride + dim) * LEAF)

@@ -50,15 +50,25 @@ def bit_length(emit: Emitter, bits: ir.Value) -> ir.Value:
     return emit.ir.sub(I64(64), emit.ir.ctlz(bits, cgutils.false_bit))
 
 
-@primitive(VECTOR, VECTOR, INT)
-def marked_first(emit: Emitter, value: ir.Value, bits: ir.Value) -> ir.Value:
-    """Move the lanes that `bits` marks to the front, and the others behind, both in order."""
+def _arrangement(emit: Emitter, bits: ir.Value) -> ir.Value:
     build = emit.ir
     table = emit.context.insert_unique_const(
         build.module, "lane_arrangements", cgutils.make_bytearray(_ARRANGEMENTS)
     )
-    row = build.gep(build.bitcast(table, I8.as_pointer()), [build.mul(bits, I64(LANES))])
-    sources = build.zext(emit.load(row, ir.VectorType(I8, LANES)), IR_WORDS)
+    return build.gep(build.bitcast(table, I8.as_pointer()), [build.mul(bits, I64(LANES))])
+
+
+@primitive(INT, INT)
+def marked_lanes(emit: Emitter, bits: ir.Value) -> ir.Value:
+    """Give a byte for each lane's number, from the lowest byte up: the marked lanes come first."""
+    return emit.ir.zext(emit.load(_arrangement(emit, bits), ir.IntType(8 * LANES)), I64)
+
+
+@primitive(VECTOR, VECTOR, INT)
+def marked_first(emit: Emitter, value: ir.Value, bits: ir.Value) -> ir.Value:
+    """Move the lanes that `bits` marks to the front, and the others behind, both in order."""
+    build = emit.ir
+    sources = build.zext(emit.load(_arrangement(emit, bits), ir.VectorType(I8, LANES)), IR_WORDS)
     if LANES == 8:
         return emit.call("llvm.x86.avx512.permvar.df.512", IR_VECTOR, value, sources)
     moved = IR_VECTOR(None)

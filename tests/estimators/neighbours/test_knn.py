@@ -22,9 +22,11 @@ from tests.samples import B_Y, grouped, in_batches, matrix, mixed, shuffled, wit
 NAMES = ["x0", "x1", "x2"]
 
 
-@pytest.fixture(params=["trees", "brute force"])
+@pytest.fixture(params=["trees", "brute force", "flat where small"])
 def _either_search(request, monkeypatch):
     monkeypatch.setattr(nearest, "_trees_lose", lambda *_: request.param == "brute force")
+    if request.param != "flat where small":
+        monkeypatch.setattr(planting, "_FLAT_POINTS", 0)
 
 
 def predicted(model, *arguments, **options):
@@ -35,10 +37,10 @@ def predicted(model, *arguments, **options):
 @settings(max_examples=120)
 @given(
     seed=st.integers(0, 2**32),
-    n_rows=st.sampled_from([1, 2, 31, 32, 33, 64, 100, 257, 700, 2500]),
+    n_rows=st.sampled_from([1, 2, 31, 32, 33, 64, 100, 257, 512, 700, 2500]),
     n_dims=st.integers(1, 9),
     n_values=st.sampled_from([1, 2, 3, 10, None]),
-    k=st.sampled_from([1, 2, 5, 16, 17, 33, 90, 700]),
+    k=st.sampled_from([1, 2, 5, 10, 16, 17, 33, 90, 700]),
     weighting=st.sampled_from(["uniform", "distance"]),
     metric=st.sampled_from(list(naive.ORDERS)),
     is_weighted=st.booleans(),
@@ -50,9 +52,11 @@ def test_against_brute_force(
     points = rng.normal(size=shape) if n_values is None else rng.integers(0, n_values, shape) * 1.0
     x, queries, y = points[:n_rows], points[n_rows - 1 :], rng.normal(size=n_rows)
     weights = rng.uniform(0.1, 4, n_rows) if is_weighted else None
-    model = fastols.knn(x=x, y=y, k=k, weighting=weighting, metric=metric, weights=weights)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(nearest, "_trees_lose", lambda *_: by_brute_force)
+        if seed % 3 == 0:
+            patch.setattr(planting, "_FLAT_POINTS", 0)
+        model = fastols.knn(x=x, y=y, k=k, weighting=weighting, metric=metric, weights=weights)
         result, lists = model.predict(x=queries, spread=True), model.neighbors(x=queries)
     expected = [naive.predict(x, y, query, k, weighting, metric, weights) for query in queries]
     assert_allclose(matrix(result, ["prediction", "spread"]), expected, atol=1e-10)
