@@ -3,6 +3,7 @@
 A *unit factor* is a square root of a model's correlation matrix: a short stand-in for its rows.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols_kernels.layout import Flags, Floats, Ints, round_up
 from fastols_kernels.linear.solve import Settings
-from fastols_kernels.selection import elimination, subsets
+from fastols_kernels.selection import addition, elimination, subsets
 from fastols_kernels.selection.subsets import Bytes, Copy, Terms
 
 _TASK_COST = 2**22
@@ -119,53 +120,44 @@ def fit_subsets(
     return np.where(results[:, 0] > subsets.PERFECT, results[:, 0], 0), results[:, 1], slopes
 
 
-def fit_neighbours(
-    unit_factors: UnitFactors, terms: Terms, owners: Ints, members: Bytes, wanted: Bytes
-) -> tuple[Floats, Floats]:
-    """Give the RSS and the rank of each subset with each wanted term added or dropped."""
-    rss, ranks = np.empty((2, *members.shape))
-    unit_factors.run(
-        lambda span: subsets.fit_neighbours(
-            unit_factors.columns,
-            unit_factors.noises,
-            terms,
-            owners[span],
-            members[span],
-            wanted[span],
-            unit_factors.new_copy(),
-            rss[span],
-            ranks[span],
-        ),
-        len(owners),
-    )
-    return rss, ranks
+class Stepper:
+    """Fits the neighbours of subsets, from the factors of their last step."""
 
-
-class Eliminator:
-    """Fits the neighbours of subsets that only shrink, from the factors of their last step."""
-
-    def __init__(self, unit_factors: UnitFactors, terms: Terms) -> None:
+    def __init__(self, unit_factors: UnitFactors, terms: Terms, direction: str) -> None:
         n_models, size = unit_factors.norms.shape
         self._unit_factors, self._terms = unit_factors, terms
-        self._duals = elimination.Duals(
-            empty(n_models, size * round_up(size)),
-            np.zeros((n_models, terms.n_terms), np.int8),
-            np.full(n_models, np.nan),
-        )
+        members = np.zeros((n_models, terms.n_terms), np.int8)
+        self._kept: elimination.Duals | addition.Remainders
+        self._kernel: Callable[..., None]
+        if direction == "backward":
+            self._kernel = elimination.fit_without_each
+            self._kept = elimination.Duals(
+                empty(n_models, size * round_up(size)), members, np.full(n_models, np.nan)
+            )
+        else:
+            stride = min(round_up(size), unit_factors.pitch) * (direction == "mixed")
+            self._kernel = addition.fit_after_each
+            self._kept = addition.Remainders(
+                empty(*unit_factors.columns.shape),
+                empty(n_models, size),
+                empty(n_models, size * stride),
+                members,
+                np.full(n_models, -1),
+            )
 
     def __call__(self, owners: Ints, members: Bytes, wanted: Bytes) -> tuple[Floats, Floats]:
-        """Give the RSS and the rank of each subset with each wanted term dropped."""
+        """Give the RSS and the rank of each subset with each wanted term added or dropped."""
         unit_factors = self._unit_factors
         rss, ranks = np.empty((2, *members.shape))
         unit_factors.run(
-            lambda span: elimination.fit_without_each(
+            lambda span: self._kernel(
                 unit_factors.columns,
                 unit_factors.noises,
                 self._terms,
                 owners[span],
                 members[span],
                 wanted[span],
-                self._duals,
+                self._kept,
                 unit_factors.new_copy(),
                 rss[span],
                 ranks[span],

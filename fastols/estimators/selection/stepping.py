@@ -1,9 +1,7 @@
 """Stepwise selection. Every model of a batch takes its next step at once."""
 
-import functools
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from fastols.engine.distributions import f_p_values
 from fastols.engine.progress import Progress
-from fastols.engine.unit_factors import Eliminator, fit_neighbours, fit_subsets
+from fastols.engine.unit_factors import Stepper, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import Candidates
 from fastols.estimators.selection.found import Found, by_size, unit_factors_of
@@ -21,9 +19,6 @@ from fastols_kernels.selection.goals import TIE
 from fastols_kernels.selection.subsets import PERFECT, Bytes
 
 _MOST_TO_COMPLETE = 200  # candidates for which a path goes on past its stop, to every size
-
-# From owners, subsets and wanted terms, to the RSS and the rank after each term's move.
-_FitMoves = Callable[[Ints, Bytes, Bytes], tuple[Floats, Floats]]
 
 
 class Steps(NamedTuple):
@@ -40,6 +35,18 @@ class Steps(NamedTuple):
     def take(self, rows: Any) -> "Steps":
         """Give some of the rows."""
         return Steps._make(field[rows] for field in self)
+
+
+def _is_new(now: Steps, history: list[Steps]) -> Flags:
+    """Mark the models that have not been visited before."""
+    # Each step changes the size by one, so only every other step can match, and no early one.
+    growth = now.members.sum(axis=1).min() - history[0].members[0].sum()
+    is_new = np.ones(len(now.owners), bool)
+    for earlier in history[growth::2]:
+        is_new &= (earlier.members[np.searchsorted(earlier.owners, now.owners)] != now.members).any(
+            1
+        )
+    return is_new
 
 
 @dataclass(frozen=True)
@@ -65,12 +72,14 @@ class Stepwise:
             & (sizes > terms.min_size)
             & (self.direction != "forward")
         )
-        for higher, lower in terms.needs.reshape(-1, 2).tolist():
-            may_enter[:, higher] &= is_in[:, lower]
-            may_leave[:, lower] &= ~is_in[:, higher]
+        higher, lower = terms.needs.reshape(-1, 2).T
+        rows, needs = np.nonzero(~is_in[:, lower])
+        may_enter[rows, higher[needs]] = False
+        rows, needs = np.nonzero(is_in[:, higher])
+        may_leave[rows, lower[needs]] = False
         return may_enter | may_leave
 
-    def _step(self, models: Models, rows: Ints, fit_moves: _FitMoves, now: Steps) -> Steps:
+    def _step(self, models: Models, rows: Ints, fit_moves: Stepper, now: Steps) -> Steps:
         """Give the best move of each model that has one. It is taken if the rule calls for it."""
         terms, is_in, model_rows = self.candidates.terms, now.members.astype(bool), rows[now.owners]
         wanted = self._moves(now.members)
@@ -147,9 +156,7 @@ class Stepwise:
         )
         goes_on = self.direction != "mixed" and len(candidates.names) <= _MOST_TO_COMPLETE
         history = [now]
-        fit_moves: _FitMoves = functools.partial(fit_neighbours, unit_factors, candidates.terms)
-        if self.direction == "backward":
-            fit_moves = Eliminator(unit_factors, candidates.terms)
+        fit_moves = Stepper(unit_factors, candidates.terms, self.direction)
         with (
             Progress("Stepping", None, self.progress, "steps") as progress,
             np.errstate(all="ignore"),
@@ -157,12 +164,9 @@ class Stepwise:
             # This ends: sizes only rise or only fall, or no model is visited twice.
             while len(now.owners) and time.monotonic() < self.deadline:
                 now = self._step(models, rows, fit_moves, now)
-                is_kept = now.is_taken | goes_on
-                for earlier in history if self.direction == "mixed" else ():  # never a model twice
-                    is_kept &= (
-                        earlier.members[np.searchsorted(earlier.owners, now.owners)] != now.members
-                    ).any(axis=1)
-                now = now.take(is_kept)
+                now = now.take(now.is_taken | goes_on)
+                if self.direction == "mixed" and len(now.owners):
+                    now = now.take(_is_new(now, history))
                 history.append(now)
                 progress.advance(len(now.owners))
         steps = Steps(*map(np.concatenate, zip(*history, strict=True)))

@@ -79,7 +79,7 @@ def _drop(terms: Terms, term: int, held: Bytes, vectors: Floats, stride: int) ->
 
 
 @inline
-def _rise(terms: Terms, term: int, vectors: Floats, copy: Copy) -> float:
+def rise_without(terms: Terms, term: int, vectors: Floats, copy: Copy) -> float:
     """Give the rise in the RSS that dropping a term would cause."""
     stride, first, effects = copy.stride, terms.bounds[term], terms.n_columns * copy.stride
     width, spare = terms.bounds[term + 1] - first, copy.inverse
@@ -134,5 +134,5 @@ def fit_without_each(
         for term in range(terms.n_terms):
             rss[index, term], ranks[index, term] = math.nan, -1.0
             if wanted[index, term]:
-                rss[index, term] = duals.rss[model] + _rise(terms, term, vectors, copy)
+                rss[index, term] = duals.rss[model] + rise_without(terms, term, vectors, copy)
                 ranks[index, term] = rank - (terms.bounds[term + 1] - terms.bounds[term])

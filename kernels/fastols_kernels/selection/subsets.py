@@ -350,27 +350,3 @@ def neighbours(
             members[term] = IN + OUT - members[term]
             rss[term], ranks[term], _ = evaluate(unit_factor, terms, members, copy)
             members[term] = IN + OUT - members[term]
-
-
-@kernel
-def fit_neighbours(
-    unit_factors: Floats,
-    noises: Floats,
-    terms: Terms,
-    owners: Ints,
-    members: Bytes,
-    wanted: Bytes,
-    copy: Copy,
-    rss: Floats,
-    ranks: Floats,
-) -> None:
-    """Fit the neighbours of each subset."""
-    for index in range(len(owners)):
-        unit_factor = UnitFactor(
-            unit_factors[owners[index]],
-            noises[owners[index]],
-            unit_factors.shape[1] // (terms.n_columns + 1),
-        )
-        neighbours(
-            unit_factor, terms, members[index], wanted[index], copy, rss[index], ranks[index]
-        )
