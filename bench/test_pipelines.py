@@ -1,4 +1,4 @@
-"""Files, memory and clusters."""
+"""Files, memory and Dask."""
 
 import functools
 import subprocess
@@ -19,10 +19,10 @@ from bench import workloads
 from bench.agreement import assert_allclose
 from bench.fitting import FirstGroup, arrays, fit_table, polars_ds
 from bench.targets.pipelines import (
-    CLUSTERS,
     DEMO_FILE,
     LAKES,
     MANY_GROUPS,
+    ON_DASK,
     PARQUET_WRITERS,
     PROCESSES,
 )
@@ -164,9 +164,9 @@ def clients():
         yield one_worker, two_workers
 
 
-@pytest.mark.parametrize("case", CLUSTERS)
+@pytest.mark.parametrize("case", ON_DASK)
 def test_dask(contest, clients, lake, case):
-    shape, order, (one_worker, two_workers) = MAIN.sized(), CLUSTERS[case], clients
+    shape, order, (one_worker, two_workers) = MAIN.sized(), ON_DASK[case], clients
     n_files = sized(40 if order == "sorted" else 20, 4)  # each keeps a worker for over 5 seconds
     folder, agrees = lake(order, n_files), FirstGroup(table_of(shape), shape).agrees(1e-8)
     for client in clients:  # the workers load their kernels

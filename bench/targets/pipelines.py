@@ -1,4 +1,4 @@
-"""Files and clusters."""
+"""Files and Dask."""
 
 from bench.targets.layout import Figures, Target
 from bench.workloads import MAIN, Shape
@@ -17,7 +17,7 @@ LAKES = {  # the files that each is cut into
 PARQUET_WRITERS = {
     f"Parquet by {writer}, {MAIN}": writer for writer in ("PyArrow", "DuckDB", "Polars")
 }
-CLUSTERS = {f"two Dask workers, {order}": order for order in ("sorted", "shuffled")}
+ON_DASK = {f"two Dask workers, {order}": order for order in ("sorted", "shuffled")}
 
 PROCESSES = {  # the task, the files, and the order of their rows
     f"{task}, {0.28 * n_files:.2g} GB, 100,000 groups, {order}": (task, n_files, order)
@@ -34,7 +34,7 @@ SECTIONS = {
         *(Target(case, "Polars' read, then fastols") for case in PARQUET_WRITERS),
         Target(DEMO_FILE, "", 0, 1.25),
         Target("CSV"),
-        *(Target(case, "", 1.6) for case in CLUSTERS),
+        *(Target(case, "", 1.6) for case in ON_DASK),
     ],
 }
 FIGURES = {
@@ -45,8 +45,8 @@ FIGURES = {
         {},
     ),
     "Traffic between Dask workers": Figures(
-        "Work", list(CLUSTERS), {"Read": "{:.2g} GB", "Sent": "{:,.0f} MB"}, {}
+        "Work", list(ON_DASK), {"Read": "{:.2g} GB", "Sent": "{:,.0f} MB"}, {}
     ),
 }
 CHARTED = {f"Parquet, {MAIN}": "100,000 regressions from Parquet"}
-UNGUARDED = {"CSV", *CLUSTERS}
+UNGUARDED = {"CSV", *ON_DASK}
