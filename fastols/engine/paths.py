@@ -5,12 +5,20 @@ import numpy as np
 from fastols.engine.buffers import empty
 from fastols.engine.unit_factors import UnitFactors
 from fastols_kernels.layout import Floats, Ints, aligned
+from fastols_kernels.selection import packed_paths
 from fastols_kernels.selection.active_set import new_active_set
 from fastols_kernels.selection.paths import HeldOut, Problems, follow_paths
+from fastols_kernels.simd.primitives import LANES
 
 _STEPS_PER_COLUMN = 100  # at one alpha; a fit seldom takes as many as 3
 _NONE_HELD = HeldOut(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
 _NO_SLOPES = np.empty((0, 0, 0))
+
+
+def _suits_packs(problems: Problems) -> bool:
+    """Tell whether to try a model in each lane. A lasso path is quicker from change to change."""
+    is_lasso_path = problems.l1_ratio == 1 and problems.alphas.shape[1] > 1
+    return problems.lengths.shape[1] <= packed_paths.MOST_COLUMNS and not is_lasso_path
 
 
 def _follow(
@@ -23,6 +31,19 @@ def _follow(
     squares: Floats,
 ) -> None:
     size = problems.lengths.shape[1]
+    if _suits_packs(problems):
+        padded, is_solved = (
+            np.append(models, models[-1:].repeat(LANES)),
+            np.zeros(len(models), bool),
+        )
+        pack = packed_paths.new_pack(size, problems.alphas.shape[1])
+        owners = problems.owners[padded]
+        packed_paths.follow_packed_paths(
+            problems, padded, owners, held, pack, positive, first_owner, slopes, squares, is_solved
+        )
+        models = models[~is_solved]
+    if not len(models):
+        return
     pitch, most_steps = problems.unit_factors.shape[1] // (size + 1), _STEPS_PER_COLUMN * (size + 1)
     work = new_active_set(size, pitch, problems.l1_ratio < 1, positive, most_steps)
     (scratch,) = aligned(2 * held.unit_factors.shape[1] // (size + 1))
@@ -32,7 +53,9 @@ def _follow(
 def _repeats(problems: Problems) -> int:
     """Estimate a path's cost in factorisations. The lasso keeps its factor from point to point."""
     n_points = problems.alphas.shape[1]
-    return min(n_points, 3) if problems.l1_ratio == 1 else n_points
+    if problems.l1_ratio == 1:
+        return min(n_points, 3)
+    return -(-n_points // LANES) if _suits_packs(problems) else n_points
 
 
 def fit_paths(

@@ -48,6 +48,26 @@ def test_every_point_of_a_path_is_optimal(seed):
             assert only_row(fit.statistics())["rss"] == pytest.approx(rss, rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.parametrize("size", [1, 4, 9, 30, 31])
+@pytest.mark.parametrize(("l1_ratio", "positive"), [(0, False), (0, True), (0.6, False), (1, True)])
+def test_a_group_is_optimal_whatever_its_neighbours(size, l1_ratio, positive):
+    rng, shape = np.random.default_rng(size), (21, 100, size)
+    x = rng.normal(size=shape) + rng.choice([0, 0, 1, 1e4], (21, 1, 1)) * rng.normal(size=(100, 1))
+    x[3, :, 0], x[4, :, -1] = 5, x[4, :, 0]
+    y = x[:, :, 0] - 2 * x[:, :, -1] + rng.choice([0, 1, 1], (21, 1)) * rng.normal(size=shape[:2])
+    rows = {"x": x.reshape(-1, size), "y": y.ravel(), "by": np.arange(21).repeat(100)}
+    for alphas in ([0.07], [2, 0.3, 0.01, 1e-6]):
+        options = {"alpha": alphas, "l1_ratio": l1_ratio, "positive": positive}
+        fit = fastols.elastic_net(**rows, **options)
+        paths_of_groups = fit.path()["estimate"].to_numpy().reshape(21, len(alphas), -1)
+        for group, path in enumerate(paths_of_groups):
+            for alpha, estimates in zip(alphas, path, strict=True):
+                strengths = alpha * l1_ratio, alpha * (1 - l1_ratio)
+                assert violation(x[group], y[group], estimates[1:], *strengths, positive) < 1e-10
+        residuals = y - fit.params[:, :1] - np.einsum("grc,gc->gr", x, fit.params[:, 1:])
+        assert_allclose(fit.statistics()["rss"], (residuals**2).sum(axis=1), 1e-6, 1e-9)
+
+
 @pytest.mark.parametrize("alpha", [1e-3, 1, 1e30])
 def test_ridge_on_close_columns_equals_exact_arithmetic(alpha):
     rng = np.random.default_rng(0)
@@ -123,6 +143,7 @@ def test_a_choice_at_the_edge_is_reported(tmp_path):
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch, tmp_path):
     monkeypatch.setattr(paths, "_STEPS_PER_COLUMN", 0)
+    monkeypatch.setattr(paths, "_suits_packs", lambda _: False)
     x, y = hard_problem(1)
     fastols.lasso(x=x, y=y, alpha=1e-3).save(tmp_path / "model.parquet")
     fit = fastols.load(tmp_path / "model.parquet")

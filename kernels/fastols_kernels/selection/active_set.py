@@ -27,11 +27,11 @@ from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import lane_of, load, multiply_add, splat, store, total
 
 INACTIVE, ACTIVE, REJECTED = range(3)
-_TIE = 1e-12  # a gradient must exceed its threshold by this share
+TIE = 1e-12  # a gradient must exceed its threshold by this share
 _SPANNED, _NEGLIGIBLE_RIDGE, _TINY_PIVOT = 1e-13, 1e-28, 1e-40
 # A column that keeps less of its squared length is projected again. Without signs, no gradient is
 # taken from Q, and the solution is stable however far Q is from orthogonal.
-_CANCELLED, _CANCELLED_UNSIGNED = 2.0**-10, 2.0**-30
+_CANCELLED, CANCELLED_UNSIGNED = 2.0**-10, 2.0**-30
 _FEWEST_ENTERING = 8
 
 
@@ -77,7 +77,13 @@ def new_active_set(
     capacity = size if has_ridge else min(size, pitch + 1)
     length, stride = n_ridge_rows + pitch, round_up(capacity + 1)
     q, r, unexplained, pull, residual, *rest = aligned(
-        capacity * length, capacity * stride, length, length, pitch, *[stride] * 7, *[size] * 4
+        (capacity + 1) * length,
+        capacity * stride,
+        length,
+        length,
+        pitch,
+        *[stride] * 7,
+        *[size] * 4,
     )
     columns, heights, roles = np.zeros((3, size + 1), np.int64)
     fields: list[Any] = [q, r, unexplained, pull, residual, *rest[:7], columns, heights, *rest[7:]]
@@ -162,7 +168,7 @@ def append(
             add_run(-share, q, other * work.length + start, q, at + start, count)
             work.r[entries + other] = work.r[entries + other] + share if repeat else share
         before, squares = squares, product(q, at + first, q, at + first, length)
-        if squares > (_CANCELLED if sign else _CANCELLED_UNSIGNED) * before:
+        if squares > (_CANCELLED if sign else CANCELLED_UNSIGNED) * before:
             break
     pull = sign * work.weights[column]
     for other in range(slot):
@@ -170,7 +176,7 @@ def append(
     pivot = math.sqrt(squares)
     reciprocal = 1.0 / pivot
     if pivot < _SPANNED and ridge < _NEGLIGIBLE_RIDGE:
-        if not (may_be_spanned and sign * pull < -100 * _TIE * work.weights[column]):
+        if not (may_be_spanned and sign * pull < -100 * TIE * work.weights[column]):
             return False
         pivot, reciprocal = _TINY_PIVOT, 0.0
     for row in range(first, first + length, LANES):
@@ -295,7 +301,7 @@ def _find_excesses(unit_factor: Floats, work: ActiveSet, threshold: float, rss: 
             )
             work.gradients[column] = gradient
             if work.roles[column] == INACTIVE:
-                limit = threshold * work.weights[column] * (1 + _TIE) + rounding
+                limit = threshold * work.weights[column] * (1 + TIE) + rounding
                 work.excesses[column] = (gradient if work.positive else abs(gradient)) - limit
 
 

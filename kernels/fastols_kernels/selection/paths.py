@@ -23,8 +23,9 @@ from fastols_kernels.selection.active_set import (
     product,
     restart,
 )
+from fastols_kernels.selection.ridge import solve_ridge
 
-_LARGEST_RIDGE, _LARGEST_THRESHOLD = 1e150, 1e300
+LARGEST_RIDGE, LARGEST_THRESHOLD = 1e150, 1e300
 _CLEAR_OF_ROUNDING = 1 + 1e-12
 
 
@@ -62,7 +63,7 @@ def _set_ridges(lengths: Floats, strength: float, work: ActiveSet) -> None:
     unit_factor = math.sqrt(strength)
     for column in range(work.size):
         work.ridges[column] = (
-            min(unit_factor / lengths[column], _LARGEST_RIDGE) if unit_factor else 0.0
+            min(unit_factor / lengths[column], LARGEST_RIDGE) if unit_factor else 0.0
         )
 
 
@@ -186,6 +187,7 @@ def follow_paths(
     to `squares` instead.
     """
     size, n_points, l1_ratio = work.size, problems.alphas.shape[1], problems.l1_ratio
+    is_ridge = l1_ratio == 0.0 and not work.positive
     for index in range(len(models)):
         model = models[index]
         unit_factor, norms, lengths = (
@@ -201,21 +203,26 @@ def follow_paths(
             varies = norms[column] > 0.0 and norms[size] > 0.0
             work.weights[column] = longest / lengths[column] if varies else math.inf
             work.roles[column] = INACTIVE
-        per_alpha = min(multiple * l1_ratio / longest / norms[size], _LARGEST_THRESHOLD)
+        per_alpha = min(multiple * l1_ratio / longest / norms[size], LARGEST_THRESHOLD)
         per_alpha = per_alpha if l1_ratio and longest > 0.0 and norms[size] > 0.0 else 0.0
         count, point, is_stale = 0, 0, True
         while point < n_points:  # each round writes at least one point
-            threshold = min(alphas[point] * per_alpha, _LARGEST_THRESHOLD)
+            threshold = min(alphas[point] * per_alpha, LARGEST_THRESHOLD)
             if is_stale or l1_ratio < 1.0:
                 _set_ridges(lengths, alphas[point] * multiple * (1 - l1_ratio), work)
-                count = _refactor(unit_factor, work, count, l1_ratio == 0.0 and not work.positive)
-            count, rss = minimise(unit_factor, work, threshold, count)
+            rss = math.nan
+            if is_ridge:
+                count, rss = solve_ridge(unit_factor, work)
+            if math.isnan(rss):
+                if is_stale or l1_ratio < 1.0:
+                    count = _refactor(unit_factor, work, count, is_ridge)
+                count, rss = minimise(unit_factor, work, threshold, count)
             stop, is_stale = point + 1, math.isnan(rss)
             if (
                 l1_ratio == 1.0
                 and stop < n_points
                 and not is_stale
-                and threshold < _LARGEST_THRESHOLD
+                and threshold < LARGEST_THRESHOLD
             ):
                 lowest = threshold * _CLEAR_OF_ROUNDING - _room_to_fall(
                     unit_factor, work, threshold, count
