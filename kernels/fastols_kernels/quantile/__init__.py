@@ -1,0 +1,1 @@
+"""Quantile regression: the simplex method, its screening of many rows, and kernel errors."""
