@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastols.engine.buffers import empty, sizes_of
+from fastols.engine.buffers import empty
 from fastols_kernels.layout import Columns, Floats, aligned, round_up
 from fastols_kernels.quantile import basis, frames, rows
 from fastols_kernels.quantile.models import N_OUTCOMES, Planes, Problems, fit_models
@@ -21,7 +21,7 @@ def workspace_bytes(n_rows: int, n_columns: int) -> int:
 
 
 def _new_workspace(problems: Problems, n_columns: int, holds_rows: bool) -> Workspace:
-    capacity, stride = int(sizes_of(problems.bounds).max()) + FEW, round_up(n_columns)
+    capacity, stride = int((problems.stops - problems.starts).max()) + FEW, round_up(n_columns)
     jitter, rates, crossings, *pairs = aligned(*[capacity] * _ROW_ARRAYS)
     search = Search(
         jitter,
@@ -43,28 +43,29 @@ def _new_workspace(problems: Problems, n_columns: int, holds_rows: bool) -> Work
 
 
 def new_planes(n_models: int, n_columns: int) -> Planes:
-    """Allocate the results of some models."""
-    return Planes(*(empty(n_models, size) for size in (*[n_columns - 1] * 3, N_OUTCOMES)))
+    """Give the results of some models that have none yet."""
+    planes = Planes(*(empty(n_models, size) for size in (*[n_columns - 1] * 3, N_OUTCOMES)))
+    for array, blank in zip(planes, (np.nan, 0, 1, np.nan), strict=True):
+        array.fill(blank)
+    return planes
 
 
-def fit_planes(columns: Columns, problems: Problems, models: slice, planes: Planes) -> None:
-    """Fit some of the problems' models, into their rows of `planes`."""
+def fit_planes(planes: Planes, columns: Columns, problems: Problems) -> None:
+    """Fit some models, into their rows of `planes`."""
     work = _new_workspace(problems, planes.estimates.shape[1] + 1, True)
-    fit_models(columns, problems, models.start, models.stop, work, planes)
+    fit_models(columns, problems, work, planes)
 
 
 def find_covariances(
-    columns: Columns, problems: Problems, models: slice, planes: Planes, sandwiches: Sandwiches
+    planes: Planes, sandwiches: Sandwiches, columns: Columns, problems: Problems
 ) -> None:
-    """Estimate the covariances of some of the problems' models, into their rows of `sandwiches`."""
+    """Estimate the covariances of some models, into their rows of `sandwiches`."""
     n_columns = planes.estimates.shape[1] + 1
     work = _new_workspace(problems, n_columns, False)
     size = n_columns * work.basis.stride
     bread, meat = aligned(size, size)
     squares = Squares(bread, meat, size - work.basis.stride)
-    estimate_covariances(
-        columns, problems, models.start, models.stop, work, planes, squares, sandwiches
-    )
+    estimate_covariances(columns, problems, work, planes, squares, sandwiches)
 
 
 def bandwidth_factors(q: Floats, n: Floats) -> Floats:

@@ -123,7 +123,8 @@ def invert_afresh(basis: Basis, rank: int, rows: Rows) -> None:
         basis.earlier_rows[position] = basis.rows[position]
     clear_basis(basis, rank)
     for index in range(rank):
-        if (row := basis.earlier_rows[index]) != FREE:
+        row = basis.earlier_rows[index]
+        if row != FREE:
             position = enter(basis, rank, rows.coordinates, entry_of(row, rank), LANES, row)
             basis.weights[position] = rows.weights[row]
 

@@ -150,18 +150,20 @@ def open_frame(
     for place in range(0, stride, LANES):
         store(least_squares, place, 0.0)
     for row in range(n_columns):
-        if (place := frame.places[row]) < 0:
+        place = frame.places[row]
+        if place < 0:
             continue
         scales[place] = whitener[WHITENER_SCALE * n_columns + row] / ones_scale
         # The whitener was made for another centre, and the ones make up the difference.
         moved = (frame.centres[place] - whitener[WHITENER_SHIFT * n_columns + row]) * scales[place]
         for column in range(row, n_columns):
             entry = whitener[(WHITENER_SQUARE + row) * n_columns + column]
+            other = frame.places[column]
             if column == n_columns - 1:
                 if place < rank:
                     least_squares[place] = -entry
                 least_squares[0] -= moved * entry
-            elif (other := frame.places[column]) >= 0:
+            elif other >= 0:
                 frame.whitener[place * stride + other] = entry
                 frame.whitener[other] += moved * entry
     raised = min(scales[rank] * HEADROOM, _LARGEST_SCALE)

@@ -1,11 +1,9 @@
-"""Fitting many models: each segment, for each quantile and target."""
+"""Fitting many models, one after another."""
 
-import math
 from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Columns, Floats, Ints
-from fastols_kernels.linear.solve import CONDITION, RANK
 from fastols_kernels.quantile.frames import HEADROOM, Model, open_frame, place_terms
 from fastols_kernels.quantile.screening import Workspace, solve_model, total_loss
 from fastols_kernels.quantile.simplex import OPTIMAL
@@ -17,16 +15,15 @@ N_OUTCOMES = 4
 
 
 class Problems(NamedTuple):
-    """Segments, with the least-squares solution of each one's targets, and the quantiles.
+    """A row for each model of a task."""
 
-    Models come by segment, then quantile, then target.
-    """
-
-    bounds: Ints
-    whiteners: Floats
-    summary: Floats
+    starts: Ints
+    stops: Ints
+    targets: Ints
     quantiles: Floats
-    n_targets: int
+    slots: Ints  # the rows of the results
+    whiteners: Floats  # from least squares
+    conditions: Floats
 
 
 class Planes(NamedTuple):
@@ -39,25 +36,17 @@ class Planes(NamedTuple):
 
 
 @inline
-def state_of(problems: Problems, index: int) -> int:
-    """Give the row of a model's least-squares solution."""
-    n_targets = problems.n_targets
-    return index // (n_targets * len(problems.quantiles)) * n_targets + index % n_targets
-
-
-@inline
 def open_model(columns: Columns, problems: Problems, index: int, work: Workspace) -> Model:
     """Make a model's frame, and start from its least-squares estimates."""
-    state, frame = state_of(problems, index), work.frame
-    segment, target = divmod(state, problems.n_targets)
+    frame, whitener = work.frame, problems.whiteners[index]
     model = Model(
-        problems.bounds[segment],
-        problems.bounds[segment + 1],
-        frame.n_columns - 1 + target,
-        place_terms(problems.whiteners[state], frame),
-        problems.quantiles[index // problems.n_targets % len(problems.quantiles)],
+        problems.starts[index],
+        problems.stops[index],
+        frame.n_columns - 1 + problems.targets[index],
+        place_terms(whitener, frame),
+        problems.quantiles[index],
     )
-    open_frame(columns, model, problems.whiteners[state], frame, work.estimates.high)
+    open_frame(columns, model, whitener, frame, work.estimates.high)
     for place in range(model.rank):
         work.estimates.low[place] = 0.0
     return model
@@ -87,33 +76,23 @@ def _plain_intercept(rank: int, work: Workspace) -> float:
 
 
 @kernel
-def fit_models(
-    columns: Columns, problems: Problems, first: int, stop: int, work: Workspace, planes: Planes
-) -> None:
-    """Fit a range of the models."""
+def fit_models(columns: Columns, problems: Problems, work: Workspace, planes: Planes) -> None:
+    """Fit each model. Entries of `planes` that have no value are left as they are."""
     frame = work.frame
-    for index in range(first, stop):
-        for column in range(frame.n_columns - 1):
-            planes.estimates[index, column] = math.nan
-            planes.centres[index, column], planes.units[index, column] = 0.0, 1.0
-        for field in range(N_OUTCOMES):
-            planes.outcomes[index, field] = math.nan
-        state = state_of(problems, index)
-        if math.isnan(problems.summary[state, RANK]):
-            continue
+    for index, slot in enumerate(problems.slots):
         model = open_model(columns, problems, index, work)
-        outcome, n_steps, n_held = solve_model(columns, model, work, problems.summary[state, CONDITION])
-        planes.outcomes[index, N_STEPS] = n_steps
+        outcome, n_steps, n_held = solve_model(columns, model, work, problems.conditions[index])
+        planes.outcomes[slot, N_STEPS] = n_steps
         if outcome != OPTIMAL:
             continue
-        target_scale = frame.scales[model.rank]
-        unit = unit_of(model.rank, work)
-        planes.outcomes[index, LOSS] = total_loss(columns, model, work, n_held)
-        planes.outcomes[index, INTERCEPT] = _plain_intercept(model.rank, work)
-        planes.outcomes[index, TARGET_CENTRE] = frame.centres[model.rank]
+        planes.outcomes[slot, LOSS] = total_loss(columns, model, work, n_held)
+        planes.outcomes[slot, INTERCEPT] = _plain_intercept(model.rank, work)
+        planes.outcomes[slot, TARGET_CENTRE] = frame.centres[model.rank]
+        target_scale, unit = frame.scales[model.rank], unit_of(model.rank, work)
         for column in range(frame.n_columns - 1):
-            if (place := frame.places[column]) >= 0:
+            place = frame.places[column]
+            if place >= 0:
                 scale = frame.scales[place]
-                planes.estimates[index, column] = work.estimates.high[place] / target_scale * scale
-                planes.centres[index, column] = frame.centres[place]
-                planes.units[index, column] = unit / target_scale * scale
+                planes.estimates[slot, column] = work.estimates.high[place] / target_scale * scale
+                planes.centres[slot, column] = frame.centres[place]
+                planes.units[slot, column] = unit / target_scale * scale

@@ -15,7 +15,7 @@ from fastols_kernels.layout import Columns, Floats
 from fastols_kernels.linalg.reading import BLOCK_ROWS
 from fastols_kernels.quantile.basis import clear_basis, enter
 from fastols_kernels.quantile.frames import Model, weight_scale
-from fastols_kernels.quantile.models import LOSS, Planes, Problems, open_model, unit_of
+from fastols_kernels.quantile.models import Planes, Problems, open_model, unit_of
 from fastols_kernels.quantile.rows import add_pulls, append_rows, residuals_at
 from fastols_kernels.quantile.screening import Workspace, total_loss
 from fastols_kernels.quantile.selecting import Pairs, append_pairs, select_weighted
@@ -165,7 +165,8 @@ def _write_covariance(
 ) -> None:
     frame, stride, size = work.frame, work.basis.stride, work.frame.n_columns - 1
     for column in range(size):
-        if (place := frame.places[column]) < 0:
+        place = frame.places[column]
+        if place < 0:
             continue
         for left in range(0, rank, LANES):
             product = splat(0.0)
@@ -174,7 +175,8 @@ def _write_covariance(
                 product = multiply_add(squares.bread[place * stride + row], meat, product)
             store(products, left, product)
         for other in range(column + 1):
-            if (other_place := frame.places[other]) >= 0:
+            other_place = frame.places[other]
+            if other_place >= 0:
                 entry = 0.0
                 for row in range(rank):
                     entry += products[row] * squares.bread[other_place * stride + row]
@@ -185,28 +187,25 @@ def _write_covariance(
 def estimate_covariances(
     columns: Columns,
     problems: Problems,
-    first: int,
-    stop: int,
     work: Workspace,
     planes: Planes,
     squares: Squares,
     sandwiches: Sandwiches,
 ) -> None:
-    """Write the covariances of a range of the models. One with no bandwidth is left as it is."""
+    """Write each model's covariance. One that has no bandwidth is left as it is."""
     frame, frequency = work.frame, sandwiches.frequency
-    for index in range(first, stop):
-        if math.isnan(planes.outcomes[index, LOSS]):
-            continue
+    for index, slot in enumerate(problems.slots):
         model = open_model(columns, problems, index, work)
         rank = model.rank
         for column in range(frame.n_columns - 1):
-            if (place := frame.places[column]) >= 0:
-                estimate = planes.estimates[index, column] / frame.scales[place]
+            place = frame.places[column]
+            if place >= 0:
+                estimate = planes.estimates[slot, column] / frame.scales[place]
                 work.estimates.high[place] = estimate * frame.scales[rank]
-        sandwiches.losses[index] = total_loss(columns, model, work, 0)
-        bandwidth = sandwiches.bandwidth_factors[index] * _spread(columns, model, work, frequency)
+        sandwiches.losses[slot] = total_loss(columns, model, work, 0)
+        bandwidth = sandwiches.bandwidth_factors[slot] * _spread(columns, model, work, frequency)
         if bandwidth > 0.0:
             _sum_squares(columns, model, work, frequency, bandwidth, squares)
             factor = math.sqrt(model.q * (1.0 - model.q)) * bandwidth
             _divide_whitener(rank, work, squares.bread, factor / unit_of(rank, work))
-            _write_covariance(rank, work, squares, work.search.direction, sandwiches.covariances[index])
+            _write_covariance(rank, work, squares, work.search.direction, sandwiches.covariances[slot])

@@ -115,7 +115,8 @@ def _start_round(
         store(rows.residuals, at, where(weight > 0.0, residual, 0.0))
         store(rows.pulls, at, pull_of(residual, weight, model.q))
     for position in range(model.rank):
-        if (row := basis.rows[position]) != FREE:
+        row = basis.rows[position]
+        if row != FREE:
             rows.residuals[row] = rows.pulls[row] = 0.0
 
 
