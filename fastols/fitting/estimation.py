@@ -36,16 +36,20 @@ def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
     return keys, models, only_chunk
 
 
-def estimate(job: Job, refine: bool = True, is_part: bool = False) -> tuple[Analysis, Chunk | None]:
-    """Fit every model with the classical covariance. Give its chunk too, if there was only one."""
-    keys, models, only_chunk = _fit(job, refine)
-    # A level that only dropped rows have would leave every model short of full rank.
+def narrower_job(job: Job, models: Models, is_part: bool = False) -> Job | None:
+    """Give the job without levels that only dropped rows have, which leave every model aliased."""
     is_suspect = (
         job.design.factors
         and models.n_dropped.any()
         and not (models.rank == len(job.design.terms)).any()
     )
-    if is_suspect and (narrower := job.without_unused_levels(is_part)):
+    return job.without_unused_levels(is_part) if is_suspect else None
+
+
+def estimate(job: Job, refine: bool = True, is_part: bool = False) -> tuple[Analysis, Chunk | None]:
+    """Fit every model with the classical covariance. Give its chunk too, if there was only one."""
+    keys, models, only_chunk = _fit(job, refine)
+    if narrower := narrower_job(job, models, is_part):
         return estimate(narrower, refine, is_part)
     if only_chunk and job.source.is_in_memory:
         models.snapshot = take_snapshot(only_chunk.rows.columns.values())

@@ -19,7 +19,7 @@ from fastols.engine.buffers import as_slice, check_fits, sizes_of
 from fastols.engine.machine import usable_memory
 from fastols.engine.progress import Progress
 from fastols.errors import DataError
-narrower_job = lambda *a: None
+from fastols.fitting.estimation import narrower_job
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.passes import groups_of

@@ -30,6 +30,7 @@ from fastols_kernels.simd.vectors import (
 FREE = -1
 _MOST_CORRECTIONS = 30
 _SETTLED = 2.0**-70  # residuals that are this share of their terms leave nothing to correct
+_LAST_DIGITS = 2.0**-85  # of a double-double
 _LEAK = 2.0**-44  # the share of a correction that rounding may spread to other coordinates
 
 
@@ -130,12 +131,12 @@ def invert_afresh(basis: Basis, rank: int, rows: Rows) -> None:
 
 
 @inline
-def _measure_misses(basis: Basis, rank: int, estimates: Estimates) -> tuple[float, bool]:
+def _measure_misses(basis: Basis, rank: int, estimates: Estimates, floor: float) -> tuple[float, bool]:
     """Find the rows' residuals in double-double. Give their size, and whether it is negligible."""
     missed, unsettled = splat(0.0), splat(0.0)
     for left in range(0, rank, LANES):
         high, low = load(basis.values, rank * basis.stride + left), splat(0.0)
-        size = abs(high)
+        size = abs(high) + floor
         for place in range(rank):
             value, estimate = -load(basis.values, place * basis.stride + left), estimates.high[place]
             high, lost = exact_sum(high, value * estimate)
@@ -148,7 +149,7 @@ def _measure_misses(basis: Basis, rank: int, estimates: Estimates) -> tuple[floa
 
 
 @inline
-def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, is_last: bool) -> None:
+def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, floor: float, is_last: bool) -> None:
     """Move the plane by the misses. At last, make zero of what is no more than their noise."""
     largest = 0.0
     for row in range(rank):
@@ -166,7 +167,7 @@ def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, is_las
         high, lost = exact_sum(estimates.high[place], step)
         high, low = exact_sum(high, lost + estimates.low[place])
         if is_last:
-            is_noise = abs(high) <= 4.0 * abs(step) + _LEAK * reach * largest
+            is_noise = abs(high) <= 4.0 * abs(step) + reach * (_LEAK * largest + _LAST_DIGITS * floor)
             high, low = where(is_noise, 0.0, high), where(is_noise, 0.0, low)
         estimates.high[place], estimates.low[place] = lane_of(high, 0), lane_of(low, 0)
 
@@ -174,7 +175,7 @@ def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, is_las
 @inner
 def interpolate(basis: Basis, rank: int, rows: Rows, frame: Frame, estimates: Estimates) -> None:
     """Move the plane onto the basis, by iterative refinement on the rows' exact values."""
-    is_complete = True
+    is_complete, floor = True, math.inf  # the least target that is not zero
     for place in range(rank + 1):
         for left in range(0, rank, LANES):
             store(basis.values, place * basis.stride + left, 0.0)
@@ -184,14 +185,17 @@ def interpolate(basis: Basis, rank: int, rows: Rows, frame: Frame, estimates: Es
         for place in range(rank + 1 if row != FREE else 0):
             value = rows.values[entry_of(row, rank + 1) + place * LANES]
             basis.values[place * basis.stride + position] = value
+        target = abs(basis.values[rank * basis.stride + position])
+        floor = min(floor, target) if target else floor
+    floor = floor if floor < math.inf else 0.0
     # An outlier may have put the old estimates far away, so they are kept only where needed.
     for place in range(rank if is_complete else 0):
         estimates.high[place] = estimates.low[place] = 0.0
     before = math.inf
     for index in range(_MOST_CORRECTIONS):
-        missed, is_settled = _measure_misses(basis, rank, estimates)
+        missed, is_settled = _measure_misses(basis, rank, estimates, floor)
         is_last = is_settled or (index > 2 and not missed < 0.5 * before) or index == _MOST_CORRECTIONS - 1
-        _correct(basis, rank, frame, estimates, is_last)
+        _correct(basis, rank, frame, estimates, floor, is_last)
         if is_last:
             break
         before = missed

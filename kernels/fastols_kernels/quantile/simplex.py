@@ -45,10 +45,8 @@ from fastols_kernels.simd.vectors import (
     greatest,
     lane_numbers,
     lane_of,
-    least,
     load,
     maximum,
-    minimum,
     multiply_add,
     splat,
     sqrt,
@@ -64,7 +62,9 @@ _TIED_JITTER, _LEAST_JITTER = 2.0**-20, 1e-200  # as a share of a tied row's rou
 _CANCELLED = 2.0**-48  # a step that leaves this share of a residual has landed on its row
 _SUM_NOISE, _SLOPE_NOISE = 2.0**-49, 2.0**-40  # shares of all the pulls, and of one row's pull
 _MOST_WHITENING_NOISE, _MOST_FLAT = 2.0**-34, 1e-6
-_NEGLIGIBLE = 1e-8  # share of an edge's length
+_NEGLIGIBLE = 1e-8  # an entry of an edge, as a share of its length
+_LEAST_PIVOT = 1e-10  # a smaller cosine between a row and an edge may be only rounding
+_ANY_STEP = 1e308
 _MOST_ROUNDS = 200
 _ENOUGH_OPTIMA = 8  # by then, only rounding tells one round's optimum from the next
 _ROUNDER = 1.5 * 2.0**52
@@ -111,7 +111,8 @@ def _start_round(
         drawn, before, weight = load(jitter, at), load(rows.residuals, at), load(rows.weights, at)
         side = where(before == 0.0, drawn, where(before > 0.0, abs(drawn), -abs(drawn)))
         tied = side * multiply_add(rounding, _TIED_JITTER, _LEAST_JITTER)
-        residual = where(residual == 0.0, tied, multiply_add(residual, drawn * _JITTER, residual))
+        jittered = multiply_add(residual, drawn * _JITTER, residual)
+        residual = where(abs(residual) < _LEAST_JITTER, tied, jittered)
         store(rows.residuals, at, where(weight > 0.0, residual, 0.0))
         store(rows.pulls, at, pull_of(residual, weight, model.q))
     for position in range(model.rank):
@@ -161,18 +162,20 @@ def _follow_edge(
 
 
 @inner
-def _find_step(rows: Rows, n_rows: int, search: Search, gain: float, guess: float) -> float:
+def _find_step(rows: Rows, n_rows: int, search: Search, position: int, gain: float, guess: float) -> float:
     """Give the step at which the rows that were passed have used up the gain, or infinity.
 
     Only rows within a guessed step are ranked, if they suffice.
     """
-    for limit in (guess, 8.0 * guess, 1e308):
+    slowest = _LEAST_PIVOT * search.edge_lengths[position]
+    for limit in (guess, 8.0 * guess, _ANY_STEP):
         count, passed = 0, splat(0.0)
         for at in range(0, n_rows, LANES):
             rate = load(search.rates, at)
             crossing, cost = load(rows.residuals, at) / rate, load(rows.weights, at) * abs(rate)
             store(search.crossings, at, crossing)
             is_passed = (crossing > 0.0) & (crossing < limit)
+            is_passed &= abs(rate) > slowest * load(rows.lengths, at)
             passed += where(is_passed, cost, 0.0)
             count = append_pairs(search.pairs, count, crossing, cost, is_passed)
         if count and lane_of(total(passed), 0) >= gain:
@@ -233,12 +236,12 @@ def _descend(
         if position < 0:
             return OPTIMAL, n_steps
         _follow_edge(rows, n_rows, model.rank, basis, position, search)
-        # Stop where the loss becomes flat, but not at a row whose rate is only rounding.
+        # Stop where the loss becomes flat, to within rounding.
         tolerance, length = search.tolerances[position], search.edge_lengths[position]
-        gain = max(search.gains[position] - 0.5 * tolerance, 0.5 * tolerance)
+        gain = max(search.gains[position] - 0.5 * tolerance, 0.0)
         slope, weight = gain / length, basis.weights[position]
-        guess = distance / descent * (1.5 * slope + 4.0 * weight) / length if n_steps else 1e308
-        step = _find_step(rows, n_rows, search, gain, guess)
+        guess = distance / descent * (1.5 * slope + 4.0 * weight) / length if n_steps else _ANY_STEP
+        step = _find_step(rows, n_rows, search, position, gain, guess)
         if step == math.inf:
             return UNBOUNDED, n_steps
         _take_step(rows, n_rows, model, basis, search, position, step, False)
@@ -284,15 +287,7 @@ def _lower(
         if position < 0:
             return OPTIMAL, n_steps
         _follow_edge(rows, n_rows, model.rank, basis, position, search)
-        nearest, slowest = splat(math.inf), 0.1 * _NEGLIGIBLE * search.edge_lengths[position]
-        for at in range(0, n_rows, LANES):
-            rate = load(search.rates, at)
-            rate = where(abs(rate) > slowest * load(rows.lengths, at), rate, 0.0)
-            crossing = load(rows.residuals, at) / rate
-            store(search.rates, at, rate)
-            store(search.crossings, at, crossing)
-            nearest = minimum(where(crossing > 0.0, crossing, math.inf), nearest)
-        step = lane_of(least(nearest), 0)
+        step = _find_step(rows, n_rows, search, position, 0.0, _ANY_STEP)
         if step == math.inf:
             return UNBOUNDED, n_steps
         _take_step(rows, n_rows, model, basis, search, position, step, True)
