@@ -13,7 +13,7 @@ def check_loss(residuals, q, weights=1.0):
 
 
 def linear_program(x, y, q, weights=None):
-    """Give a minimiser by HiGHS: the multipliers of max y'd, where x'd = 0 and d / w is in [q - 1, q]."""
+    """Give a minimiser: HiGHS's multipliers of max y'd, for x'd = 0 and q - 1 <= d / w <= q."""
     weights = np.ones(len(y)) if weights is None else weights
     bounds = np.column_stack([(q - 1) * weights, q * weights])
     solved = linprog(-y, A_eq=sparse.csr_array(x.T), b_eq=np.zeros(x.shape[1]), bounds=bounds)
@@ -41,9 +41,12 @@ def exact_minimisers(x, y, q, weights=None):
     losses, q = {}, Fraction(str(q))
     for chosen in itertools.combinations(rows, len(rows[0]) - 1):
         if (plane := _interpolate(chosen)) is not None:
-            misses = [row[-1] - sum(a * b for a, b in zip(row, plane, strict=False)) for row in rows]
+            misses = [
+                row[-1] - sum(a * b for a, b in zip(row, plane, strict=False)) for row in rows
+            ]
             losses[tuple(plane)] = sum(
-                weight * miss * (q - (miss < 0)) for weight, miss in zip(weights, misses, strict=True)
+                weight * miss * (q - (miss < 0))
+                for weight, miss in zip(weights, misses, strict=True)
             )
     least = min(losses.values())
     return [list(map(float, plane)) for plane, loss in losses.items() if loss == least]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -123,4 +123,5 @@ class QuantileFit(DenseFit, kind="quantile"):
             quantiles=self._quantiles,
             n_used=self._statistics["n"][self._models.has_model].sum(),
         )
-        return deliver_rows(self._analysis, make, output, self._job.source.paths)
+        analysis: Analysis[Any] = self._analysis
+        return deliver_rows(analysis, make, output, self._job.source.paths)

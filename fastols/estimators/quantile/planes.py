@@ -7,6 +7,7 @@ which the simplex method works. Models come by group, then quantile, then target
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -99,7 +100,7 @@ def _for_models(
     workers.run(run, tasks, threads, 16 * chunk.n_rows * per_group * job.design.n_columns**2)
 
 
-def _for_each_quantile(values: Floats | Flags, n_targets: int, n_quantiles: int) -> Floats:
+def _for_each_quantile(values: Any, n_targets: int, n_quantiles: int) -> Any:
     return np.repeat(values.reshape(-1, n_targets), n_quantiles, axis=0).ravel()
 
 
@@ -124,7 +125,9 @@ class FittedPlanes:
     def model_quantiles(self) -> Floats:
         """The quantile of each model."""
         n_targets = len(self.job.design.targets)
-        return np.tile(self.quantiles.repeat(n_targets), len(self.least_squares.states) // n_targets)
+        return np.tile(
+            self.quantiles.repeat(n_targets), len(self.least_squares.states) // n_targets
+        )
 
     def _chunks(self) -> Iterator[Chunk]:
         if self.kept is not None:
@@ -151,7 +154,9 @@ class FittedPlanes:
                 groups = groups_of(chunk, job.spec.grouping.names, self.keys)[chunk.groups]
                 if (groups < 0).any():
                     raise _changed()
-                _for_models(chunk, job, groups, models, self.quantiles, is_wanted, compute, progress)
+                _for_models(
+                    chunk, job, groups, models, self.quantiles, is_wanted, compute, progress
+                )
         if not np.allclose(sandwiches.losses, losses, rtol=1e-9, atol=0, equal_nan=True):
             raise _changed()
         terms = slice(0 if job.design.intercept else 1, None)
@@ -196,7 +201,8 @@ def _joined(pieces: Sequence[FittedPlanes]) -> FittedPlanes:
 
 def fit_planes(job: Job, quantiles: Floats) -> FittedPlanes:
     """Fit every model of a job at each quantile."""
-    source, pieces, kept, n_cells = job.source, [], [], 0
+    source, pieces, n_cells = job.source, [], 0
+    kept: list[Chunk] = []
     if not job.spec.grouping.names:
         _checked_bytes(job, source.n_rows or 0)
     with Progress("Fitting", source.n_rows, job.execution.progress) as progress:

@@ -69,6 +69,8 @@ def quantile(
     weights: Columns = None,
     weight_kind: WeightKind = "variance",
     intercept: bool | None = None,
+    order_by: Columns = None,
+    unit: Columns = None,
     **options: Unpack[RunOptions],
 ) -> QuantileFit:
     """Fit a quantile of the target, such as its median, for each group and target.
@@ -87,6 +89,8 @@ def quantile(
     weight_kind
         It changes only the errors: ``"variance"`` if the weights tell how precise the rows are,
         and ``"frequency"`` if they count rows.
+    order_by, unit
+        Each row's period and unit, for a formula with ``lag``, ``lead`` or ``diff``.
 
     Returns
     -------
@@ -107,8 +111,10 @@ def quantile(
     >>> fastols.quantile(rows, "y ~ 1", q=[0.25, 0.75]).coefficients(wide=True).to_pydict()
     {'q': [0.25, 0.75], 'target': ['y', 'y'], 'Intercept': [5.0, 11.0]}
     """
-    quantiles, is_list = _checked_quantiles(q), not isinstance(q, numbers.Real) and np.ndim(q) > 0
-    model = ModelArguments(y, x, by, weights, weight_kind, intercept)
+    quantiles, is_list = _checked_quantiles(q), np.asarray(q, object).ndim > 0
+    given = {"order_by": order_by, "unit": unit}
+    roles = {role: column for role, column in given.items() if column is not None}
+    model = ModelArguments(y, x, by, weights, weight_kind, intercept, roles)
     request = make_request(data, formula, model, options).local("quantile")
     if is_list and "q" in request.grouping.names:
         raise ColumnError(

@@ -60,7 +60,9 @@ def new_basis(n_columns: int) -> Basis:
     stride = round_up(n_columns)
     square = n_columns * stride
     rows, earlier_rows = np.empty((2, stride), np.int64)
-    return Basis(stride, rows, earlier_rows, *aligned(stride, square, stride, square, stride, stride))
+    return Basis(
+        stride, rows, earlier_rows, *aligned(stride, square, stride, square, stride, stride)
+    )
 
 
 @inner
@@ -69,7 +71,11 @@ def clear_basis(basis: Basis, rank: int) -> None:
     for left in range(0, rank, LANES):
         store(basis.weights, left, 0.0)
         for row in range(rank):
-            store(basis.inverse, row * basis.stride + left, where(lane_numbers() == row - left, 1.0, 0.0))
+            store(
+                basis.inverse,
+                row * basis.stride + left,
+                where(lane_numbers() == row - left, 1.0, 0.0),
+            )
     for position in range(rank):
         basis.rows[position] = FREE
 
@@ -131,14 +137,19 @@ def invert_afresh(basis: Basis, rank: int, rows: Rows) -> None:
 
 
 @inline
-def _measure_misses(basis: Basis, rank: int, estimates: Estimates, floor: float) -> tuple[float, bool]:
+def _measure_misses(
+    basis: Basis, rank: int, estimates: Estimates, floor: float
+) -> tuple[float, bool]:
     """Find the rows' residuals in double-double. Give their size, and whether it is negligible."""
     missed, unsettled = splat(0.0), splat(0.0)
     for left in range(0, rank, LANES):
         high, low = load(basis.values, rank * basis.stride + left), splat(0.0)
         size = abs(high) + floor
         for place in range(rank):
-            value, estimate = -load(basis.values, place * basis.stride + left), estimates.high[place]
+            value, estimate = (
+                -load(basis.values, place * basis.stride + left),
+                estimates.high[place],
+            )
             high, lost = exact_sum(high, value * estimate)
             low += lost + multiply_add(value, estimates.low[place], product_error(value, estimate))
             size += abs(value * estimate)
@@ -149,7 +160,9 @@ def _measure_misses(basis: Basis, rank: int, estimates: Estimates, floor: float)
 
 
 @inline
-def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, floor: float, is_last: bool) -> None:
+def _correct(
+    basis: Basis, rank: int, frame: Frame, estimates: Estimates, floor: float, is_last: bool
+) -> None:
     """Move the plane by the misses. At last, make zero of what is no more than their noise."""
     largest = 0.0
     for row in range(rank):
@@ -167,7 +180,9 @@ def _correct(basis: Basis, rank: int, frame: Frame, estimates: Estimates, floor:
         high, lost = exact_sum(estimates.high[place], step)
         high, low = exact_sum(high, lost + estimates.low[place])
         if is_last:
-            is_noise = abs(high) <= 4.0 * abs(step) + reach * (_LEAK * largest + _LAST_DIGITS * floor)
+            is_noise = abs(high) <= 4.0 * abs(step) + reach * (
+                _LEAK * largest + _LAST_DIGITS * floor
+            )
             high, low = where(is_noise, 0.0, high), where(is_noise, 0.0, low)
         estimates.high[place], estimates.low[place] = lane_of(high, 0), lane_of(low, 0)
 
@@ -194,7 +209,11 @@ def interpolate(basis: Basis, rank: int, rows: Rows, frame: Frame, estimates: Es
     before = math.inf
     for index in range(_MOST_CORRECTIONS):
         missed, is_settled = _measure_misses(basis, rank, estimates, floor)
-        is_last = is_settled or (index > 2 and not missed < 0.5 * before) or index == _MOST_CORRECTIONS - 1
+        is_last = (
+            is_settled
+            or (index > 2 and not missed < 0.5 * before)
+            or index == _MOST_CORRECTIONS - 1
+        )
         _correct(basis, rank, frame, estimates, floor, is_last)
         if is_last:
             break

@@ -114,7 +114,10 @@ def _choose_centres(columns: Columns, model: Model, frame: Frame, lowest: Floats
         for place in range(1, model.rank + 1):
             low, high = splat(lowest[place]), splat(highest[place])
             for at in range(0, count, LANES):
-                is_used, value = load(block, weights + at) > 0.0, load(block, place * BLOCK_ROWS + at)
+                is_used, value = (
+                    load(block, weights + at) > 0.0,
+                    load(block, place * BLOCK_ROWS + at),
+                )
                 low = minimum(where(is_used, value, math.inf), low)
                 high = maximum(where(is_used, value, -math.inf), high)
             lowest[place], highest[place] = lane_of(least(low), 0), lane_of(greatest(high), 0)

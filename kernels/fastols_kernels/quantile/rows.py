@@ -104,9 +104,13 @@ def copy_row(source: Rows, row: int, rank: int, rows: Rows, to: int) -> None:
         store(rows.lengths, to, 0.0)
         store(rows.residuals, to, 0.0)
     for offset in range(0, (rank + 1) * LANES, LANES):
-        rows.values[entry_of(to, rank + 1) + offset] = source.values[entry_of(row, rank + 1) + offset]
+        rows.values[entry_of(to, rank + 1) + offset] = source.values[
+            entry_of(row, rank + 1) + offset
+        ]
     for offset in range(0, rank * LANES, LANES):
-        rows.coordinates[entry_of(to, rank) + offset] = source.coordinates[entry_of(row, rank) + offset]
+        rows.coordinates[entry_of(to, rank) + offset] = source.coordinates[
+            entry_of(row, rank) + offset
+        ]
     rows.weights[to], rows.lengths[to] = source.weights[row], source.lengths[row]
 
 

@@ -92,7 +92,9 @@ def _spread(columns: Columns, model: Model, work: Workspace, frequency: bool) ->
     count, counts, sums = 0, splat(0.0), splat(0.0)
     for first in range(model.start, model.stop, BLOCK_ROWS):
         size = min(BLOCK_ROWS, model.stop - first)
-        for at in range(0, append_rows(columns, model, work.frame, first, size, work.block, 0), LANES):
+        for at in range(
+            0, append_rows(columns, model, work.frame, first, size, work.block, 0), LANES
+        ):
             residual, repeats, _ = _weighted_residuals(work, at, model.rank, frequency)
             counts, sums = counts + repeats, multiply_add(residual, repeats, sums)
             count = append_pairs(sample, count, residual, repeats, repeats > 0.0)
@@ -123,7 +125,12 @@ def _add_products(
 
 @inner
 def _sum_squares(
-    columns: Columns, model: Model, work: Workspace, frequency: bool, bandwidth: float, squares: Squares
+    columns: Columns,
+    model: Model,
+    work: Workspace,
+    frequency: bool,
+    bandwidth: float,
+    squares: Squares,
 ) -> None:
     """Sum J, and H times the bandwidth."""
     block, rank = work.block, model.rank
@@ -208,4 +215,6 @@ def estimate_covariances(
             _sum_squares(columns, model, work, frequency, bandwidth, squares)
             factor = math.sqrt(model.q * (1.0 - model.q)) * bandwidth
             _divide_whitener(rank, work, squares.bread, factor / unit_of(rank, work))
-            _write_covariance(rank, work, squares, work.search.direction, sandwiches.covariances[slot])
+            _write_covariance(
+                rank, work, squares, work.search.direction, sandwiches.covariances[slot]
+            )

@@ -58,7 +58,9 @@ def _take_sample(columns: Columns, model: Model, work: Workspace, size: int) -> 
     stretch = (model.stop - model.start) / n_runs
     for run in range(n_runs):
         chance = chance * 6364136223846793005 + 1442695040888963407
-        first = model.start + int(run * stretch + (chance >> 48 & 0xFFFF) / 2**16 * (stretch - LANES))
+        first = model.start + int(
+            run * stretch + (chance >> 48 & 0xFFFF) / 2**16 * (stretch - LANES)
+        )
         n_rows = append_rows(columns, model, work.frame, first, LANES, work.rows, n_rows)
     return n_rows
 

@@ -162,7 +162,9 @@ def _follow_edge(
 
 
 @inner
-def _find_step(rows: Rows, n_rows: int, search: Search, position: int, gain: float, guess: float) -> float:
+def _find_step(
+    rows: Rows, n_rows: int, search: Search, position: int, gain: float, guess: float
+) -> float:
     """Give the step at which the rows that were passed have used up the gain, or infinity.
 
     Only rows within a guessed step are ranked, if they suffice.
