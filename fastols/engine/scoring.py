@@ -1,5 +1,7 @@
 """Runs the kernels for statistics that depend on clusters of rows, or on their order."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastols.engine.buffers import bounds_of, check_fits, empty, on_lines, zeros
@@ -50,7 +52,7 @@ def meats_of_cells(
     clusters.meats_of_cells(_for_kernel(sums), size, bounds, is_wanted, work, meats, counts)
 
 
-def _new_slots(ring_bounds: Ints, lags: int, size: int) -> moving_sums.Slots:
+def _new_slots(ring_bounds: Ints, lags: int, size: int, has_gaps: bool) -> moving_sums.Slots:
     n_slots, n_kept, row_size = len(ring_bounds) - 1, int(ring_bounds[-1]), round_up(size + 1)
     check_fits(8 * n_kept * row_size, f"The scores at {lags:,} lags", "Use fewer lags.")
     # The system clears these pages only when they are used, and most slots may never be.
@@ -64,14 +66,22 @@ def _new_slots(ring_bounds: Ints, lags: int, size: int) -> moving_sums.Slots:
         np.zeros(n_slots),
         rows[n_kept + n_slots : n_kept + n_slots * (size + 1)].reshape(n_slots, -1),
         lags + 1,
+        has_gaps,
     )
 
 
+class Series(NamedTuple):
+    """Rows of scores in order, in segments."""
+
+    scores: Floats
+    size: int  # of a row's scores
+    bounds: Ints
+    periods: Ints  # empty if each row is one
+    has_gaps: bool  # the periods are numbers, and those that are skipped count
+
+
 def series_meats(
-    scores: Floats,
-    size: int,
-    bounds: Ints,
-    periods: Ints,
+    series: Series,
     is_wanted: Flags,
     lags: int,
     longest: float,
@@ -82,24 +92,32 @@ def series_meats(
 
     Each is a whole series, of at most `longest` periods.
     """
-    slots = _new_slots(np.array([0, int(min(longest, lags + 1))]), lags, size)
+    scores, size, bounds, periods, has_gaps = series
+    slots = _new_slots(np.array([0, int(min(longest, lags + 1))]), lags, size, has_gaps)
     # They take turns in slot 0.
     moving_sums.add_moving_sums(scores, size, bounds, periods, is_wanted - 1, slots, meats, counts)
 
 
 class MovingSums:
-    """The Newey-West meats of models whose rows come in order, over several segments."""
+    """The Newey-West meats of models whose rows come in order, over several segments.
 
-    def __init__(self, most_periods: Floats, lags: int, size: int) -> None:
-        self._most_periods, self._lags, self._size = most_periods, lags, size
+    It passes over the models that are not marked as wanted.
+    """
+
+    def __init__(
+        self, most_periods: Floats, is_wanted: Flags, lags: int, size: int, has_gaps: bool
+    ) -> None:
+        self._most_periods, self._is_wanted = most_periods, is_wanted
+        self._lags, self._size, self._has_gaps = lags, size, has_gaps
 
     @cached
     def _slots(self) -> moving_sums.Slots:
-        lengths = np.minimum(self._most_periods, self._lags + 1)
-        return _new_slots(bounds_of(np.nan_to_num(lengths)), self._lags, self._size)
+        lengths = np.nan_to_num(np.minimum(self._most_periods, self._lags + 1)) * self._is_wanted
+        return _new_slots(bounds_of(lengths), self._lags, self._size, self._has_gaps)
 
     def add(self, scores: Floats, bounds: Ints, models: Ints, periods: Ints) -> None:
         """Add the scores of the next rows of some models."""
+        models = np.where(self._is_wanted[models], models, -1)
         moving_sums.add_moving_sums(
             scores, self._size, bounds, periods, models, self._slots, _NO_MEATS, _NO_COUNTS
         )

@@ -64,7 +64,8 @@ def ols(
     cluster
         The column that names each row's cluster, or up to three for clusters in several ways.
     lags
-        With ``cov="HAC"``, how many periods apart errors may be correlated.
+        With ``cov="HAC"``, how many periods apart errors may be correlated. By default
+        ``floor(4 * (T / 100) ** (2 / 9))``, for a model with T periods.
     order_by
         The column that orders each group's rows, for ``"HAC"`` and the checks. Rows that share
         a value are one period. By default each row is a period, in input order.
@@ -119,8 +120,6 @@ def ols(
     spec = job.spec
     if spec.parsed.absorbed or spec.parsed.n_endogenous:
         raise ArgumentError("Absorbed effects and instruments cannot be fitted yet.")
-    if len(spec.clusters) > 1 or (cov == "HAC" and unit is not None):
-        raise ArgumentError("Errors in several ways, or within units, cannot be computed yet.")
     analysis, at_hand = estimate(job)
     if covariance:
         # Nothing that depends on it has been computed yet.

@@ -30,11 +30,17 @@ def choose_covariance(kind: Any, **arguments: Any) -> Covariance | None:
     if name == "classical" and not given:
         return None
     chosen = Covariance.by_kind.get(name)
-    if chosen and given.keys() == set(chosen.arguments):
+    needed = set(chosen.arguments if chosen else ())
+    faults = (given.keys() ^ needed) - set(chosen.optional_arguments if chosen else ())
+    if chosen and not faults:
         return chosen(kind, **given)
     check_choice("cov", kind, ("classical", *Covariance.by_kind))
-    odd = min(given.keys() ^ set(chosen.arguments if chosen else ()))
-    takers = [other for other, cls in Covariance.by_kind.items() if odd in cls.arguments]
+    odd = min(faults)
+    takers = [
+        other
+        for other, cls in Covariance.by_kind.items()
+        if odd in (*cls.arguments, *cls.optional_arguments)
+    ]
     partner = kind if kind in takers else takers[0]
     raise ArgumentError(f"cov={partner!r} and {odd}= go together. Pass both, or neither.")
 

@@ -5,16 +5,21 @@ small-sample correction, and the *meat* M sums outer products of *scores*. A row
 residual over s, times its predictors in the model's orthonormal coordinates.
 """
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
+from fastols.data.grouping.chunks import Chunk
+from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
-from fastols.fitting.models import Models
+from fastols.fitting.models import Models, Robust
 from fastols.fitting.passes import Pass
 from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Flags, Floats
+
+SumMeats: TypeAlias = Callable[["Covariance"], Meats]  # makes a covariance's pass over the rows
 
 
 class Partial(NamedTuple):
@@ -27,14 +32,15 @@ class Partial(NamedTuple):
 class Covariance:
     """A kind of robust covariance, with the arguments of one call.
 
-    A pass calls `accumulate` on all the rows, or on each shard of them. Whatever that leaves
-    partial goes through `merge`, and then `finish`.
+    `estimate` asks for one pass or several. A pass calls `accumulate` on all the rows, or on each
+    shard of them. Whatever that leaves partial goes through `merge`, and then `finish`.
     """
 
     by_kind: ClassVar[dict[str, type["Covariance"]]] = {}
 
     kinds: ClassVar[tuple[str, ...]] = ()  # the values of `cov=` that choose it
     arguments: ClassVar[tuple[str, ...]] = ()  # that it needs, and that go to its constructor
+    optional_arguments: ClassVar[tuple[str, ...]] = ()
     name_prefixes: ClassVar[tuple[str, ...]] = ()  # by which a saved `name` is recognised
     needs_order: ClassVar[bool] = False  # each group's rows must come in order, so in one shard
     # What a summary advises if the errors are serially correlated.
@@ -55,6 +61,29 @@ class Covariance:
     def roles(self) -> dict[str, Any]:
         """The columns that it needs, by role. A row with a null in one is dropped."""
         return {}
+
+    def estimate(self, job: Job, models: Models, sum_meats: SumMeats) -> Robust:
+        """Give the models' errors."""
+        return self.errors_from(sum_meats(self), job, models)
+
+    def errors_from(self, meats: Meats, job: Job, models: Models) -> Robust:
+        """Finish and correct some complete meats."""
+        meats.finish()
+        values, errors, scale = meats.values, meats.unit_errors, models.rse
+        with np.errstate(all="ignore"):
+            if (correction := self.correction(models, meats.counts)) is not None:
+                values *= correction[:, None]
+                scale = scale * np.sqrt(correction)
+            errors *= scale[:, None]
+        errors[np.isnan(models.solution.estimates)] = np.nan
+        df = self.degrees_of_freedom(models, meats.counts)
+        return Robust(values, errors, df, self.name(job, models, meats.counts), meats.counts)
+
+    def open_pass(self, analysis: Analysis, at_hand: Chunk | None) -> Pass:
+        """Begin a pass. A chunk at hand holds all the rows."""
+        job, models, labels = analysis
+        order_by = job.spec.roles.get("order_by") if self.needs_order else None
+        return Pass(job, models, labels.keys, self.purpose, at_hand, order_by)
 
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         """Go over the rows. Add to `meats` what is complete, and give the rest."""
@@ -79,6 +108,12 @@ class Covariance:
     def name(self, job: Job, models: Models, counts: Floats) -> str:
         """Name the errors, for summaries and model files."""
         return self.kind
+
+    @staticmethod
+    def scope(is_affected: Flags) -> str:
+        """Say how many models something applies to, if there are several."""
+        count = np.count_nonzero(is_affected)
+        return f" in {count:,} of the models" if len(is_affected) > 1 else ""
 
     @classmethod
     def details(cls, models: Models) -> str:

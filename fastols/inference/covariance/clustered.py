@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.rows import join_rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import projecting, scoring, workers
 from fastols.engine.buffers import as_slice, empty, ranges, sizes_of, zeros
 from fastols.fitting.job import Job
-from fastols.fitting.models import Models, positive
+from fastols.fitting.models import Models, Robust, positive
 from fastols.fitting.passes import Pass, Visit
-from fastols.inference.covariance.base import Covariance, Partial
+from fastols.inference.covariance import multiway
+from fastols.inference.covariance.base import Covariance, Partial, SumMeats
+from fastols.inference.covariance.heteroscedastic import Heteroscedastic
 from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Flags, Floats, Ints, round_up
 from fastols_kernels.linear.regroup import Codes
@@ -35,10 +38,11 @@ class _PartCells(NamedTuple):
 
 
 def _find_cells(
-    second: Pass, clusters_of: Callable[[Part], pa.Array], visits: Sequence[Visit]
+    second: Pass, labels_of: Sequence[Callable[[Part], pa.Array]], visits: Sequence[Visit]
 ) -> _PartCells:
     part, models = visits[0].part, functools.reduce(np.maximum, [each.models for each in visits])
-    clusters, (is_whole, is_partial) = [clusters_of(part)], second.split(part, models)
+    clusters = [of_part(part) for of_part in labels_of]
+    is_whole, is_partial = second.split(part, models)
     cells, bounds, examples = scoring.number_cells(
         part.bounds, *keying.exact_codes(clusters), is_partial
     )
@@ -80,13 +84,13 @@ def _sum_part(second: Pass, visit: Visit, cells: _PartCells, meats: Meats) -> Fl
 
 
 def _sum_chunk(
-    second: Pass, chunk: Chunk, visits: list[Visit], column: str, meats: Meats
+    second: Pass, chunk: Chunk, visits: list[Visit], columns: Sequence[str], meats: Meats
 ) -> Partial | None:
     """Sum each part's clusters, which are numbered once for all the targets."""
     by_part: dict[int, list[Visit]] = {}
     for visit in visits:
         by_part.setdefault(visit.part.first_segment, []).append(visit)
-    find = functools.partial(_find_cells, second, chunk.by_part(column))
+    find = functools.partial(_find_cells, second, list(map(chunk.by_part, columns)))
     found = workers.run(find, list(by_part.values()), second.job.threads)
     cells_of = dict(zip(by_part, found, strict=True))
 
@@ -110,10 +114,26 @@ def _sum_chunk(
     return partial
 
 
+def _tell_rows_apart(job: Job, columns: Sequence[str]) -> bool:
+    """Tell whether no two rows have the same labels, if that is quick to see and worth it."""
+    source = job.source
+    if len(columns) == 1 or job.spec.frequency or job.spec.grouping.names or not source.n_rows:
+        return False
+    if not source.is_in_memory:
+        return False
+    rows = join_rows(list(source.read(list(columns), job.threads)))
+    codes, n_codes = keying.exact_codes([one_array(rows.columns[name]) for name in columns])
+    is_used = np.zeros(n_codes, bool)
+    is_used[codes] = True
+    return bool(np.count_nonzero(is_used) == rows.n_rows)
+
+
 class Clustered(Covariance):
     """M = Σ S S', over G clusters whose rows' scores add up to S (Liang and Zeger 1986).
 
     The correction is G / (G - 1) * (n - 1) / df_resid, and tests have G - 1 degrees of freedom.
+    Absorbed effects that are nested in the clusters are not taken off that df_resid. With several
+    ways, G is the count of the way that has fewest. These are fixest's defaults (Bergé 2018).
     """
 
     kinds = arguments = ("cluster",)
@@ -123,20 +143,37 @@ class Clustered(Covariance):
         "cov='HAC'."
     )
 
-    def __init__(self, kind: str, cluster: Any) -> None:
+    def __init__(self, kind: str, cluster: Any, columns: Sequence[str] = ()) -> None:
+        """In a pass, a cluster is a combination of values of the `columns`."""
         super().__init__(kind)
-        self._cluster = cluster
+        self._cluster, self._columns = cluster, columns
+
+    @classmethod
+    def by(cls, columns: Sequence[str]) -> "Clustered":
+        """Give the covariance of one pass."""
+        return cls("cluster", None, columns)
 
     @property
     def roles(self) -> dict[str, Any]:
         return {"cluster": self._cluster}
 
+    def estimate(self, job: Job, models: Models, sum_meats: SumMeats) -> Robust:
+        def of_intersection(columns: Sequence[str]) -> tuple[int, Meats]:
+            is_by_row = _tell_rows_apart(job, columns)
+            return len(columns), sum_meats(
+                Heteroscedastic("HC0") if is_by_row else self.by(columns)
+            )
+
+        if len(ways := job.spec.clusters) == 1:
+            return self.errors_from(sum_meats(self.by(ways)), job, models)
+        pieces = map(of_intersection, multiway.intersections(ways))
+        meats, is_repaired = multiway.combine(models, pieces)
+        return self.errors_from(meats, job, models)._replace(notes=is_repaired.astype(float))
+
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         pieces: list[Partial] = []
         for chunk, visits in second.chunks():
-            if partial := _sum_chunk(
-                second, chunk, visits, second.job.spec.roles["cluster"], meats
-            ):
+            if partial := _sum_chunk(second, chunk, visits, self._columns, meats):
                 pieces.append(partial)
                 # Merging when the cells have doubled bounds both the memory and the total work.
                 first, *later = (sums.shape[0] * sums.shape[1] for _, sums in pieces)
@@ -167,13 +204,14 @@ class Clustered(Covariance):
         return Terms(models.ravel(), meats.reshape(-1, size**2), counts.ravel())
 
     def correction(self, models: Models, counts: Floats) -> Floats:
-        return counts / positive(counts - 1) * (models.n - 1) / positive(models.df_resid)
+        df = positive(models.df_resid) + models.df_nested
+        return counts / positive(counts - 1) * (models.n - 1) / df
 
     def degrees_of_freedom(self, models: Models, counts: Floats) -> Floats:
         return positive(counts - 1)
 
     def name(self, job: Job, models: Models, counts: Floats) -> str:
-        return f"clustered by {job.spec.roles['cluster']}"
+        return "clustered by " + " and by ".join(job.spec.clusters)
 
     @classmethod
     def details(cls, models: Models) -> str:
@@ -182,7 +220,13 @@ class Clustered(Covariance):
             return ""
         fewest, most = int(counts.min()), int(counts.max())
         amount = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        return f", {amount} cluster{'s' * (most > 1)}{' in each model' * (len(counts) > 1)}"
+        text = f", {amount} cluster{'s' * (most > 1)}{' in each model' * (len(counts) > 1)}"
+        if not models.robust or (is_repaired := models.robust.notes) is None:
+            return text
+        return f"{text} in the way with fewest" + (
+            f". The covariance was not positive semi-definite{cls.scope(is_repaired > 0)}, so it "
+            "was repaired by setting its negative eigenvalues to zero."
+        ) * bool(is_repaired.any())
 
     @classmethod
     def reasons_for_nulls(cls, models: Models) -> dict[str, Flags]:

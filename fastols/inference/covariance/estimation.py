@@ -19,10 +19,7 @@ from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN
 def _accumulate(
     analysis: Analysis, covariance: Covariance, at_hand: Chunk | None = None
 ) -> tuple[Pass, Meats, Partial | None]:
-    job, models, labels = analysis
-    order_by = job.spec.roles.get("order_by") if covariance.needs_order else None
-    second = Pass(job, models, labels.keys, covariance.purpose, at_hand, order_by)
-    meats = Meats(models)
+    second, meats = covariance.open_pass(analysis, at_hand), Meats(analysis.models)
     return second, meats, covariance.accumulate(second, meats)
 
 
@@ -54,30 +51,22 @@ def _meats_of_shards(analysis: Analysis, covariance: Covariance) -> Meats:
     return meats
 
 
-def robust_covariance(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Robust:
-    """Make the pass that a covariance needs. A chunk at hand holds all the rows."""
-    runner = runner_of(analysis.job)
-    if runner.is_local or covariance.needs_order:
-        return runner.run_whole(analysis, _from_all_rows, covariance, at_hand)
-    return _from_meats(analysis, covariance, _meats_of_shards(analysis, covariance))
-
-
-def _from_all_rows(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Robust:
+def _meats_of_all_rows(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Meats:
     _, meats, partial = _accumulate(analysis, covariance, at_hand)
     if partial:
         meats.add(covariance.finish(partial, analysis.job.design.n_columns - 1))
-    return _from_meats(analysis, covariance, meats)
+    return meats
 
 
-def _from_meats(analysis: Analysis, covariance: Covariance, meats: Meats) -> Robust:
+def sum_meats(analysis: Analysis, at_hand: Chunk | None, covariance: Covariance) -> Meats:
+    """Make one pass. A chunk at hand holds all the rows."""
+    runner = runner_of(analysis.job)
+    if runner.is_local or covariance.needs_order:
+        return runner.run_whole(analysis, _meats_of_all_rows, covariance, at_hand)
+    return _meats_of_shards(analysis, covariance)
+
+
+def robust_covariance(analysis: Analysis, covariance: Covariance, at_hand: Chunk | None) -> Robust:
+    """Make the passes that a covariance needs, and give its errors."""
     job, models, _ = analysis
-    meats.finish()
-    values, errors, scale = meats.values, meats.unit_errors, models.rse
-    with np.errstate(all="ignore"):
-        if (correction := covariance.correction(models, meats.counts)) is not None:
-            values *= correction[:, None]
-            scale = scale * np.sqrt(correction)
-        errors *= scale[:, None]
-    errors[np.isnan(models.solution.estimates)] = np.nan
-    df = covariance.degrees_of_freedom(models, meats.counts)
-    return Robust(values, errors, df, covariance.name(job, models, meats.counts))
+    return covariance.estimate(job, models, functools.partial(sum_meats, analysis, at_hand))

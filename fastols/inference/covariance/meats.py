@@ -30,6 +30,22 @@ class Meats:
         self.unit_errors = empty(*models.solution.errors.shape)
         self.has_value, self._has_errors = np.zeros(n_models, bool), np.zeros(n_models, bool)
 
+    @classmethod
+    def of(cls, models: Models, squares: Floats, counts: Floats) -> "Meats":
+        """Give meats that were worked out from others."""
+        meats = cls(models)
+        meats.values, meats.counts = (
+            np.ascontiguousarray(squares).reshape(meats.values.shape),
+            counts,
+        )
+        meats.has_value[:] = True
+        return meats
+
+    def squares(self) -> Floats:
+        """Give each meat as a matrix, which is NaN for a model that has none."""
+        size = self._n_columns - 1
+        return np.where(self.has_value[:, None], self.values, np.nan).reshape(-1, size, size)
+
     def _errors(self, models: slice | Ints, whiteners: Floats, meats: Floats) -> Floats:
         return projecting.robust_unit_errors(
             whiteners, meats, self._rounding[models], self._n_columns, self.unit_errors.shape[1]

@@ -38,6 +38,7 @@ class Slots(NamedTuple):
     n_periods: Floats
     meats: Floats
     span: int
+    has_gaps: bool  # periods that are skipped count, as zeros. Each ring is then a whole span
 
 
 @inner
@@ -63,6 +64,15 @@ def _slide(
                 add_multiple(count, score, row_size, moving, 0)
                 clear(score, row_size)
                 continue
+            n_skipped = periods[row] - latest - 1 if slots.has_gaps and n_filled else 0
+            for _ in range(min(n_skipped, length - 1)):
+                add_outer(1.0, moving, size, row_size, slots.meats[slot])
+                oldest = slots.rings[first + position]
+                if n_filled == length:
+                    add_multiple(-1.0, oldest, row_size, moving, 0)
+                clear(oldest, row_size)
+                position = position + 1 if position + 1 < length else 0
+                n_filled = min(n_filled + 1, length)
             latest, times, count = periods[row], count, 1.0
         # Without periods, a row that counts several times is that many periods. Once its copies
         # fill the window, the sum stays as it is.
