@@ -80,7 +80,9 @@ class Autocorrelated(Covariance):
                 )
             chosen._lags = np.full(len(models.n), self._given)
         robust = self.errors_from(sum_meats(chosen), job, models)
-        return robust if self._given is not None else robust._replace(notes=chosen._lags.astype(float))
+        return (
+            robust if self._given is not None else robust._replace(notes=chosen._lags.astype(float))
+        )
 
     def open_pass(self, analysis: Analysis, at_hand: Chunk | None) -> Pass:
         job, models, labels = analysis

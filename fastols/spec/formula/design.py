@@ -113,6 +113,10 @@ class Design:
             is_factor[1 - self.intercept :][effect.places] = effect.has_factor
         return is_factor
 
+    def width_of(self, piece: Piece) -> int:
+        """Count a piece's columns."""
+        return math.prod(_width(use, self.learnt) for use in piece)
+
     def keeping(self, is_wanted: Flags) -> tuple["Design", Flags]:
         """Give the design of the effects that have a wanted predictor, and mark its predictors."""
         first, is_kept = int(self.intercept), np.zeros(len(is_wanted), bool)
@@ -128,7 +132,7 @@ class Design:
         pieces: list[Piece] = []
         start = 0
         for piece in self.pieces:
-            width = math.prod(len(_labels(use, self.learnt)) for use in piece)
+            width = self.width_of(piece)
             kept, start = np.flatnonzero(is_kept[start : start + width]).tolist(), start + width
             node, _, labels = piece[0].atom
             if labels is not None:
@@ -243,6 +247,12 @@ def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
     if node.operation in ("poly", "powers"):  # formulaic counts raw powers from 0
         return [f"{name}[{index + (node.operation == 'poly')}]" for index in range(node.value)]
     return [name] if labels is None else labels
+
+
+def _width(use: Use, learnt: Learnt) -> int:
+    if levels := learnt.levels.get(use.atom.node):
+        return max(len(levels.places) - use.is_reduced, 0)
+    return len(_labels(use, learnt))
 
 
 def _too_wide(name: str, width: int) -> ArgumentError:
