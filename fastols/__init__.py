@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fastols.estimators.selection.searches import all_subsets, best_subset, stepwise
     from fastols.estimators.selection.selection import Selection
     from fastols.results.fit import Fit
+    from fastols.results.pooled_fit import PooledFit
 
 __version__ = "0.3.0"
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "FormulaError",
     "NeighborModel",
     "PenalisedFit",
+    "PooledFit",
     "RollingFit",
     "Scan",
     "Selection",
@@ -58,6 +60,7 @@ __all__ = [
 # Loaded on first use, so that importing the package does not import Numba.
 _HOMES = {
     "Fit": "fastols.results.fit",
+    "PooledFit": "fastols.results.pooled_fit",
     "ols": "fastols.estimators.ols",
     **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
     **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),

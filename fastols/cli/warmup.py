@@ -57,6 +57,7 @@ def steps() -> dict[str, Callable[[], object]]:
         ],
         "rolling windows": roll,
         "scans": scan,
+        "pooling": lambda: fastols.ols(**rows).pool(),
         "neighbours": lambda: [
             fastols.knn(**one, k="cv").neighbors(x=x[:999]),
             fastols.knn(**copies).neighbors(x=copies["x"]),

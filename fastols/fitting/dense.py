@@ -35,6 +35,10 @@ def _some_matrices(whole: "DenseEstimates", rows: slice | Ints) -> Floats:
     return whole.shifted_covariance[rows]
 
 
+def _joined_matrices(*parts: "DenseEstimates") -> Floats:
+    return np.concatenate([part.shifted_covariance for part in parts])
+
+
 @dataclass
 class DenseEstimates(Estimates):
     """Estimates and their covariances. An aliased term's estimate is NaN.
@@ -78,6 +82,20 @@ class DenseEstimates(Estimates):
             scale=None if self.scale is None else self.scale[rows],
             intercepts=None if self.intercepts is None else self.intercepts[rows],
         )
+
+    def followed_by(self, more: "DenseEstimates") -> "DenseEstimates":
+        """Give these models and then some more, which have the same optional parts."""
+
+        def joined(name: str) -> Any:
+            first, second = getattr(self, name), getattr(more, name)
+            if isinstance(first, Aliasing):
+                return Aliasing._make(map(np.concatenate, zip(first, second, strict=True)))
+            return None if first is None else np.concatenate([first, second])
+
+        names = set(self.__dataclass_fields__) - {"matrices", "threads"}
+        fields = {name: joined(name) for name in names}
+        matrices = functools.partial(_joined_matrices, self, more)
+        return replace(self, matrices=matrices, **fields)
 
     @cached
     def is_aliased(self) -> Flags:

@@ -109,6 +109,8 @@ def linear_predictions(
             out = empty(n_outputs, n_values, chunk.n_rows)
             if len(labels) and chunk.n_rows:
                 groups = groups_of(chunk, job.spec.grouping.names, keys)[chunk.groups]
+                if len(dense.status) > len(labels):  # one more group's models serve unknown keys
+                    groups[groups < 0] = len(labels) // n_outputs
                 task = functools.partial(fill, out, groups)
                 workers.run(task, chunk.parts, job.threads, chunk.n_rows * size * n_outputs * 16)
                 out = chunk.to_input_order(out, job.threads)
@@ -158,7 +160,9 @@ def dense_predictions(
     columns, per_model = ["prediction"], None
     if interval:
         columns += ["std_error", "lower", "upper"]
-        noise = noise if interval == "prediction" and noise is not None else np.zeros(len(labels))
+        noise = (
+            noise if interval == "prediction" and noise is not None else np.zeros(len(dense.status))
+        )
         per_model = np.column_stack([dense.critical_values(level), noise])
     names = [prefix + name for prefix in labels.prefixes for name in columns]
     for rows, out in linear_predictions(analysis, keep, per_model):

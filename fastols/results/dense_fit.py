@@ -58,6 +58,10 @@ class DenseFit(Regression, Saved):
         """Give each model's residual standard deviation, if a new row's error is normal."""
         return None
 
+    def _details(self) -> list[list[str] | Grid]:
+        """Give the blocks that follow the summary's opening."""
+        return []
+
     def _notes(self) -> list[str]:
         """Give the lines that end the summary."""
         return []
@@ -141,4 +145,4 @@ class DenseFit(Regression, Saved):
             title = "The first models:" if len(labels) > summary.FIRST_MODELS else "The models:"
             body = [*summary.spreads(models, labels, terms), [title], grid(table)]
         notes = self._notes()
-        return Report.of([opening, *body, *([notes] if notes else [])])
+        return Report.of([opening, *self._details(), *body, *([notes] if notes else [])])

@@ -22,6 +22,7 @@ from fastols.results.model_file.linear import linear_contents, restore_linear
 from fastols.results.model_tables import statistics_columns
 from fastols.results.page import write_page
 from fastols.results.plots import PlotKind, draw
+from fastols.results.pooled_fit import PooledFit
 from fastols.results.regression import Regression
 from fastols.results.summary import summarise
 from fastols.spec.checks import column_names, one_column, whole_number
@@ -245,6 +246,27 @@ class Fit(LeastSquares, Saved, kind="linear"):
     def report(self, path: Path, *, filesystem: Any = None) -> None:
         """Write one self-contained HTML page of the summary, the checks and the plots."""
         write_page(self._analysis, path, filesystem)
+
+    def pool(self, terms: Names = None) -> PooledFit:
+        """Draw each group's estimates toward the others', by a random-coefficients model.
+
+        The groups' coefficients are taken for draws from one normal distribution. Its mean, its
+        covariance and the noise are estimated by REML, from the states alone.
+
+        Parameters
+        ----------
+        terms
+            The terms that vary between groups; the others are shared. By default, every term
+            that some group can estimate alone.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> data = {"g": [0, 0, 1, 1, 2, 2], "y": [1, 3, 4, 6, 7, 9]}
+        >>> fastols.ols(data, "y ~ 1", by="g").pool().params.round(2).ravel().tolist()
+        [2.33, 5.0, 7.67]
+        """
+        return PooledFit.of(self._analysis, None if terms is None else column_names("terms", terms))
 
     def update(
         self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]

@@ -1,0 +1,1 @@
+"""Partial pooling: a random-coefficients model of a batch, from its states alone."""
