@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from fastols.estimators.neighbours.model import NeighborModel, knn
     from fastols.estimators.ols import ols
     from fastols.estimators.penalised import PenalisedFit, elastic_net, lasso, ridge
+    from fastols.estimators.quantile.fit import QuantileFit
+    from fastols.estimators.quantile.quantile import quantile
     from fastols.estimators.rolling.fit import RollingFit
     from fastols.estimators.rolling.rolling import rolling
     from fastols.estimators.scan import Scan, scan
@@ -38,6 +40,7 @@ __all__ = [
     "NeighborModel",
     "PenalisedFit",
     "PooledFit",
+    "QuantileFit",
     "RollingFit",
     "Scan",
     "Selection",
@@ -51,6 +54,7 @@ __all__ = [
     "load",
     "merge",
     "ols",
+    "quantile",
     "ridge",
     "rolling",
     "scan",
@@ -64,6 +68,8 @@ _HOMES = {
     "ols": "fastols.estimators.ols",
     **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
     **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),
+    "QuantileFit": "fastols.estimators.quantile.fit",
+    "quantile": "fastols.estimators.quantile.quantile",
     "RollingFit": "fastols.estimators.rolling.fit",
     "rolling": "fastols.estimators.rolling.rolling",
     **dict.fromkeys(("Scan", "scan"), "fastols.estimators.scan"),

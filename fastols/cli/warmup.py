@@ -55,6 +55,7 @@ def steps() -> dict[str, Callable[[], object]]:
             fastols.lasso(**one, alpha="cv"),
             fastols.ridge(x=x[:, [0, 1, 1]], y=y[:, 0], alpha=1.0),
         ],
+        "quantiles": lambda: fastols.quantile(**rows).bse,
         "rolling windows": roll,
         "scans": scan,
         "pooling": lambda: fastols.ols(**rows).pool(),
