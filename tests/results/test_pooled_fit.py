@@ -232,7 +232,10 @@ def test_a_new_key_needs_transforms_that_all_groups_share():
         (lambda rows: pooled(rows.eval("y = g * a + b")), "exactly"),
         (lambda rows: pooled(rows.groupby("g").head(1), "y ~ 1"), "cannot tell"),
         (lambda rows: pooled(rows.eval("a = g % 2"), terms=["Intercept", "a"]), "cannot tell"),
-        (lambda _: pooled(made_up(1, 40, 3, noise=0)), "too few rows to tell"),
+        (
+            lambda _: pooled(made_up(1, 40, 2).eval("y = g * (1 + a)"), "y ~ a"),
+            "too few rows to tell",
+        ),
         (lambda rows: fastols.best_subset(rows, FORMULA, by="g").best().pool(), "search"),
         (lambda rows: pooled(rows).update(rows), "pool it again"),
     ],
