@@ -18,7 +18,7 @@ from fastols.cli.session import Session
     required=True,
     metavar="LENGTH",
     callback=number_or_text,
-    help="A count of rows, a duration such as 30d, or expanding.",
+    help="A count of rows, a duration such as 30d or 60mo, or expanding.",
 )
 @click.option("--order-by", metavar="COLUMN", help="The rows' order; input order by default.")
 @click.option("--min-rows", type=click.IntRange(min=0), help="The fewest usable rows in a model.")
@@ -31,6 +31,20 @@ from fastols.cli.session import Session
 @click.option(
     "--every", metavar="LENGTH", callback=number_or_text, help="One model a period: 20, 1w, 1mo."
 )
+@click.option(
+    "--gap",
+    metavar="LENGTH",
+    callback=number_or_text,
+    help="End each window this long before its row: 1, 5d, 1mo.",
+)
+@click.option(
+    "--cov",
+    type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]),
+    default="classical",
+    help="The covariance behind the errors; classical by default.",
+)
+@click.option("--lags", type=click.IntRange(min=0), help="With --cov HAC, the lags to allow for.")
+@shared.unit
 @shared.save
 @shared.output
 @shared.table("wide", "coefficients", "statistics", "diagnostics")
@@ -44,6 +58,7 @@ def roll(files: tuple[str, ...], window: Any, table: str, level: float, **option
     Examples:
       fastols roll returns/ "ret ~ mkt" --by ticker --order-by day --window 252 -o betas.parquet
       fastols roll returns.csv "ret ~ mkt" --order-by day --window 365d --every 1mo
+      fastols roll returns.csv "ret ~ mkt" --order-by month --window 60mo --gap 1 --cov HC1
     """
     session = Session(files, options)
     length = None if window == "expanding" else window

@@ -1,7 +1,7 @@
 """Solves every row's window: by cross-products where they are accurate, and else by merges."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,14 +71,18 @@ class Slider:
         columns = with_targets(self._columns, self.n_columns, [target])
         return window_states(columns, starts, stops, self._decay, self._threads)
 
+    def states_between(self, starts: Ints, stops: Ints) -> Floats:
+        """Give the states of any spans of rows whose ends do not fall: (spans, targets, state)."""
+        return np.stack(
+            [self._states(target, starts, stops) for target in range(self.n_targets)], 1
+        )
+
     def states_at(self, rows: Ints) -> Floats:
         """Give the states of the windows that end at some rising rows: (rows, targets, state)."""
         shared: Any = slice(None)
         if self._ends is not None:
             rows, shared = np.unique(self._ends[rows], return_inverse=True)
-        starts = self._windows.starts[rows]
-        states = [self._states(target, starts, rows + 1) for target in range(self.n_targets)]
-        return np.stack(states, 1)[shared]
+        return self.states_between(self._windows.starts[rows], rows + 1)[shared]
 
     def _by_products(
         self, blocks: Blocks, states: Floats, solution: Solution, advance: Callable[[float], Any]
@@ -159,3 +163,65 @@ class Slider:
         states = empty(self._n_models, state_size(self.n_columns))
         self._roll(states, new_solution(0, self._settings), lambda _: None)
         return states
+
+
+class Spans(NamedTuple):
+    """The rows of each row's window, which may be none. Neither end ever falls."""
+
+    starts: Ints
+    stops: Ints
+
+
+class GapSlider:
+    """Windows that end before their rows. Most are a slider's own, and the rest are merged."""
+
+    def __init__(self, slider: Slider, spans: Spans) -> None:
+        self._slider, self._spans = slider, spans
+        self.n_columns, self.n_targets = slider.n_columns, slider.n_targets
+
+    def states_at(self, rows: Ints) -> Floats:
+        """Give the states of some rising rows' windows: (rows, targets, state)."""
+        starts, stops = self._spans.starts[rows], self._spans.stops[rows]
+        is_new = (np.diff(starts, prepend=-1) != 0) | (np.diff(stops, prepend=-1) != 0)
+        starts, stops = starts[is_new], stops[is_new]
+        states = np.zeros((len(starts), self.n_targets, state_size(self.n_columns)))
+        has_rows = starts < stops
+        states[has_rows] = self._slider.states_between(starts[has_rows], stops[has_rows])
+        return states[np.cumsum(is_new) - 1]
+
+    def _moved(
+        self, tables: list[Floats], finish: Callable[[Floats], list[Floats]]
+    ) -> list[Floats]:
+        """Turn tables of the slider's windows into ours. `finish` makes their rows from states."""
+        slider, (starts, stops) = self._slider, self._spans
+        rows, lasts = np.arange(len(stops)), np.maximum(stops - 1, 0)
+        is_shared = (starts < stops) & (slider._windows.starts[lasts] == starts)
+        if slider._ends is not None:
+            is_shared &= slider._ends[lasts] == lasts
+        sources = empty(len(rows) * self.n_targets, dtype=np.int64)
+        for target in range(self.n_targets):
+            sources[slider._models(rows, target)] = slider._models(lasts, target)
+        tables = [table.take(sources, axis=0) for table in tables]
+        others, size = np.flatnonzero(~is_shared), state_size(self.n_columns)
+        for span in workers.spans(len(others), max(_MERGED_CELLS // (size * self.n_targets), 1)):
+            states = self.states_at(others[span])
+            for target in range(self.n_targets):
+                models = slider._models(others[span], target)
+                for table, part in zip(tables, finish(states[:, target].copy()), strict=True):
+                    table[models] = part
+        return tables
+
+    def solve(self, advance: Callable[[float], Any]) -> tuple[Floats, Solution]:
+        """Give every window's counts and solution."""
+        slider = self._slider
+
+        def finish(states: Floats) -> list[Floats]:
+            return [states[:, :N_COUNTS], *solve(states, slider._settings, slider._threads)[:-1]]
+
+        counts, solution = slider.solve(advance)
+        counts, estimates, errors, summary = self._moved([counts, *solution[:-1]], finish)
+        return counts, Solution(estimates, errors, summary, solution.whitener[:0])
+
+    def states(self) -> Floats:
+        """Give every window's state."""
+        return self._moved([self._slider.states()], lambda states: [states])[0]

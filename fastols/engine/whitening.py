@@ -4,6 +4,7 @@ Arrays have a row per model and a place for each column before the target, the o
 Unless a name says otherwise they are in scaled units, where no square overflows.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,23 @@ def refactored(counts: Floats, shifts: Floats, columns: Floats) -> Floats:
     factors *= np.where(np.diagonal(factors, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
     factors[~is_finite] = np.nan
     return pack_factors(counts, shifts, factors)
+
+
+def swap_last_columns(states: Floats, n_columns: int) -> None:
+    """Exchange each state's last predictor and its target, in place.
+
+    The two change places in the shift and in each row of the factor. One Givens rotation then makes
+    its last two rows triangular again.
+    """
+    ends = [*itertools.accumulate(range(n_columns, 2, -1), initial=SHIFT + n_columns)]
+    lefts, rights = [end - 2 for end in ends], [end - 1 for end in ends]
+    states[:, lefts + rights] = states[:, rights + lefts]
+    first, along, across = states[:, -3:].T.copy()
+    with np.errstate(all="ignore"):
+        length = np.hypot(along, across)
+        states[:, -3] = length
+        states[:, -2] = np.where(length == 0, 0, first * (along / length))
+        states[:, -1] = np.where(length == 0, first, first * (across / length))
 
 
 class Whitener:

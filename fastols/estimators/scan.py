@@ -5,7 +5,7 @@ factorisation. One rotation then swaps the last two columns of each state.
 """
 
 import functools
-import itertools
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,24 +14,24 @@ import pyarrow as pa
 from fastols.data.columns.text import is_text
 from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
-from fastols.engine import distributions
-from fastols.engine.caching import cached
 from fastols.engine.solving import solve
+from fastols.engine.whitening import swap_last_columns
 from fastols.errors import ArgumentError, ColumnError, FormulaError
+from fastols.fitting.estimates import statistic
+from fastols.fitting.goodness import Goodness
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
-from fastols.fitting.models import Models, positive
 from fastols.fitting.states import group_states
 from fastols.results import model_tables as results
-from fastols.results.summary import status_counts
+from fastols.results.regression import Estimated
 from fastols.spec.arguments import Request, make_request
 from fastols.spec.checks import check_level
 from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
-from fastols_kernels.layout import SHIFT, Floats
-from fastols_kernels.linear.solve import Solution
+from fastols_kernels.layout import N_COUNTS, Floats
+from fastols_kernels.linear.solve import Settings, Solution
 
 _FIRST_CANDIDATES = 10
 
@@ -49,68 +49,99 @@ def false_discovery_rates(p_values: Floats) -> Floats:
     return adjusted
 
 
-class Scan:
+@dataclass
+class Candidates(Goodness):
+    """A row for each regression, with only its candidate's estimate and how well it fits."""
+
+    values: Floats  # the estimate, its error, the counts, and then the summary
+    settings: Settings
+    threads: int
+    df_absorbed: None = None
+
+    @property
+    def counts(self) -> Floats:
+        """The counts that begin each state."""
+        return self.values[:, 2 : 2 + N_COUNTS]
+
+    @property
+    def summary(self) -> Floats:
+        """Each solution's status, rank and sums of squares."""
+        return self.values[:, 2 + N_COUNTS :]
+
+    @statistic
+    def params(self) -> Floats:
+        """The candidates' estimates, in one column."""
+        return self.values[:, :1].copy()
+
+    @statistic
+    def bse(self) -> Floats:
+        """Their standard errors."""
+        return self.values[:, 1:2].copy()
+
+    @statistic
+    def df_inference(self) -> Floats:
+        """The degrees of freedom of tests and intervals."""
+        return self.df_resid
+
+    @statistic
+    def partial_r2(self) -> Floats:
+        """The share that a candidate explains of what the controls leave: t² / (t² + df_resid)."""
+        shares = 1 / (1 + self.df_resid * (self.bse / self.params)[:, 0] ** 2)
+        return np.where(np.isnan(self.r2), np.nan, shares)
+
+
+class Scan(Estimated):
     """A regression for each group, target and candidate, in that order.
 
     Arrays have an axis for the candidates, after one for the groups and targets if it is a batch.
+    A key names a group and a target, and `len` counts the regressions.
     """
 
-    def __init__(self, labels: Labels, terms: list[str], models: Models) -> None:
-        self._labels, self._terms, self._models = labels, terms, models
+    _models: Candidates
 
-    def _shaped(self, values: Floats) -> Any:
-        is_batch = self._labels.keys or len(self._labels.targets) > 1
-        return values.reshape(len(self._labels), len(self._terms)) if is_batch else values
+    def __init__(
+        self, labels: Labels, terms: list[str], models: Candidates, adjusted: Floats | None = None
+    ) -> None:
+        self._labels, self._terms, self._models = labels, terms, models
+        self._adjusted_in_batch = adjusted  # if these models were taken from one
+
+    def _is_batch(self) -> bool:
+        is_grouped = self._labels.keys and self._adjusted_in_batch is None
+        return bool(is_grouped) or len(self._labels.targets) > 1
+
+    def _shaped(self, values: Floats) -> Floats:
+        return super()._shaped(values.reshape(len(self._labels), len(self._terms)))
+
+    def _select(self, key: Any) -> "Scan":
+        models, labels = self._labels.select(key)
+        rows = slice(models.start * len(self._terms), models.stop * len(self._terms))
+        chosen = replace(self._models, values=self._models.values[rows])
+        return Scan(labels, self._terms, chosen, self._adjusted[rows])
+
+    def _headline(self) -> str:
+        return f"of {len(self._terms):,} candidates"
 
     @property
     def terms(self) -> list[str]:
         """The names of the candidates."""
         return list(self._terms)
 
-    @property
-    def keys(self) -> pa.Table:
-        """A row for each group and target."""
-        return self._labels.table({})
-
-    @property
-    def params(self) -> Any:
-        """Each candidate's estimate."""
-        return self._shaped(self._models.solution.estimates[:, -1].copy())
-
-    @property
-    def bse(self) -> Any:
-        """The standard errors of the estimates."""
-        return self._shaped(self._models.solution.errors[:, -1].copy())
-
-    @property
-    def tvalues(self) -> Any:
-        """The estimates over their standard errors."""
-        return self.params / positive(self.bse)
-
-    @cached
-    def _p_values(self) -> Floats:
-        t, models = self.tvalues.reshape(-1, 1), self._models
-        return distributions.t_p_values(t, models.df_resid, models.threads)[:, 0]
-
-    @property
-    def pvalues(self) -> Any:
-        """The two-sided p-values."""
-        return self._shaped(self._p_values.copy())
-
-    @property
-    def adjusted_pvalues(self) -> Any:
-        """The p-values, adjusted for false discoveries over a group's candidates and targets."""
+    @statistic
+    def _adjusted(self) -> Floats:
+        if self._adjusted_in_batch is not None:
+            return self._adjusted_in_batch
         n_tests = len(self._terms) * len(self._labels.targets)
-        return self._shaped(false_discovery_rates(self._p_values.reshape(-1, n_tests)).ravel())
+        return false_discovery_rates(self._models.pvalues.reshape(-1, n_tests)).ravel()
 
     @property
-    def rsquared(self) -> Any:
+    def adjusted_pvalues(self) -> Floats:
+        """The p-values, adjusted for false discoveries over a group's candidates and targets."""
+        return self._shaped(self._adjusted)
+
+    @property
+    def rsquared(self) -> Floats:
         """R² of each candidate's whole model, controls and all."""
         return self._shaped(self._models.r2)
-
-    def _table(self, columns: dict[str, pa.Array]) -> pa.Table:
-        terms = tables.cycled(self._terms, 1, len(self._labels))
-        return self._labels.table({"term": terms, **columns}, len(self._terms))
 
     def coefficients(self, level: float = 0.95) -> pa.Table:
         """Give a row for each candidate: the usual columns, then `p_adjusted, r2, partial_r2, n`.
@@ -122,42 +153,32 @@ class Scan:
         >>> row["term"], round(row["p_adjusted"], 6), round(row["r2"], 6)
         ('x0', 0.2, 0.64)
         """
-        df, estimates, errors, t = self._models.df_resid, self.params, self.bse, self.tvalues
-        margins = errors * self._shaped(distributions.t_critical(check_level(level), df))
-        with np.errstate(all="ignore"):
-            partial = 1 / (1 + self._shaped(df) * (errors / estimates) ** 2)
-        columns = {
-            "estimate": estimates,
-            "std_error": errors,
-            "t": t,
-            "p_value": self._p_values,
-            "conf_low": estimates - margins,
-            "conf_high": estimates + margins,
-            "p_adjusted": self.adjusted_pvalues,
-            "r2": self._models.r2,
-            "partial_r2": np.where(np.isnan(self.rsquared), np.nan, partial),
+        models = self._models
+        columns = results.coefficient_columns(models, self._terms, check_level(level)) | {
+            "p_adjusted": tables.floats(self._adjusted),
+            "r2": tables.floats(models.r2),
+            "partial_r2": tables.floats(models.partial_r2),
+            "n": tables.integers(models.n),
         }
-        arrays = {name: tables.floats(values) for name, values in columns.items()}
-        return self._table({**arrays, "n": tables.integers(self._models.n)})
+        return self._labels.table(columns, len(self._terms))
 
     def statistics(self) -> pa.Table:
         """Give `term` and the columns of `Fit.statistics`, for each candidate's whole model."""
-        return self._table(results.statistics_columns(self._models))
+        terms = {"term": tables.cycled(self._terms, 1, len(self._labels))}
+        columns = terms | results.statistics_columns(self._models)
+        return self._labels.table(columns, len(self._terms))
 
     def summary(self) -> Report:
         """List the candidates with the smallest p-values."""
         table = self.coefficients().drop_columns(["conf_low", "conf_high", "partial_r2"])
-        rows = np.argsort(self._p_values, kind="stable")[:_FIRST_CANDIDATES]
+        rows = np.argsort(self._models.pvalues[:, 0], kind="stable")[:_FIRST_CANDIDATES]
         strongest = tables.some_rows(table, rows)
         n_found = np.count_nonzero(self.adjusted_pvalues < 0.05)
-        opening = [status_counts(self._models.status), f"{n_found:,} have an adjusted p below 0.05"]
+        opening = [self._outcome(), f"{n_found:,} have an adjusted p below 0.05"]
         return Report.of([opening, ["The strongest:"], grid(strongest)])
 
     def __len__(self) -> int:
         return len(self._models.status)
-
-    def __repr__(self) -> str:
-        return f"<Scan of {len(self._terms):,} candidates: {status_counts(self._models.status)}>"
 
 
 def _candidate(term: tuple[Atom, ...], request: Request) -> Atom:
@@ -173,18 +194,6 @@ def _candidate(term: tuple[Atom, ...], request: Request) -> Atom:
         return term[0]
     product = functools.reduce(lambda *pair: Node("multiply", None, pair), (a.node for a in term))
     return Atom(product, ":".join(atom.name for atom in term))
-
-
-def _swap_last_columns(states: Floats, n_columns: int) -> None:
-    ends = [*itertools.accumulate(range(n_columns, 2, -1), initial=SHIFT + n_columns)]
-    lefts, rights = [end - 2 for end in ends], [end - 1 for end in ends]
-    states[:, lefts + rights] = states[:, rights + lefts]
-    first, along, across = states[:, -3:].T.copy()
-    with np.errstate(all="ignore"):
-        length = np.hypot(along, across)
-        states[:, -3] = length
-        states[:, -2] = np.where(length == 0, 0, first * (along / length))
-        states[:, -1] = np.where(length == 0, first, first * (across / length))
 
 
 def _solve(job: Job, states: Floats) -> Solution:
@@ -272,21 +281,19 @@ def scan(
     ]
     if len(targets) > 1:
         request.source.check_rereadable("A scan of several targets")
-    states, solutions = [], []
+    pieces = []
     for target in targets:
         swapped = Parsed(candidates, (*held.terms, (target,)), parsed.intercept and held.intercept)
         job = Job.of(request._replace(parsed=swapped))
         if target in job.design.factors:
             raise ColumnError(f"The target {target.name} is a factor. Convert it to numbers.")
         keys, swapped_states = group_states(job)
-        states.append(swapped_states.reshape(-1, swapped_states.shape[2]))
-        _swap_last_columns(states[-1], job.design.n_columns)
-        solutions.append(_solve(job, states[-1]))
+        states = swapped_states.reshape(-1, swapped_states.shape[2])
+        swap_last_columns(states, job.design.n_columns)
+        estimates, errors, summary, _ = _solve(job, states)
+        pieces.append(np.hstack([estimates[:, -1:], errors[:, -1:], states[:, :N_COUNTS], summary]))
     labels = Labels(
         job.spec.key_fields, keys, job.spec.key_orders, [target.name for target in targets]
     )
-    solution = Solution._make(
-        _interleaved(list(fields), labels.n_groups) for fields in zip(*solutions, strict=True)
-    )
-    models = job.models(_interleaved(states, labels.n_groups), solution=solution)
+    models = Candidates(_interleaved(pieces, labels.n_groups), job.settings(), job.threads)
     return Scan(labels, job.design.targets, models)

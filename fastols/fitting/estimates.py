@@ -12,7 +12,7 @@ import numpy as np
 from fastols.engine import distributions
 from fastols.engine.buffers import empty
 from fastols.spec.formula.constraints import Hypothesis
-from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.layout import Flags, Floats, Ints
 
 STATUSES = (
     "ok",
@@ -53,14 +53,47 @@ def positive(values: Floats) -> Floats:
     return np.where(values > 0, values, np.nan)
 
 
-class Estimates(ABC):
-    """The estimates of some models, and how uncertain they are."""
+def finite(df: Floats) -> Floats:
+    """Put for infinite degrees of freedom a number at which t is normal to the last digit."""
+    return np.minimum(df, 1e18)
+
+
+class Marginals:
+    """The estimates of some models, and how uncertain each one is by itself."""
 
     threads: int
     status: Floats  # a place in `STATUSES`
     params: Floats  # a column for each term
     bse: Floats  # their standard errors
     df_inference: Floats  # of every test and interval; infinite for the normal distribution
+
+    @statistic
+    def tvalues(self) -> Floats:
+        """The estimates over their standard errors. A perfect fit has none."""
+        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
+        ratios[self.bse == 0] = np.nan
+        return ratios
+
+    @statistic
+    def pvalues(self) -> Floats:
+        """The two-sided p-values."""
+        return distributions.t_p_values(self.tvalues, finite(self.df_inference), self.threads)
+
+    def critical_values(self, level: float) -> Floats:
+        """Give the half-width of each model's intervals, in standard errors."""
+        return distributions.t_critical(level, finite(self.df_inference))
+
+    def intervals(self, level: float) -> tuple[Floats, Floats]:
+        """Give the lower and upper confidence limits of the estimates."""
+        low, high = empty(*self.params.shape), empty(*self.params.shape)
+        critical = self.critical_values(level)
+        with np.errstate(all="ignore"):
+            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
+            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
+
+
+class Estimates(Marginals, ABC):
+    """Estimates, and how they vary together."""
 
     @abstractmethod
     def select(self, rows: slice | Ints) -> "Estimates":
@@ -81,31 +114,6 @@ class Estimates(ABC):
     def combinations(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Give L b and its standard error √(L V L'), for each row L of a matrix."""
 
-    @statistic
-    def tvalues(self) -> Floats:
-        """The estimates over their standard errors. A perfect fit has none."""
-        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
-        ratios[self.bse == 0] = np.nan
-        return ratios
-
-    @statistic
-    def pvalues(self) -> Floats:
-        """The two-sided p-values."""
-        return distributions.t_p_values(self.tvalues, self.finite_df, self.threads)
-
-    @property
-    def finite_df(self) -> Floats:
-        """`df_inference`, with a number for infinity at which t is normal to the last digit."""
-        return np.minimum(self.df_inference, 1e18)
-
-    def critical_values(self, level: float) -> Floats:
-        """Give the half-width of each model's intervals, in standard errors."""
-        return distributions.t_critical(level, self.finite_df)
-
-    def intervals(self, level: float) -> tuple[Floats, Floats]:
-        """Give the lower and upper confidence limits of the estimates."""
-        low, high = empty(*self.params.shape), empty(*self.params.shape)
-        critical = self.critical_values(level)
-        with np.errstate(all="ignore"):
-            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
-            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
+    def df_of(self, is_used: Flags) -> Floats:
+        """Give the degrees of freedom for a test of some terms."""
+        return self.df_inference

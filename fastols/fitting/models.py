@@ -1,16 +1,15 @@
-"""The classical statistics of a batch of models, each a short function of its solution.
+"""A batch of least-squares models: their states, their solutions, and their estimates.
 
 Every array here has a row per model, is computed on first use, and is NaN where undefined.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.engine import distributions, projecting, workers
+from fastols.engine import projecting, workers
 from fastols.engine.caching import cached
 from fastols.engine.solving import solution_rows, solve
 from fastols.engine.unit_factors import UnitFactors, make_unit_factors
@@ -18,6 +17,7 @@ from fastols.engine.wald import wald_on_effects
 from fastols.engine.whitening import Whitener
 from fastols.fitting import wald_tests
 from fastols.fitting.estimates import STATUSES, Estimates, positive, quietly, read_only, statistic
+from fastols.fitting.goodness import Goodness, log_likelihood
 from fastols.fitting.snapshot import Snapshot
 from fastols.spec.formula.constraints import Hypothesis
 from fastols_kernels import layout
@@ -28,16 +28,6 @@ from fastols_kernels.linear.solve import Settings, Solution
 __all__ = ["STATUSES", "Models", "Robust", "log_likelihood", "positive", "statistic"]
 
 _TASK_CELLS = 2**18
-
-
-def log_likelihood(n: Floats, residual_norm: Floats, log_weights: Floats) -> Floats:
-    """Give the Gaussian log-likelihood at its maximum: (Σ log w - n log(2π e rss / n)) / 2.
-
-    A perfect fit has none.
-    """
-    return log_weights / 2 - n * (
-        np.log(positive(residual_norm)) + (math.log(2 * math.pi) + 1 - np.log(n)) / 2
-    )
 
 
 class Robust(NamedTuple):
@@ -56,7 +46,7 @@ class Robust(NamedTuple):
 
 
 @dataclass
-class Models(Estimates):
+class Models(Goodness, Estimates):
     """Least-squares states and their solutions."""
 
     states: Floats
@@ -95,6 +85,11 @@ class Models(Estimates):
     def counts(self) -> Floats:
         """The counts that begin each state."""
         return self.states[:, : layout.N_COUNTS]
+
+    @property
+    def summary(self) -> Floats:
+        """Each solution's status, rank and sums of squares."""
+        return self.solution.summary
 
     def states_of(self, rows: slice | Ints) -> Floats:
         """Give some models' states."""
@@ -148,55 +143,9 @@ class Models(Estimates):
         return self.states[:, -1] < 0
 
     @statistic
-    def status(self) -> Floats:
-        """A place in `STATUSES`."""
-        return self.solution.summary[:, fields.STATUS]
-
-    @statistic
-    def n(self) -> Floats:
-        """The rows used, or the sum of their frequency weights."""
-        return self.solution.summary[:, fields.N]
-
-    @statistic
-    def n_dropped(self) -> Floats:
-        """The rows with a null, a NaN or a zero weight."""
-        return self.counts[:, layout.N_DROPPED]
-
-    @statistic
-    def rank(self) -> Floats:
-        """The terms that have an estimate."""
-        return self.solution.summary[:, fields.RANK]
-
-    @statistic
-    def df_model(self) -> Floats:
-        """The rank, without the intercept."""
-        return self.rank - self.settings.intercept
-
-    @property
-    def n_parameters(self) -> Floats:
-        """The rank, and any absorbed effects."""
-        return self.rank if self.df_absorbed is None else self.rank + self.df_absorbed
-
-    @statistic
-    def df_resid(self) -> Floats:
-        """The rows, less the rank and any absorbed effects."""
-        free = self.n - self.rank
-        return free if self.df_absorbed is None else np.maximum(free - self.df_absorbed, 0)
-
-    @statistic
     def df_inference(self) -> Floats:
         """The degrees of freedom of tests and intervals."""
         return self.df_resid if self.robust is None else self.robust.df
-
-    @statistic
-    def weight_sum(self) -> Floats:
-        """The sum of the weights."""
-        return self.counts[:, layout.WEIGHT_SUM]
-
-    @statistic
-    def log_weights(self) -> Floats:
-        """The sum of the logarithms of the inverse variances."""
-        return self.counts[:, layout.LOG_WEIGHT_SUM] * (not self.settings.frequency)
 
     @cached
     def unit_factors(self) -> UnitFactors:
@@ -216,36 +165,8 @@ class Models(Estimates):
         )
 
     @statistic
-    def rss(self) -> Floats:
-        """The weighted sum of squared residuals."""
-        return self.solution.summary[:, fields.RESIDUAL_NORM] ** 2
-
-    @statistic
-    def tss(self) -> Floats:
-        """The target's weighted sum of squares, centred if there is an intercept."""
-        return self.solution.summary[:, fields.EXPLAINED_NORM] ** 2 + self.rss
-
-    @statistic
-    def rse(self) -> Floats:
-        """The residual standard error, √(rss / df_resid)."""
-        return self.solution.summary[:, fields.RESIDUAL_NORM] / np.sqrt(positive(self.df_resid))
-
-    @statistic
-    def r2(self) -> Floats:
-        """The share of `tss` that the model explains, 1 - rss / tss."""
-        return self.solution.summary[:, fields.R2].copy()
-
-    @statistic
-    def adj_r2(self) -> Floats:
-        """Adjusted R², 1 - (1 - R²) (df_model + df_resid) / df_resid."""
-        return self.r2 - (1 - self.r2) * self.df_model / positive(self.df_resid)
-
-    @statistic
     def f(self) -> Floats:
-        """The F statistic for every term but the intercept: (tss - rss) / df_model / rse².
-
-        Under a robust covariance it is Wald's statistic over `df_model`.
-        """
+        """The F statistic. Under a robust covariance it is Wald's statistic over `df_model`."""
 
         def robust_f(whitener: Whitener, rows: Any) -> Floats:
             distances = (
@@ -255,33 +176,7 @@ class Models(Estimates):
                 distances, ~whitener.is_aliased, slice(1, None), self.meats(rows)
             ).f
 
-        if self.robust:
-            return self.for_whiteners(robust_f)
-        return (
-            self.solution.summary[:, fields.EXPLAINED_NORM] / positive(self.rse)
-        ) ** 2 / positive(self.df_model)
-
-    @statistic
-    def f_p_value(self) -> Floats:
-        """The p-value of `f`."""
-        return distributions.f_p_values(self.f, self.df_model, self.df_inference, self.threads)
-
-    @statistic
-    def log_lik(self) -> Floats:
-        """The Gaussian log-likelihood, at its maximum."""
-        return log_likelihood(
-            self.n, self.solution.summary[:, fields.RESIDUAL_NORM], self.log_weights
-        )
-
-    @statistic
-    def aic(self) -> Floats:
-        """Akaike's criterion, 2 rank - 2 log_lik."""
-        return 2 * self.n_parameters - 2 * self.log_lik
-
-    @statistic
-    def bic(self) -> Floats:
-        """Schwarz's criterion, log(n) rank - 2 log_lik."""
-        return np.log(self.n) * self.n_parameters - 2 * self.log_lik
+        return self.for_whiteners(robust_f) if self.robust else self.classical_f()
 
     @cached
     def params(self) -> Floats:

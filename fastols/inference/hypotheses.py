@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.engine.distributions import f_p_values, t_p_values
+from fastols.engine.distributions import f_p_values, t_critical, t_p_values
 from fastols.engine.wald import Wald, wald_on_effects
 from fastols.engine.whitening import Whitener
 from fastols.errors import ArgumentError
 from fastols.fitting import wald_tests
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.estimates import Estimates, positive
+from fastols.fitting.estimates import Estimates, finite, positive
 from fastols.fitting.models import Models
 from fastols.spec.formula.constraints import Hypothesis, read_hypothesis
 from fastols.spec.formula.design import Design
@@ -36,12 +36,15 @@ def _finished(models: Models, results: Floats) -> tuple[Floats, Floats, Floats]:
 def test_table(analysis: Analysis[Estimates], hypothesis: Any) -> pa.Table:
     """Give a row for each model. Under the normal distribution, `df_den` is null."""
     job, models, labels = analysis
-    f, df = models.wald(read_hypothesis(hypothesis, job.design))
+    parsed = read_hypothesis(hypothesis, job.design)
+    is_used = np.count_nonzero(parsed.matrix, axis=0) > 0
+    is_used[parsed.zeros] = True
+    (f, df), df_den = models.wald(parsed), models.df_of(is_used)
     columns = {
         "f": tables.floats(f),
         "df_num": tables.integers(df),
-        "df_den": tables.integers(models.df_inference),
-        "p_value": tables.floats(f_p_values(f, df, models.finite_df, models.threads)),
+        "df_den": tables.integers(df_den),
+        "p_value": tables.floats(f_p_values(f, df, finite(df_den), models.threads)),
     }
     return labels.table(columns)
 
@@ -66,14 +69,15 @@ def contrast_table(analysis: Analysis[Estimates], contrasts: Any, level: float) 
         raise ArgumentError("A contrast is a combination of terms, such as 'b - a', or a list.")
     rows, constants = zip(*(_read_contrast(text, job.design) for text in texts), strict=True)
     values, errors = models.combinations(np.array(rows))
+    df = finite(np.column_stack([models.df_of(row != 0) for row in rows])).ravel()
     with np.errstate(all="ignore"):
-        values, margins = values + constants, errors * models.critical_values(level)[:, None]
+        values, margins = values + constants, errors * t_critical(level, df).reshape(errors.shape)
         t = values / positive(errors)
         columns = {
             "estimate": values,
             "std_error": errors,
             "t": t,
-            "p_value": t_p_values(t, models.finite_df, models.threads),
+            "p_value": t_p_values(t.reshape(-1, 1), df, models.threads),
             "conf_low": values - margins,
             "conf_high": values + margins,
         }

@@ -4,10 +4,13 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias, Unpack
 
+import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.rows import Rows
 from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
 from fastols.errors import ArgumentError, UnknownKeyError
@@ -15,19 +18,21 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.new_data import prediction_job
+from fastols.inference import accuracy
+from fastols.inference.accuracy import Deviance, Forecaster, Observed
 from fastols.inference.rowwise import RowTables
 from fastols.results.delivery import deliver_rows
 from fastols.results.model_file import container
 from fastols.results.model_file.container import Contents
 from fastols.results.summary import status_counts
-from fastols.spec.checks import column_names
+from fastols.spec.checks import check_weights, column_names, one_column
+from fastols.spec.formula.parse import column_atom
 from fastols_kernels.layout import Floats
 
 Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
 # An analysis whose job has the new rows, and what makes their tables from it or from a shard of it.
 Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTables]]
-Forecaster: TypeAlias = Callable[[Job], Iterator[pa.Table]]
 
 
 def _refuse(reason: str, *_: Any, **__: Any) -> NoReturn:
@@ -156,6 +161,98 @@ class Predictor(JobResults):
     def _inputs(self, job: Job) -> list[Any]:
         """List the paths that an output must not replace."""
         return [*job.source.paths, *self._job.source.paths]
+
+    def _scored_labels(self) -> Labels:
+        """Name the models that `score` has a row for."""
+        return self._labels
+
+    def _scored_columns(self) -> list[str]:
+        """List the columns that `_observed` reads, beside those of the targets."""
+        return []
+
+    def _observed(self, job: Job, rows: Rows) -> Observed:
+        """Give what the predictions of some rows are compared with."""
+        return Observed(job.design.target_values(rows))
+
+    def _deviance(self) -> Deviance | None:
+        """Give the deviance of a row, if the model has one."""
+        return None
+
+    def score(
+        self,
+        data: Any = None,
+        *,
+        x: Any = None,
+        y: Any = None,
+        by: Any = None,
+        weights: str | None = None,
+        **read_options: Unpack[ReadOptions],
+    ) -> pa.Table:
+        """Compare predictions with targets: `n, n_unscored, rmse, mae, bias, r2` for each model.
+
+        `bias` is the mean of the prediction less the target. A row is unscored if it lacks either.
+        A row whose key has no model is not counted.
+
+        Parameters
+        ----------
+        data
+            Rows with their targets, in any form that `ols` takes. Files stream.
+        x, y, by
+            In place of `data`: arrays of predictors, of targets and of keys.
+        weights
+            A column of weights. By default the rows count alike, unless the fit's weights are
+            frequencies and `data` has their column.
+        **read_options
+            As for `ols`.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, "y ~ x")
+        >>> row = fit.score({"x": [5, 0], "y": [4, 1]}).to_pylist()[0]
+        >>> row["n"], round(row["rmse"], 4)
+        (2, 0.5)
+        """
+        fitted, design, spec = self._job, self._job.design, self._job.spec
+        if y is None and (data is None or (isinstance(data, np.ndarray) and not data.dtype.names)):
+            raise ArgumentError("Pass the rows to score: a table, or arrays as x= and y=.")
+        targets, extra = accuracy.target_atoms(design), self._scored_columns()
+        if weights is not None and not isinstance(weights, str):
+            raise ArgumentError("weights= takes the name of a column of the table.")
+        if y is not None and (extra or weights):
+            raise ArgumentError(
+                f"This needs the column {(weights or extra[0])!r}, so pass a table."
+            )
+        needed = (
+            [] if y is not None else [*targets, *map(column_atom, filter(None, [*extra, weights]))]
+        )
+        # Listed as offsets, the columns are checked and converted as the predictors' are.
+        widened = fitted.with_spec(design=replace(design, offsets=[*design.offsets, *needed]))
+        job = NewRows(data, x, by, read_options=read_options).job(widened)
+        more = job.design.predictor_inputs
+        job = job.with_spec(design=replace(design, target_atoms=targets, learnt=job.design.learnt))
+        if weights is None and spec.frequency and spec.weights in job.source.names:
+            weights = one_column("weights", spec.weights, job.source)
+            check_weights(weights, job.source)
+        job, forecast = self._forecaster(job)
+        more = [
+            *more,
+            *(
+                name
+                for name in (weights, spec.roles.get("order_by"))
+                if name and name in job.source.names
+            ),
+        ]
+
+        def observe(rows: Rows) -> Observed:
+            if y is None:
+                return self._observed(job, rows)
+            return Observed(accuracy.targets_of_array(y, design, rows.n_rows))
+
+        scoring = accuracy.Scoring(
+            forecast, observe, self._deviance(), weights, spec.frequency and weights is not None
+        )
+        return accuracy.score_table(job, self._scored_labels(), scoring, more)
 
 
 class LinearPredictor(Predictor):

@@ -18,6 +18,7 @@ from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.inference.prediction import InverseLink, dense_predictions
 from fastols.results import summary
+from fastols.results.average import Averageable
 from fastols.results.base import Predictions, Saved
 from fastols.results.explanations import MEANINGS
 from fastols.results.model_file.container import Contents
@@ -27,7 +28,7 @@ from fastols.results.regression import Regression
 from fastols_kernels.layout import Floats
 
 
-class DenseFit(Regression, Saved):
+class DenseFit(Regression, Averageable, Saved):
     """Dense estimates, with statistics that have a row for each model, and settings.
 
     A statistic whose name starts with `_` is not shown, and may have any shape. The settings are

@@ -41,9 +41,11 @@ def explain_status(status: str, analysis: Analysis, may_read: bool) -> str:
     """Say what a status means. Finding an infinity reads the rows again, if that is allowed."""
     if status == "non_finite" and (names := infinite_columns(analysis, may_read)):
         hint = ", as a log of 0 gives" if any("log" in name for name in names) else ""
+        is_count = any("log" in name and name in analysis.labels.targets for name in names)
+        other = " Counts need no log under fastols.glm(family='poisson')." * is_count
         return (
             f"{status}: there is an infinity in {_some_of(names)}{hint}. Leave those rows out with "
-            "filter=, or mend their values."
+            f"filter=, or mend their values.{other}"
         )
     return f"{status}: {MEANINGS[status]}"
 

@@ -80,13 +80,15 @@ def _row_problems(analysis: Analysis, checks: dict[str, Floats]) -> list[_Proble
             "Non-normal errors",
             "Jarque-Bera",
             checks["jarque_bera_p_value"],
-            "Distrust prediction intervals, and tests on few rows. A transformed target may help.",
+            "Distrust prediction intervals, and tests on few rows. A transformed target may help. "
+            "For heavy tails use fastols.huber; for a yes or no, or a count, fastols.glm.",
         ),
         _of_test(
             "Outliers",
             "Bonferroni",
             outlying,
-            "Find the rows with diagnostics(), and look for errors or a missing predictor.",
+            "Find the rows with diagnostics(), and look for errors or a missing predictor. "
+            "fastols.huber and fastols.quantile resist such rows.",
         ),
         _Problem(
             "A high-leverage row that steers the fit",

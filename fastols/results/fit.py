@@ -15,6 +15,7 @@ from fastols.fitting.job import Job
 from fastols.fitting.merging import update
 from fastols.fitting.models import Models
 from fastols.inference import checks, collinearity, hypotheses, rowwise
+from fastols.results.average import Averageable
 from fastols.results.base import Names, Path, Predictions, Saved
 from fastols.results.delivery import deliver_rows
 from fastols.results.model_file.container import Contents
@@ -116,7 +117,7 @@ class LeastSquares(Regression):
         return collinearity.correlation_table(self._analysis)
 
 
-class Fit(LeastSquares, Saved, kind="linear"):
+class Fit(LeastSquares, Averageable, Saved, kind="linear"):
     """One fitted model, or a batch of them, sorted by key and then by target.
 
     Arrays have a leading model axis if the fit is a batch. They are read-only. An undefined
@@ -230,7 +231,9 @@ class Fit(LeastSquares, Saved, kind="linear"):
             ``"diagnostics"`` draws four plots of the residuals.
         terms
             The predictor for ``"fit"``, the two terms for ``"rss_contours"``, or the term for
-            ``"coefficient"``. By default, the first.
+            ``"coefficient"`` across a batch; by default, the first. For ``"coefficient"`` in one
+            model, any terms, or a factor to draw along its levels. By default that is an event
+            study's factor times a treatment, or else all the slopes.
         ax
             Matplotlib axes to draw on, in place of a new figure.
 

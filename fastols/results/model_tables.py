@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.fitting.estimates import STATUSES, Estimates
+from fastols.fitting.estimates import STATUSES, Marginals
+from fastols.fitting.goodness import Goodness
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols_kernels.layout import Floats
@@ -13,14 +14,12 @@ _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
-def coefficient_table(
-    models: Estimates, labels: Labels, terms: list[str], level: float
-) -> pa.Table:
-    """Give a row for each model and term."""
+def coefficient_columns(models: Marginals, terms: list[str], level: float) -> dict[str, pa.Array]:
+    """Give each estimate's term, its value, its error, its test and its interval."""
 
     def estimates() -> dict[str, pa.Array]:
         arrays = {"estimate": models.params, "std_error": models.bse, "t": models.tvalues}
-        return {"term": tables.cycled(terms, 1, len(labels))} | {
+        return {"term": tables.cycled(terms, 1, models.params.size // len(terms))} | {
             name: tables.floats(values) for name, values in arrays.items()
         }
 
@@ -30,10 +29,17 @@ def coefficient_table(
         )
 
     first, last = tables.side_by_side([estimates, limits], models.params.size, models.threads)
-    return labels.table({**first, "p_value": tables.floats(models.pvalues), **last}, len(terms))
+    return {**first, "p_value": tables.floats(models.pvalues), **last}
 
 
-def wide_table(models: Estimates, labels: Labels, terms: list[str]) -> pa.Table:
+def coefficient_table(
+    models: Marginals, labels: Labels, terms: list[str], level: float
+) -> pa.Table:
+    """Give a row for each model and term."""
+    return labels.table(coefficient_columns(models, terms, level), len(terms))
+
+
+def wide_table(models: Marginals, labels: Labels, terms: list[str]) -> pa.Table:
     """Give a row for each model, with a column of estimates for each term."""
     return labels.table(
         {term: tables.floats(values) for term, values in zip(terms, models.params.T, strict=True)}
@@ -47,12 +53,16 @@ def status_column(statuses: Floats) -> pa.Array:
     return tables.cycled(STATUSES, 1, 1).take(tables.integers(statuses))
 
 
-def statistics_columns(models: Models) -> dict[str, pa.Array]:
+def statistics_columns(models: Goodness) -> dict[str, pa.Array]:
     """Give each model's status, its counts, and how well it fits."""
     results = {"status": status_column(models.status)}
     results |= {name: tables.integers(getattr(models, name)) for name in _COUNTS}
     results |= {name: tables.floats(getattr(models, name)) for name in _MEASURES}
-    if (robust := models.robust) and robust.name.startswith("clustered by "):
+    if (
+        isinstance(models, Models)
+        and (robust := models.robust)
+        and robust.name.startswith("clustered by ")
+    ):
         # Older files do not hold the counts.
         counts = robust.df + 1 if robust.counts is None else robust.counts
         results["n_clusters"] = tables.integers(counts)

@@ -9,11 +9,19 @@ import pyarrow as pa
 from fastols.data.sources.reading import ReadOptions
 from fastols.errors import check_choice
 from fastols.fitting.analysis import Analysis
-from fastols.fitting.estimates import Estimates
+from fastols.fitting.estimates import Estimates, Marginals
 from fastols.fitting.job import Job
 from fastols.inference import hypotheses
 from fastols.results import model_tables as results
-from fastols.results.base import JobResults, LinearPredictor, Names, NewRows, Path, Predictions
+from fastols.results.base import (
+    JobResults,
+    LinearPredictor,
+    Names,
+    NewRows,
+    Path,
+    Predictions,
+    Results,
+)
 from fastols.results.plots import draw_coefficient
 from fastols.spec.checks import check_level, column_names
 from fastols_kernels.layout import Floats
@@ -24,24 +32,17 @@ if TYPE_CHECKING:
 Interval: TypeAlias = Literal["confidence", "prediction"]
 
 
-class Coefficients(JobResults):
-    """Estimates, with their errors and tests.
+class Estimated(Results):
+    """Estimates with their errors.
 
     Arrays have a leading model axis if the result is a batch. They are read-only. An undefined
     value is NaN in an array and null in a table.
     """
 
-    def __init__(self, analysis: Analysis[Estimates]) -> None:
-        self._analysis = analysis
-        self._job, self._models, self._labels = analysis
+    _models: Marginals
 
     def _statuses(self) -> Floats:
         return self._models.status
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the coefficients."""
-        return list(self._analysis.terms)
 
     @property
     def params(self) -> Floats:
@@ -62,6 +63,21 @@ class Coefficients(JobResults):
     def pvalues(self) -> Floats:
         """The two-sided p-values of the estimates."""
         return self._shaped(self._models.pvalues)
+
+
+class Coefficients(Estimated, JobResults):
+    """Each model's estimates, with their covariance and their tests."""
+
+    _models: Estimates
+
+    def __init__(self, analysis: Analysis[Estimates]) -> None:
+        self._analysis = analysis
+        self._job, self._models, self._labels = analysis
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients."""
+        return list(self._analysis.terms)
 
     def coefficients(self, level: float = 0.95, wide: bool = False) -> pa.Table:
         """Give a row for each model and term.

@@ -26,7 +26,8 @@ from fastols.estimators.neighbours.validation import (
 from fastols.fitting.folds import Folding, changed_rows, check_folding, least_error
 from fastols.fitting.gathering import Origin
 from fastols.fitting.job import Job
-from fastols.results.base import Forecaster, Names, NewRows, Path, Saved
+from fastols.inference.accuracy import Forecaster
+from fastols.results.base import Names, NewRows, Path, Saved
 from fastols.results.model_file.container import Contents
 from fastols.results.model_tables import status_column
 from fastols.results.plots.validation import draw_errors

@@ -168,6 +168,8 @@ class RollingFit(LeastSquares):
 
     def statistics(self) -> pa.Table:
         """Give a row for each model: its status, its counts, and how well it fits."""
+        if self._models.robust:
+            return super().statistics()
         return self._labels.table(window_statistics(self._models))
 
     def _predictions(
@@ -182,10 +184,14 @@ class RollingFit(LeastSquares):
         make = partial(self._timeline.predictions, interval=interval, level=level, keep=keep)
         return self._analysis._replace(job=replace(job, source=timed.source)), make
 
+    def _scored_labels(self) -> Labels:
+        return self.latest()._labels
+
     @cached
     def _timeline(self) -> Timeline:
         assert self._rule.order_by is not None
-        return Timeline(self._series, self._job.spec.grouping.names, self._rule.order_by)
+        names, has_gap = self._job.spec.grouping.names, bool(self._rule.gap)
+        return Timeline(self._series, names, self._rule.order_by, has_gap)
 
     def diagnostics(
         self,
@@ -209,7 +215,7 @@ class RollingFit(LeastSquares):
         """
         names = None if columns is None else column_names("columns", columns)
         self._kept.check()
-        results = last_rows.diagnostics(self._analysis, self._series, self._rule.order_by, names)
+        results = last_rows.diagnostics(self._analysis, self._series, self._rule, names)
         return deliver(results, output, self._job.source.files, filesystem)
 
     def summary(self, checks: bool = False) -> Report:
@@ -219,6 +225,8 @@ class RollingFit(LeastSquares):
             str(self._rule),
             summary.status_counts(self._models.status),
         ]
+        if self._models.robust:
+            opening.append(f"Standard errors: {self._models.robust.name}")
         if not len(self._series.last_places()):
             return Report.of([opening])
         latest = self.latest()

@@ -8,13 +8,15 @@ import pyarrow as pa
 from fastols.data.grouping.ordering import Series
 from fastols.data.output import tables
 from fastols.engine.buffers import sizes_of
-from fastols.errors import ColumnError, suggestion
+from fastols.errors import ArgumentError, ColumnError, suggestion
 from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
+from fastols.estimators.rolling.series import Rule
 from fastols.fitting.analysis import Analysis
 from fastols.inference import rowwise
 from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.layout import Ints
 
+_IN_WINDOW = ("fitted", "residual")
 _AHEAD = ("prediction", "prediction_error")
 
 
@@ -31,11 +33,11 @@ def _earlier_windows(series: Series, order_by: str | None) -> Ints:
 
 
 def diagnostics(
-    analysis: Analysis, series: Series, order_by: str | None, names: Sequence[str] | None
+    analysis: Analysis, series: Series, rule: Rule, names: Sequence[str] | None
 ) -> Iterator[pa.Table]:
     """Give the wanted columns for each window, after any of the model's input columns."""
     job, rows = analysis.job, series.rows
-    names = ["fitted", "residual", *_AHEAD] if names is None else names
+    names = [*_IN_WINDOW, *_AHEAD] if names is None else names
     choices = [*rowwise.DIAGNOSTICS, *_AHEAD]
     copied = [name for name in names if name not in choices]
     for name in set(copied) - set(job.inputs):
@@ -47,18 +49,20 @@ def diagnostics(
     wanted_results = {
         name: rowwise.DIAGNOSTICS[name] for name in names if name in rowwise.DIAGNOSTICS
     }
-    if results := list(dict.fromkeys(wanted_results.values())):
+    if rule.gap:
+        for name in set(wanted_results) - set(_IN_WINDOW):
+            raise ArgumentError(f"With a gap a row is not in its window, so it has no {name}.")
+    elif results := list(dict.fromkeys(wanted_results.values())):
         out = window_results(analysis.models, job, rows, np.arange(rows.n_rows), results)
         values = {name: out[result] for name, result in wanted_results.items()}
-    if set(names) & set(_AHEAD):
-        new_rows, windows = (
-            job.for_new_rows(job.source, job.spec.grouping),
-            _earlier_windows(series, order_by),
-        )
-        ahead = window_results(analysis.models, new_rows, rows, windows, [kinds.FITTED])[
-            kinds.FITTED
-        ]
-        values |= dict(zip(_AHEAD, (ahead, job.design.target_values(rows) - ahead), strict=True))
+    if rule.gap or set(names) & set(_AHEAD):
+        new_rows = job.for_new_rows(job.source, job.spec.grouping)
+        windows = np.arange(rows.n_rows) if rule.gap else _earlier_windows(series, rule.order_by)
+        predicted = window_results(analysis.models, new_rows, rows, windows, [kinds.FITTED])
+        ahead = predicted[kinds.FITTED]
+        pair = ahead, job.design.target_values(rows) - ahead
+        for pair_names in (_AHEAD, _IN_WINDOW) if rule.gap else (_AHEAD,):
+            values |= dict(zip(pair_names, pair, strict=True))
     wanted, prefixes = [name for name in names if name in choices], rowwise.prefixes(job)
     yield tables.row_table(
         [*copied, *(prefix + name for prefix in prefixes for name in wanted)],

@@ -43,6 +43,11 @@ class Length(NamedTuple):
     months: int = 0
     text: str = ""
 
+    @property
+    def is_time(self) -> bool:
+        """Whether it is measured on the clock or the calendar, and not by counting."""
+        return not self.rows
+
     def ticks(self, kind: pa.DataType) -> Fraction:
         """Give a time in the unit that a type stores."""
         return self.seconds / tick_seconds(kind)
@@ -57,7 +62,7 @@ def _from_text(argument: str, text: str) -> Length:
         raise ArgumentError(f"{argument} is too long to be a duration such as '30d' or '1h30m'.")
     parts = _PART.findall(text)
     if len(parts) == 1 and parts[0][1].lower() in _MONTHS and parts[0][0].isdecimal():
-        if argument != "every":
+        if argument == "half_life":
             raise ArgumentError(
                 f"Months and years vary in length, so give {argument} in days, such as '365d'."
             )
@@ -66,7 +71,7 @@ def _from_text(argument: str, text: str) -> Length:
     if _PART.sub("", text) or not all(
         unit.lower() in _SECONDS and unit not in ("M", "MS") for _, unit in parts
     ):
-        months = ", and for every= also mo, q and y" * (argument == "every")
+        months = ", or else mo, q or y alone" * (argument != "half_life")
         raise ArgumentError(
             f"{argument}={text!r} is not a duration such as '30d' or '1h30m'. The units are "
             f"w, d, h, m, s, ms, us and ns{months}. For a count of rows, pass a number."
@@ -81,7 +86,7 @@ def _is_number(value: Any) -> bool:
 
 def check_length(argument: str, value: Any) -> Length | None:
     """Read a count of rows, or a duration as text or as a time delta."""
-    if value is None:
+    if value is None or (argument == "gap" and _is_number(value) and value == 0):
         return None
     if isinstance(value, str):
         length = _from_text(argument, value)
@@ -98,12 +103,14 @@ def check_length(argument: str, value: Any) -> Length | None:
     else:
         count = whole_number(f"{argument}, unless it is a duration,", value, 1)
         length = Length(rows=min(count, _LONGEST))
-    if argument == "window" and (
-        length.rows > _MOST_WINDOW_ROWS or length.seconds > _MOST_WINDOW_YEARS * 366 * DAY
+    if argument in ("window", "gap") and (
+        length.rows > _MOST_WINDOW_ROWS
+        or length.seconds > _MOST_WINDOW_YEARS * 366 * DAY
+        or length.months > _MOST_WINDOW_YEARS * 12
     ):
         raise ArgumentError(
-            f"window is at most {_MOST_WINDOW_ROWS:,} rows or {_MOST_WINDOW_YEARS:,} years. For "
-            "all the rows so far, pass window=None."
+            f"{argument} is at most {_MOST_WINDOW_ROWS:,} rows or {_MOST_WINDOW_YEARS:,} years. "
+            "For all the rows so far, pass window=None."
         )
     if length.rows <= 0 and length.seconds <= 0 and length.months <= 0:
         raise ArgumentError(f"{argument} must be above zero, not {value!r}.")
@@ -126,12 +133,22 @@ def local_ticks(times: pa.Array) -> Ints:
     return ticks_of(pc.local_timestamp(times) if getattr(times.type, "tz", None) else times)
 
 
+def months_of(days: Ints) -> Ints:
+    """Number the month of each day."""
+    return days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+
+
+def first_days(months: Ints) -> Ints:
+    """Number the first day of each month."""
+    return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
+
+
 def periods_of(times: pa.Array, every: Length) -> Ints:
     """Number the period of each time, by its local calendar. Weeks begin on Monday."""
     kind, ticks, local = times.type, ticks_of(times), local_ticks(times)
     per_day = int(DAY / tick_seconds(kind))
     if every.months:
-        return (local // per_day).astype("M8[D]").astype("M8[M]").astype(np.int64) // every.months
+        return months_of(local // per_day) // every.months
     if every.seconds % step_seconds(kind):
         raise ArgumentError(f"every={every.text!r} is not a whole number of the steps of {kind}.")
     length = every.whole(kind)

@@ -14,8 +14,11 @@ from fastols.engine.buffers import bounds_of, ranges
 from fastols.engine.merging import merge_pairs
 from fastols.engine.progress import Progress
 from fastols.estimators.rolling.lengths import periods_of
+from fastols.estimators.rolling.robust import window_covariances
 from fastols.estimators.rolling.series import Rule, Sliding, checked_blocks, make_windows
 from fastols.fitting.job import Job
+from fastols.fitting.models import Models
+from fastols.inference.covariance import Covariance
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.merge import Pairs
 from fastols_kernels.linear.solve import Settings
@@ -36,6 +39,14 @@ class _Past(NamedTuple):
     clock: Ints  # the time of the state's last row
 
 
+class Batch(NamedTuple):
+    """Rows that were solved together, their windows, and the places of those that were wanted."""
+
+    series: Series
+    sliding: Sliding
+    places: Ints
+
+
 def _column(values: Ints) -> pa.ChunkedArray:
     return pa.chunked_array([values], pa.int64())
 
@@ -51,6 +62,7 @@ class _Periods:
         self._job, self._rule, self._settings = job, rule, settings
         self._carried: list[Rows] = []
         self._past: _Past | None = None
+        self.last_batch: Batch
         self.last_rows: list[Rows] = []
         self.states: list[Floats] = []
 
@@ -141,8 +153,9 @@ class _Periods:
         self.states.append(states[is_wanted[places]])
         self.last_rows.append(taken_rows(series.rows, order[is_wanted]))
         if is_final:
+            self.last_batch = Batch(series, sliding, np.flatnonzero(is_wanted))
             return
-        starts = opens if keeps_past else sliding.starts[lasts]
+        starts = opens if keeps_past else sliding.needed_from[lasts]
         n_kept = lasts + 1 - starts
         if keeps_past:
             grown = states[np.searchsorted(places, before_open)]
@@ -174,15 +187,23 @@ def _solve(job: Job, rule: Rule, settings: Settings, streaming: bool) -> _Period
     return periods
 
 
-def period_states(job: Job, rule: Rule, settings: Settings) -> tuple[Rows, Floats]:
-    """Give each period's last row, in input order, and the states of its window."""
+def period_models(
+    job: Job, rule: Rule, settings: Settings, covariance: Covariance | None
+) -> tuple[Rows, Models]:
+    """Give each period's last row, in input order, and the models of its window."""
     # The categories of later chunks may be in another order.
     is_ranked = rule.order_by and pa.types.is_dictionary(job.source.types(rule.order_by)[0])
     try:
         streaming = not (rule.order_by and (job.source.why_read_once or is_ranked))
+        # Robust errors need every window's rows, and `_Past` would hold those in a gap.
+        streaming &= not (covariance or (rule.gap and not rule.window))
         periods = _solve(job, rule, settings, streaming)
     except _OutOfOrderError:
         periods = _solve(job, rule, settings, False)
     rows = join_rows(periods.last_rows)
     order, states = np.argsort(as_floats(rows.columns[ROW])), np.concatenate(periods.states)
-    return taken_rows(rows, order), states[order].reshape(-1, states.shape[2])
+    models = job.models(states[order].reshape(-1, states.shape[2]), settings)
+    if covariance:
+        series, sliding, places = periods.last_batch
+        models.robust = window_covariances(job, models, series, sliding, places[order], covariance)
+    return taken_rows(rows, order), models

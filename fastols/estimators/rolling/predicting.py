@@ -1,6 +1,7 @@
 """Predicts each new row from the last window of its group that ended before it."""
 
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,8 @@ from fastols.inference import rowwise
 from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.layout import Ints
 
+Side: TypeAlias = Literal["left", "right"]  # on the right, an equal time counts as earlier
+
 _INTERVALS = {"std_error": kinds.STD_ERROR, "lower": kinds.LOWER, "upper": kinds.UPPER}
 _TASK_CELLS = 2**23
 
@@ -38,29 +41,35 @@ def _scale_of(kind: pa.DataType) -> object:
     return str(kind).removeprefix("large_")
 
 
-def _earlier_times(known: pa.Array, new: pa.Array) -> Ints:
+def _earlier_times(known: pa.Array, new: pa.Array, side: Side) -> Ints:
     """Count the sorted `known` times before each new one, whatever the units of the two."""
     step, new_step = tick_seconds(known.type), tick_seconds(new.type)
     ticks, new_ticks = ticks_of(known), ticks_of(new)
     if pa.types.is_date(known.type):  # a date's rows may be from any time of that day
-        return np.searchsorted(ticks // int(86_400 / step), new_ticks // int(86_400 / new_step))
+        days, new_days = ticks // int(86_400 / step), new_ticks // int(86_400 / new_step)
+        return np.searchsorted(days, new_days, side)
+    sign = 1 if side == "left" else -1  # which way to round
     if new_step >= step:  # dividing cannot overflow, where multiplying could
-        return np.searchsorted(ticks // int(new_step / step), new_ticks)
-    return np.searchsorted(ticks, -(-new_ticks // int(step / new_step)))
+        return np.searchsorted(sign * (sign * ticks // int(new_step / step)), new_ticks, side)
+    return np.searchsorted(ticks, -sign * (-sign * new_ticks // int(step / new_step)), side)
 
 
-def _earlier_values(known: pa.Array, new: pa.Array) -> Ints:
+def _earlier_values(known: pa.Array, new: pa.Array, side: Side) -> Ints:
     """Count the sorted `known` values before each new one."""
     kind = common_type([known.type, new.type]) or pa.float64()
     joined = pa.concat_arrays([values.cast(kind, safe=False) for values in (known, new)])
     ranks, _ = keying.rank([joined])
-    return np.searchsorted(ranks[: len(known)], ranks[len(known) :])
+    return np.searchsorted(ranks[: len(known)], ranks[len(known) :], side)
 
 
 class Timeline:
     """A fit's windows, by group and then by the time at which they end."""
 
-    def __init__(self, series: Series, key_names: Sequence[str], order_by: str) -> None:
+    def __init__(
+        self, series: Series, key_names: Sequence[str], order_by: str, has_gap: bool
+    ) -> None:
+        # After a gap, a row's own window ended before the row's time.
+        self._side: Side = "right" if has_gap else "left"
         self._key_names, self._order_by = key_names, order_by
         self._windows = series.input_rows(np.arange(series.bounds[-2]))
         column, sizes = series.rows.columns[order_by], sizes_of(series.bounds[:-1])
@@ -106,7 +115,7 @@ class Timeline:
             places = keying.positions(new, self._categories)
             new = pa.array(places, mask=is_foreign | (places < 0))
         is_time = pa.types.is_temporal(new.type) and not pa.types.is_interval(new.type)
-        counts = (_earlier_times if is_time else _earlier_values)(known, new)
+        counts = (_earlier_times if is_time else _earlier_values)(known, new, self._side)
         return np.where(np.asarray(new.is_null(nan_is_null=True)), 0, counts)
 
     def windows_before(self, rows: Rows) -> Ints:

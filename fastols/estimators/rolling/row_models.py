@@ -86,6 +86,7 @@ def _from_whiteners(
                 results,
                 out[target],
                 span.start,
+                matrices=None if level is None else models.meats(chosen),
                 predicting=job.predicting,
                 with_noise=with_noise,
             )

@@ -12,9 +12,10 @@ from fastols.data.columns.rows import Rows, decoded, is_dated, one_array, plain_
 from fastols.data.grouping.chunks import numbers_at_places
 from fastols.data.grouping.ordering import Series
 from fastols.engine.buffers import sizes_of
-from fastols.engine.sliding import Slider, find_starts
+from fastols.engine.sliding import GapSlider, Slider, Spans, find_starts
 from fastols.engine.spanning import Decay
 from fastols.errors import ArgumentError
+from fastols.estimators.rolling.edges import places_after
 from fastols.estimators.rolling.lengths import DAY, Length, local_ticks, ticks_of
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Ints
@@ -28,6 +29,7 @@ class Rule(NamedTuple):
     window: Length | None
     half_life: Length | None
     every: Length | None
+    gap: Length | None = None
 
     @property
     def durations(self) -> dict[str, Length]:
@@ -39,11 +41,14 @@ class Rule(NamedTuple):
     def shares_ties(self) -> bool:
         """Whether time decides how far back a window reaches, so that one time has one window."""
         reach = self.window or self.half_life
-        return bool(reach and reach.seconds)
+        return bool(reach and reach.is_time)
 
     def __str__(self) -> str:
         parts = [f"Windows of {self.window.text}" if self.window else "Expanding windows"]
         parts += [f"with a half-life of {self.half_life.text}"] if self.half_life else []
+        if self.gap:
+            gap = f"{self.gap.rows:,} steps" if self.gap.rows else self.gap.text
+            parts.append(f"ending {gap} before their rows")
         parts += [f"in the order of {self.order_by}"] if self.order_by else []
         return ", ".join(parts + ([f"every {self.every.text}"] if self.every else []))
 
@@ -76,17 +81,26 @@ def checked_blocks(job: Job, rule: Rule) -> Iterator[Rows]:
 
 def _numbers_in_order(job: Job, series: Series) -> Numbers:
     if series.bounds[-2] == series.rows.n_rows:  # no row is dropped for lack of a place
-        job = job.with_spec(roles={})
+        roles = {role: name for role, name in job.spec.roles.items() if role != "order_by"}
+        job = job.with_spec(roles=roles)
     return numbers_at_places(series.rows, job.numbers, series.places, job.threads)
 
 
 class Sliding(NamedTuple):
     """A series' windows, ready to solve."""
 
-    slider: Slider
+    slider: Slider | GapSlider
     starts: Ints
+    needed_from: Ints  # the first row on which each row's window, or a later row's, may depend
     ends: Ints | None  # the last row of each row's window; None if it is always the row itself
     decay: Decay | None
+    spans: Spans | None  # if the windows do not end at their rows
+
+    def rows_of(self, places: Ints) -> tuple[Ints, Ints]:
+        """Give the start and the stop of some rows' windows."""
+        if self.spans:
+            return self.spans.starts[places], self.spans.stops[places]
+        return self.starts[places], (places if self.ends is None else self.ends[places]) + 1
 
 
 def _shared_bounds(rule: Rule, series: Series) -> Ints | None:
@@ -95,6 +109,32 @@ def _shared_bounds(rule: Rule, series: Series) -> Ints | None:
         return None
     bounds = series.tie_bounds(rule.order_by)
     return bounds if len(bounds) <= series.rows.n_rows else None
+
+
+def _before_gap(
+    rule: Rule, gap: Length, series: Series, starts: Ints, needed_from: Ints
+) -> tuple[Ints, Spans]:
+    """Give the rows of each window that ends a gap before its row, and the first that it needs.
+
+    `starts` and `needed_from` are those of the windows that end at their rows.
+    """
+    firsts = np.repeat(series.bounds[:-1], sizes_of(series.bounds))
+    if gap.is_time:
+        needed_by_gap, stops = places_after(series, rule.order_by, [gap])
+    else:
+        # A count is of the group's distinct times, so no window holds a row of its own row's time.
+        bounds = series.tie_bounds(rule.order_by) if rule.order_by else np.arange(len(starts) + 1)
+        runs = np.repeat(np.arange(len(bounds) - 1), sizes_of(bounds))
+        needed_by_gap = stops = np.maximum(bounds[np.maximum(runs + 1 - int(gap.rows), 0)], firsts)
+    if gap.is_time and rule.window and rule.window.is_time:
+        needed_from, starts = places_after(series, rule.order_by, [gap, rule.window])
+    else:
+        lasts = np.maximum(stops - 1, firsts)
+        needed_from, starts = needed_from[lasts], starts[lasts]
+    placeless = np.arange(series.bounds[-2], len(stops))
+    stops[placeless] = placeless
+    starts[placeless] = placeless
+    return np.minimum(needed_from, needed_by_gap), Spans(np.minimum(starts, stops), stops)
 
 
 def make_windows(
@@ -106,8 +146,12 @@ def make_windows(
     if rule.order_by and any(length and length.seconds for length in (window, half_life)):
         times = series.times(rule.order_by)
         ticks, kind = ticks_of(times), times.type
-    length = window.whole(kind) if window else n_rows + 1
-    starts = find_starts(ticks if window and window.seconds else None, series.bounds, length)
+    if window and window.months:
+        needed_from, starts = places_after(series, rule.order_by, [window])
+    else:
+        length = window.whole(kind) if window else n_rows + 1
+        starts = find_starts(ticks if window and window.seconds else None, series.bounds, length)
+        needed_from = starts
     starts[series.bounds[-2] :] = np.arange(series.bounds[-2], n_rows)
     decay = None
     if half_life:
@@ -123,4 +167,7 @@ def make_windows(
     bounds = _shared_bounds(rule, series)
     ends = None if bounds is None else np.repeat(bounds[1:] - 1, sizes_of(bounds))
     slider = Slider(*numbers, starts, ends, series.order, decay, settings, job.threads)
-    return Sliding(slider, starts, ends, decay)
+    if not rule.gap:
+        return Sliding(slider, starts, needed_from, ends, decay, None)
+    needed_from, spans = _before_gap(rule, rule.gap, series, starts, needed_from)
+    return Sliding(GapSlider(slider, spans), starts, needed_from, ends, decay, spans)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.engine.buffers import check_fits
 from fastols.engine.caching import cached
-from fastols.engine.sliding import Slider
+from fastols.engine.sliding import GapSlider, Slider
 from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.fitting.models import Models
 from fastols_kernels.layout import Floats, Ints, state_size
@@ -18,7 +18,9 @@ _FEW_MODELS, _FEW_REQUESTS = 2**12, 16
 class WindowModels(Models):
     """Solved models that have only their counts at hand, and can compute their states."""
 
-    def __init__(self, solved: Models, slider: Slider, places: Ints | None, kept: KeptRows) -> None:
+    def __init__(
+        self, solved: Models, slider: Slider | GapSlider, places: Ints | None, kept: KeptRows
+    ) -> None:
         """Take over from `solved`, whose states end after their counts."""
         vars(self).update(vars(solved))
         self._counts = vars(self).pop("states")

@@ -9,6 +9,7 @@ from fastols.fitting.estimates import Estimates
 from fastols.results.plots import estimates, residuals
 from fastols.results.plots.figures import new_figure
 from fastols.results.plots.fitted import draw_fit
+from fastols.results.plots.terms import draw_terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +27,11 @@ PlotKind: TypeAlias = Literal[
     "coefficient",
 ]
 
+
+def _coefficients(axes: Any, analysis: Analysis[Estimates], terms: Sequence[str]) -> None:
+    (draw_terms if len(analysis.labels) == 1 else estimates.across_groups)(axes, analysis, terms)
+
+
 _OF_RESIDUALS = {
     "residuals": residuals.against_fitted,
     "order": residuals.in_order,
@@ -37,7 +43,7 @@ _OF_MODELS = {
     "fit": draw_fit,
     "correlations": estimates.correlations,
     "rss_contours": estimates.rss_contours,
-    "coefficient": estimates.across_groups,
+    "coefficient": _coefficients,
 }
 _PANELS = [["residuals", "qq"], ["scale_location", "leverage"]]
 
@@ -45,7 +51,7 @@ _PANELS = [["residuals", "qq"], ["scale_location", "leverage"]]
 def draw_coefficient(analysis: Analysis[Estimates], terms: Sequence[str], ax: Any) -> "Figure":
     """Draw estimates with their intervals, on a new figure unless axes are given."""
     with new_figure(analysis.headline, [["coefficient"]], (7, 5), ax) as (figure, axes):
-        estimates.across_groups(axes["coefficient"], analysis, terms)
+        _coefficients(axes["coefficient"], analysis, terms)
     return figure
 
 
