@@ -6,7 +6,6 @@ from typing import Any, TypeVar, overload
 
 import fastols
 from fastols.errors import ArgumentError
-from fastols.fitting.merging import merge_analyses
 from fastols.results.base import Path, Saved
 from fastols.results.fit import Fit
 from fastols.results.model_file import container
@@ -80,8 +79,14 @@ def merge(
         load(fit, filesystem=filesystem) if isinstance(fit, str | os.PathLike) else fit
         for fit in fits
     ]
-    for kind in {type(fit) for fit in loaded} - {Fit}:
-        raise ArgumentError(f"Only fits from ols can be merged, not a {kind.__name__}.")
+    for fit in loaded:
+        if not isinstance(fit, Fit):
+            reason = getattr(fit, "_REFUSALS", {}).get("merge")
+            raise ArgumentError(
+                reason or f"Only fits from ols can be merged, not a {type(fit).__name__}."
+            )
+    if len(set(map(type, loaded))) > 1:
+        raise ArgumentError("Fits with different formulas cannot be joined.")
     if not loaded:
         raise ArgumentError("There are no fits to merge.")
-    return Fit(merge_analyses([fit._analysis for fit in loaded], allow_repeats))
+    return loaded[0]._merged(loaded, allow_repeats)

@@ -153,14 +153,14 @@ class Scan(Estimated):
         >>> row["term"], round(row["p_adjusted"], 6), round(row["r2"], 6)
         ('x0', 0.2, 0.64)
         """
-        models = self._models
-        columns = results.coefficient_columns(models, self._terms, check_level(level)) | {
+        models, level = self._models, check_level(level)
+        more = {
             "p_adjusted": tables.floats(self._adjusted),
             "r2": tables.floats(models.r2),
             "partial_r2": tables.floats(models.partial_r2),
             "n": tables.integers(models.n),
         }
-        return self._labels.table(columns, len(self._terms))
+        return results.coefficient_table(models, self._labels, self._terms, level, **more)
 
     def statistics(self) -> pa.Table:
         """Give `term` and the columns of `Fit.statistics`, for each candidate's whole model."""

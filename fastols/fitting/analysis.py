@@ -57,4 +57,4 @@ class Analysis(NamedTuple, Generic[Kind]):
     @property
     def headline(self) -> str:
         """The model as a formula, with its keys."""
-        return self.labels.headline(self.job.design)
+        return self.labels.headline(self.job.design, self.job.spec.parsed)

@@ -126,9 +126,9 @@ class DenseEstimates(Estimates):
     def shifted_covariance(self) -> Floats:
         """The covariance of `known_estimates`, in `units`."""
         matrices: Any = self.matrices() if callable(self.matrices) else self.matrices
-        is_missing = self.is_aliased[:, :, None] | self.is_aliased[:, None, :]
-        if matrices is not None and not is_missing.any():
+        if matrices is not None and not self.is_aliased.any():
             return matrices
+        is_missing = self.is_aliased[:, :, None] | self.is_aliased[:, None, :]
         return np.where(is_missing, 0.0, np.nan if matrices is None else matrices)
 
     @cached
@@ -159,8 +159,11 @@ class DenseEstimates(Estimates):
     def _errors(self, combinations: Floats) -> Floats:
         """Give √(L V L') for each combination of `estimates`, or NaN if it is only rounding."""
         vectors, largest = scaled_to_one(combinations * self.units[:, None, :])
-        variances = ((vectors @ np.nan_to_num(self.shifted_covariance)) * vectors).sum(axis=2)
-        sizes = (np.where(vectors != 0, vectors * self.unit_errors[:, None, :], 0) ** 2).sum(axis=2)
+        matrices, parts = self.shifted_covariance, vectors * self.unit_errors[:, None, :]
+        if np.isnan(self.unit_errors).any():  # a term with no error spoils only what uses it
+            matrices, parts = np.nan_to_num(matrices), np.where(vectors != 0, parts, 0)
+        variances = np.einsum("mct,mct->mc", vectors @ matrices, vectors)
+        sizes = np.einsum("mct,mct->mc", parts, parts)
         return sure_root(variances, sizes) * largest
 
     @statistic

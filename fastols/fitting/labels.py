@@ -16,6 +16,8 @@ from fastols.data.output import tables
 from fastols.data.output.report import cell, printable
 from fastols.errors import ArgumentError, UnknownKeyError, listing, suggestion
 from fastols.spec.formula.design import Design
+from fastols.spec.formula.parse import Parsed
+from fastols.spec.formula.terms import term_name
 from fastols_kernels.layout import Ints
 
 _MOST_NAMES = 8
@@ -30,11 +32,20 @@ def _sum_of(names: list[str]) -> str:
     return " + ".join(shown)
 
 
-def as_formula(design: Design, targets: list[str]) -> str:
-    """Spell a model in brief."""
-    names = [effect.name for effect in design.effects] + [atom.name for atom in design.offsets]
-    predictors = (names or ["1"]) if design.intercept else ["0", *names]
-    return printable(f"{_sum_of(targets)} ~ {_sum_of(predictors)}")
+def as_formula(design: Design, targets: list[str], parsed: Parsed | None = None) -> str:
+    """Spell a model in brief. `parsed` has its instruments and absorbed effects."""
+    names, brackets, bar = [effect.name for effect in design.effects], "", ""
+    if parsed and parsed.n_endogenous:
+        spelt = list(map(term_name, parsed.terms[-parsed.n_instruments - parsed.n_endogenous :]))
+        names = [name for name in names if name not in spelt]
+        instruments, endogenous = spelt[: parsed.n_instruments], spelt[parsed.n_instruments :]
+        brackets = f"[{_sum_of(endogenous)} ~ {_sum_of(instruments)}]"
+    if parsed and parsed.absorbed:
+        bar = " | " + _sum_of([":".join(effect) for effect in parsed.absorbed])
+    names += [atom.name for atom in design.offsets]
+    predictors = names if design.intercept or bar else ["0", *names]
+    right = " + ".join(filter(None, [_sum_of(predictors), brackets])) or "1"
+    return printable(f"{_sum_of(targets)} ~ {right}{bar}")
 
 
 def _as_scalar(value: Any, column: pa.Array, field: pa.Field) -> pa.Scalar:
@@ -107,18 +118,21 @@ class Labels:
 
     def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
         """Lead results that have `per_model` rows for each model with its key and target."""
+        return tables.table(self.leading(per_model), results)
+
+    def leading(self, per_model: int = 1) -> list[tuple[str, pa.Array]]:
+        """Give the columns of keys and targets, with `per_model` rows for each model."""
         per_group = per_model * len(self.targets)
         groups = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
-        return self._led(groups, tables.cycled(self.targets, per_model, self.n_groups), results)
+        return self._leading(groups, tables.cycled(self.targets, per_model, self.n_groups))
 
     def table_of(self, models: Ints, results: Mapping[str, pa.Array]) -> pa.Table:
         """Lead results with the key and target of each row's model."""
         groups, targets = np.divmod(models, len(self.targets))
-        return self._led(pa.array(groups), tables.cycled(self.targets, 1, 1).take(targets), results)
+        names = tables.cycled(self.targets, 1, 1).take(targets)
+        return tables.table(self._leading(pa.array(groups), names), results)
 
-    def _led(
-        self, groups: pa.Array | None, targets: pa.Array, results: Mapping[str, pa.Array]
-    ) -> pa.Table:
+    def _leading(self, groups: pa.Array | None, targets: pa.Array) -> list[tuple[str, pa.Array]]:
         leading = []
         for field, key in zip(self.fields, self.keys, strict=True):
             declared = self.declared.get(field.name)
@@ -129,11 +143,11 @@ class Labels:
                     key if groups is None else key.take(groups), field.type, declared
                 )
             leading.append((field.name, column))
-        return tables.table([*leading, ("target", targets)], results)
+        return [*leading, ("target", targets)]
 
-    def headline(self, design: Design) -> str:
+    def headline(self, design: Design, parsed: Parsed | None = None) -> str:
         """Give a model as a formula, with these keys."""
-        text = as_formula(design, self.targets)
+        text = as_formula(design, self.targets, parsed)
         pairs = list(zip(self.fields, self.keys, strict=True))
         if pairs and self.n_groups == 1:
             text += " for " + ", ".join(

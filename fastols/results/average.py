@@ -17,8 +17,9 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import OK, RANK_DEFICIENT, TOO_FEW_ROWS, positive, quietly, statistic
 from fastols.fitting.labels import Labels
+from fastols.results.model_tables import coefficient_table
 from fastols.results.regression import Coefficients
-from fastols.spec.checks import whole_number
+from fastols.spec.checks import check_level, whole_number
 from fastols_kernels.layout import Flags, Floats, Ints
 
 _MOST_LINES = 200
@@ -107,8 +108,12 @@ class Average(Coefficients):
 
     def coefficients(self, level: float = 0.95, wide: bool = False) -> pa.Table:
         """Give the table of `Fit.coefficients`, and `n`: the models that have each term."""
-        table = super().coefficients(level, wide)
-        return table if wide else table.append_column("n", tables.integers(self._models.counts))
+        if wide:
+            return super().coefficients(level, wide)
+        counts = tables.integers(self._models.counts)
+        return coefficient_table(
+            self._models, self._labels, self.terms, check_level(level), n=counts
+        )
 
     def summary(self) -> Report:
         """Give the means with their errors, and say how those were found."""

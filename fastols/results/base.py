@@ -113,7 +113,7 @@ class JobResults(Results):
     _job: Job
 
     def _headline(self) -> str:
-        return self._labels.headline(self._job.design)
+        return self._labels.headline(self._job.design, self._job.spec.parsed)
 
     def _is_batch(self) -> bool:
         return bool(self._job.spec.grouping.names) or self._labels.per_group > 1

@@ -12,7 +12,7 @@ from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import with_order
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
-from fastols.fitting.merging import update
+from fastols.fitting.merging import merge_analyses, update
 from fastols.fitting.models import Models
 from fastols.inference import checks, collinearity, hypotheses, rowwise
 from fastols.results.average import Averageable
@@ -136,6 +136,10 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
 
     def _select(self, key: Any) -> "Fit":
         return type(self)(self._analysis.select(key))
+
+    def _merged(self, fits: Sequence["Fit"], allow_repeats: bool) -> "Fit":
+        """Give the fit to all the rows of some fits of this class."""
+        return Fit(merge_analyses([fit._analysis for fit in fits], allow_repeats))
 
     def _contents(self) -> Contents:
         return linear_contents(self._analysis)

@@ -10,33 +10,30 @@ from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
 from fastols_kernels.layout import Floats
 
+_COEFFICIENT_COLUMNS = ("term", "estimate", "std_error", "t", "p_value", "conf_low", "conf_high")
 _COUNTS = ("n", "n_dropped", "rank", "df_model", "df_resid")
 _MEASURES = ("rss", "tss", "rse", "r2", "adj_r2", "f", "f_p_value", "log_lik", "aic", "bic")
 
 
-def coefficient_columns(models: Marginals, terms: list[str], level: float) -> dict[str, pa.Array]:
-    """Give each estimate's term, its value, its error, its test and its interval."""
-
-    def estimates() -> dict[str, pa.Array]:
-        arrays = {"estimate": models.params, "std_error": models.bse, "t": models.tvalues}
-        return {"term": tables.cycled(terms, 1, models.params.size // len(terms))} | {
-            name: tables.floats(values) for name, values in arrays.items()
-        }
-
-    def limits() -> dict[str, pa.Array]:
-        return dict(
-            zip(("conf_low", "conf_high"), map(tables.floats, models.intervals(level)), strict=True)
-        )
-
-    first, last = tables.side_by_side([estimates, limits], models.params.size, models.threads)
-    return {**first, "p_value": tables.floats(models.pvalues), **last}
-
-
 def coefficient_table(
-    models: Marginals, labels: Labels, terms: list[str], level: float
+    models: Marginals, labels: Labels, terms: list[str], level: float, **more: pa.Array
 ) -> pa.Table:
-    """Give a row for each model and term."""
-    return labels.table(coefficient_columns(models, terms, level), len(terms))
+    """Give a row for each model and term, which ends with any more columns."""
+    params, errors = models.params, models.bse
+
+    def tests() -> list[pa.Array]:
+        p_values = models.pvalues
+        return [tables.floats(models.tvalues), tables.floats(p_values)]
+
+    makers = [
+        tests,
+        lambda: labels.leading(len(terms)),
+        lambda: list(map(tables.floats, models.intervals(level))),
+        lambda: [tables.cycled(terms, 1, len(labels)), *map(tables.floats, (params, errors))],
+    ]
+    tested, leading, limits, estimates = tables.side_by_side(makers, params.size, models.threads)
+    columns = zip(_COEFFICIENT_COLUMNS, [*estimates, *tested, *limits], strict=True)
+    return tables.table(leading, dict(columns) | more)
 
 
 def wide_table(models: Marginals, labels: Labels, terms: list[str]) -> pa.Table:

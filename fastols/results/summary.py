@@ -1,5 +1,7 @@
 """What `summary()` and `repr` say about one model or a batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -52,6 +54,7 @@ def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[st
         name: cell(value) for name, value in statistics_table(models, labels).to_pylist()[0].items()
     }
     df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
+    likelihood = f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}"
     r2 = "R-squared" if models.settings.intercept else "Uncentred R-squared"
     return [
         coefficient_grid(models, labels, terms),
@@ -59,7 +62,7 @@ def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[st
             f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom",
             f"{r2} {row['r2']}, adjusted {row['adj_r2']}",
             f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
-            f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}",
+            *([] if np.isnan(models.log_lik[0]) else [likelihood]),
         ],
     ]
 
@@ -132,11 +135,14 @@ def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] |
 
 
 def summarise(
-    analysis: Analysis, with_checks: bool, checked: dict[str, Floats] | None = None
+    analysis: Analysis,
+    with_checks: bool,
+    checked: dict[str, Floats] | None = None,
+    more: Sequence[list[str] | Grid] = (),
 ) -> Report:
     """Describe one model in full, or a batch by its spread and its first models.
 
-    `checked` is the result of `row_checks`, if that is at hand.
+    `checked` is the result of `row_checks`, if that is at hand. `more` follows the estimates.
     """
     models, labels, terms = analysis.models, analysis.labels, analysis.terms
     first_target = slice(None, None, len(labels.targets))
@@ -160,4 +166,6 @@ def summarise(
         return Report.of([opening])
     opening += explain_nulls(analysis)
     body = (_one_model if len(labels) == 1 else _batch)(models, labels, terms)
-    return Report.of([opening, *body, *([findings(analysis, checked)] if with_checks else [])])
+    return Report.of(
+        [opening, *body, *more, *([findings(analysis, checked)] if with_checks else [])]
+    )

@@ -34,6 +34,7 @@ from fastols.results.fit import Fit, LeastSquares
 from fastols.results.plots.paths import draw_over_time
 from fastols.spec.checks import column_names
 from fastols.spec.formula.design import Design
+from fastols.spec.formula.parse import Parsed
 from fastols_kernels.layout import Ints
 
 if TYPE_CHECKING:
@@ -51,10 +52,12 @@ class _WindowLabels(Labels):
     def _by_row(self) -> Labels:
         return Labels(self.fields[-1:], self.keys[-1:], {}, self.targets)
 
-    def headline(self, design: Design) -> str:
+    def headline(self, design: Design, parsed: Parsed | None = None) -> str:
         """Give the model as a formula, with the groups' keys."""
         shown = slice(None if self.n_groups == 1 else self.n_group_keys)
-        return Labels(self.fields[shown], self.keys[shown], {}, self.targets).headline(design)
+        return Labels(self.fields[shown], self.keys[shown], {}, self.targets).headline(
+            design, parsed
+        )
 
     def name_of(self, model: int) -> Any:
         """Give a model's input row, then its target if there are several."""

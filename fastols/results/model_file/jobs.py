@@ -112,7 +112,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         for node, levels in learnt.levels.items()
     ]
     return {
-        "formula": as_formula(design, labels.targets),
+        "formula": as_formula(design, labels.targets, job.spec.parsed),
         "model": unbundled(job.spec.parsed)._asdict(),
         "terms": design.terms,
         "targets": labels.targets,

@@ -362,7 +362,7 @@ def test_stacks_streams_threads_and_no_rows():
         ({"window": "1M"}, "not a duration"),
         ({"window": "0d"}, "above zero"),
         ({"window": -DAY}, "above zero"),
-        ({"window": "3mo"}, "vary in length"),
+        ({"half_life": "3mo"}, "vary in length"),
         ({"window": "3d"}, "order_by= must name"),
         ({"window": "3d", "order_by": "time"}, "must hold dates or times"),
         ({"window": 10**12}, "pass window=None"),
@@ -373,7 +373,7 @@ def test_stacks_streams_threads_and_no_rows():
         ({"window": 5, "min_rows": 6}, "only 5 rows"),
         ({"window": 5, "half_life": -1}, "above zero"),
         ({"window": 5, "half_life": 2, "weights": "k", "weight_kind": "frequency"}, "count rows"),
-        ({"window": 5, "cov": "HC3"}, "takes no cov="),
+        ({"window": 5, "cluster": "x"}, "takes no cluster="),
     ],
 )
 def test_faulty_calls(options, message):
