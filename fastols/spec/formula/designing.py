@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastols.data.columns.text import TextOptions, is_text
+from fastols.data.sources.panel import panel_of
 from fastols.spec.formula.design import Design, make_design
 from fastols.spec.formula.learning import learn
 from fastols.spec.formula.learnt import Learnt
@@ -29,7 +30,7 @@ def design_for(
         learnt = learn(parsed, text, survey, other_names, earlier)
         design = make_design(parsed, learnt)
         has_text = any(is_text(source.types(name)[0]) for name in parsed.columns())
-        has_learnt = learnt.levels or learnt.moments or learnt.sizes or learnt.steps
+        has_learnt = learnt.levels or learnt.moments or learnt.sizes or panel_of(source)
         is_fixed = not (earlier or has_learnt or has_text)
         if is_fixed and len(design.terms) + len(design.targets) <= _MOST_NAMES:
             if len(_known) >= _MOST_DESIGNS:
