@@ -48,6 +48,11 @@ class Refinement:
         """Leave behind the models that need no refining, when this goes to another process."""
         return {**vars(self), "_whole": None}
 
+    @property
+    def solution(self) -> Solution:
+        """The models as they stand, with their whiteners."""
+        return self._solution
+
     def unfinished(self) -> Ints:
         """List the models that need another pass."""
         return needs_refining(self._solution, self._settings)

@@ -20,7 +20,7 @@ from fastols.engine.cells import join_cells, sum_gradients
 from fastols.fitting.cell_columns import Split, column_of, patterns_of, split_design
 from fastols.fitting.job import Job
 from fastols.fitting.passes import Visit, visits_to
-from fastols.fitting.states import Groups, _new_states, gather_states
+from fastols.fitting.states import Groups, gather_states, new_states
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.linear.cells import Cells, Patterns
 from fastols_kernels.linear.solve import Solution
@@ -95,7 +95,7 @@ class ByCell(NamedTuple):
         bounds, (_, n_targets, size) = bounds_of(np.bincount(groups)), cell_states.shape
         n_bases = self.job.design.n_columns
         cells = Cells(cell_states.reshape(-1, size), bounds, places, n_targets, n_bases)
-        states = _new_states(len(bounds) - 1, self.wide)
+        states = new_states(len(bounds) - 1, self.wide)
         if not join_cells(cells, patterns, states.reshape(-1, states.shape[2]), self.job.threads):
             return None
         return Groups(keys, states), None, n_rows

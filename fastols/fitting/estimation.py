@@ -8,6 +8,7 @@ from fastols.data.grouping.chunks import Chunk
 from fastols.engine.small import is_small, solve_small
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.cells import by_cell
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.refinement import refine_models
@@ -24,7 +25,8 @@ def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
         settings = job.settings(thorough=True)
         if solved := solve_small(small.parts[0].numbers().columns, settings):
             return [], job.models(solved[0], settings, solved[1]), small
-    (keys, states), only_chunk, n_rows = gather_states(job)
+    gathered = cells.gather() if (cells := by_cell(job)) else None
+    (keys, states), only_chunk, n_rows = gathered or gather_states(job)
     settings = job.settings(thorough=n_rows * design.n_columns <= _THOROUGH_CELLS)
     models = job.models(states.reshape(-1, states.shape[2]), settings)
     if refine and only_chunk:
@@ -32,7 +34,7 @@ def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
     elif refine and not job.source.why_read_once:
         # Another library's stream may prove to be one-shot, and then keeps QR's accuracy.
         with contextlib.nullcontext() if job.source.files else contextlib.suppress(DataError):
-            refine_models(job, keys, models)
+            refine_models(job, keys, models, cells=cells if gathered else None)
     return keys, models, only_chunk
 
 

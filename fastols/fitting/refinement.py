@@ -11,6 +11,7 @@ from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk
 from fastols.engine import workers
 from fastols.engine.refining import Refinement, needs_refining
+from fastols.fitting.cells import ByCell
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.passes import Visit, visits_to
@@ -29,8 +30,17 @@ class _Gradients(NamedTuple):
 
 
 def _chunk_gradients(
-    refinement: Refinement, keys: list[pa.Array], models: Ints, chunk: Chunk, job: Job
+    refinement: Refinement,
+    cells: ByCell | None,
+    keys: list[pa.Array],
+    models: Ints,
+    chunk: Chunk,
+    job: Job,
 ) -> list[_Gradients]:
+    if cells:
+        found = cells.gradients(refinement.solution, keys, models, chunk, job)
+        return list(map(_Gradients._make, found))
+
     def gradients(visit: Visit) -> _Gradients:
         numbers, segments = visit.part.numbers(), visit.segments(len(job.design.targets))
         sums = refinement.sum_gradients(numbers.columns, segments, visit.models)
@@ -53,13 +63,17 @@ def _merge_gradients(pieces: Sequence[list[_Gradients]], job: Job) -> list[_Grad
 
 
 def refine_models(
-    job: Job, all_keys: list[pa.Array], fitted: Models, at_hand: Chunk | None = None
+    job: Job,
+    all_keys: list[pa.Array],
+    fitted: Models,
+    at_hand: Chunk | None = None,
+    cells: ByCell | None = None,
 ) -> None:
     """Refine ill-conditioned models, with a pass for each step. A chunk at hand has all rows."""
     chosen = needs_refining(fitted.solution, fitted.settings)
     if not len(chosen):
         return
-    n_targets = len(job.design.targets)
+    n_targets, job = len(job.design.targets), cells.job if cells else job
     refinement = Refinement(chosen, fitted.states, fitted.solution, fitted.settings, job.threads)
     groups = chosen // n_targets
     is_first = np.diff(groups, prepend=-1) > 0
@@ -71,7 +85,7 @@ def refine_models(
             break
         models = np.full((np.count_nonzero(is_first), n_targets), -1)
         models.reshape(-1)[places[unfinished]] = unfinished
-        of_chunk = functools.partial(_chunk_gradients, refinement, keys, models)
+        of_chunk = functools.partial(_chunk_gradients, refinement, cells, keys, models)
         for part in reduce_chunks(job, "Refining", of_chunk, _merge_gradients, at_hand=at_hand)[0]:
             refinement.add(np.require(part.sums, requirements="W"), part.models.copy())
         refinement.end_pass()

@@ -34,7 +34,8 @@ def _cost(chunk: Chunk, job: Job) -> int:
     return (chunk.n_rows + len(chunk.groups) * n_columns) * n_columns**2 * len(job.design.targets)
 
 
-def _new_states(n_groups: int, job: Job) -> Floats:
+def new_states(n_groups: int, job: Job) -> Floats:
+    """Allocate the states of some groups, or refuse if they cannot fit in memory."""
     design = job.design
     shape = n_groups, len(design.targets), state_size(design.n_columns)
     if 8 * math.prod(shape) > 2**30:
@@ -56,7 +57,7 @@ def factor_chunk(chunk: Chunk, job: Job) -> Groups:
     """Give the states of a chunk's groups."""
     n_columns, n_targets = job.design.n_columns, len(job.design.targets)
     slots = assign_slots(chunk.groups, chunk.n_groups)
-    states = _new_states(len(chunk.groups), job)
+    states = new_states(len(chunk.groups), job)
     flat = states.reshape(-1, states.shape[2])
 
     def factor(task: tuple[Part, slice]) -> None:
@@ -87,7 +88,7 @@ def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
     if pieces[0].keys:
         groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)
-    states = _new_states(len(groups), job)
+    states = new_states(len(groups), job)
     ends = itertools.accumulate(len(piece.states) for piece in pieces)
 
     def place(item: tuple[Groups, int]) -> None:
