@@ -60,6 +60,7 @@ OPTIMAL, UNBOUNDED, UNFINISHED = range(3)
 _JITTER = 2.0**-36  # as a share of a residual
 _TIED_JITTER, _LEAST_JITTER = 2.0**-20, 1e-200  # as a share of a tied row's rounding, and at least
 _CANCELLED = 2.0**-48  # a step that leaves this share of a residual has landed on its row
+_ABOVE_UNDERFLOW = 1e-280
 _SUM_NOISE, _SLOPE_NOISE = 2.0**-49, 2.0**-40  # shares of all the pulls, and of one row's pull
 _MOST_WHITENING_NOISE, _MOST_FLAT = 2.0**-34, 1e-6
 _NEGLIGIBLE = 1e-8  # an entry of an edge, as a share of its length
@@ -92,6 +93,11 @@ def _fraction(value: Vector) -> Vector:
     return value - ((value + _ROUNDER) - _ROUNDER)
 
 
+@inline
+def _with_sign(value: Vector, signed: Vector) -> Vector:
+    return where(signed > 0.0, abs(value), -abs(value))
+
+
 @inner
 def _draw_jitter(n_rows: int, jitter: Floats) -> None:
     """Hash the rows' numbers. A jitter that is linear in them would keep a trend's ties."""
@@ -109,7 +115,7 @@ def _start_round(
     for at in range(0, n_rows, LANES):
         residual, rounding = residuals_at(rows, at, model.rank, estimates)
         drawn, before, weight = load(jitter, at), load(rows.residuals, at), load(rows.weights, at)
-        side = where(before == 0.0, drawn, where(before > 0.0, abs(drawn), -abs(drawn)))
+        side = where(before == 0.0, drawn, _with_sign(drawn, before))
         tied = side * multiply_add(rounding, _TIED_JITTER, _LEAST_JITTER)
         jittered = multiply_add(residual, drawn * _JITTER, residual)
         residual = where(abs(residual) < _LEAST_JITTER, tied, jittered)
@@ -174,10 +180,11 @@ def _find_step(
         count, passed = 0, splat(0.0)
         for at in range(0, n_rows, LANES):
             rate = load(search.rates, at)
+            rate = where(abs(rate) > slowest * load(rows.lengths, at), rate, 0.0)
+            store(search.rates, at, rate)
             crossing, cost = load(rows.residuals, at) / rate, load(rows.weights, at) * abs(rate)
             store(search.crossings, at, crossing)
             is_passed = (crossing > 0.0) & (crossing < limit)
-            is_passed &= abs(rate) > slowest * load(rows.lengths, at)
             passed += where(is_passed, cost, 0.0)
             count = append_pairs(search.pairs, count, crossing, cost, is_passed)
         if count and lane_of(total(passed), 0) >= gain:
@@ -203,11 +210,12 @@ def _take_step(
         is_met = (load(search.crossings, at) == step) & (abs(rate) > fastest)
         fastest, found = where(is_met, abs(rate), fastest), where(is_met, at, found)
         residual, drawn = multiply_add(rate, -step, before), load(search.jitter, at)
-        has_landed = (abs(residual) <= _CANCELLED * abs(before)) | (before == 0.0)
+        has_landed = abs(residual) <= _CANCELLED * abs(before)
         if keeps_sides:
-            has_landed |= where(before > 0.0, residual, -residual) < 0.0
-            drawn = abs(drawn)
-        residual = where(has_landed, before * drawn * _CANCELLED, residual)
+            has_landed |= ~(_with_sign(residual, before) == residual)
+            drawn = _with_sign(drawn, before)
+        landed = drawn * multiply_add(abs(before), _CANCELLED, _ABOVE_UNDERFLOW)
+        residual = where(before == 0.0, 0.0, where(has_landed, landed, residual))
         store(rows.residuals, at, residual)
         store(rows.pulls, at, pull_of(residual, load(rows.weights, at), model.q))
     lane = lowest_bit(bits_of(fastest == greatest(fastest)))

@@ -81,6 +81,15 @@ def test_a_wide_model():
     assert_least_in_any_order(rng, x, x[:, 0] + rng.standard_t(2, 400), 0.3, None)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_many_levels_that_each_have_tied_medians(seed):
+    rng = np.random.default_rng(seed)
+    levels, y = np.arange(1200) % 200, rng.normal(size=1200).round()
+    fit = fastols.quantile({"level": levels, "y": y}, "y ~ C(level)")
+    lower_medians = np.sort(y.reshape(6, 200), axis=0)[2]
+    assert_array_equal(fit.params, [lower_medians[0], *lower_medians[1:] - lower_medians[0]])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_of_tied_optima_the_lowest_plane_is_taken_and_rounded_once(seed):
     rng = np.random.default_rng(seed)

@@ -37,6 +37,13 @@ def test_engel_has_the_estimates_and_errors_of_r():
     assert_allclose(fit.bse[:, 1], [0.03731704, 0.02796023], atol=1e-8)
 
 
+def test_weighted_errors_are_those_of_r():
+    engel = sm.datasets.engel.load().data.assign(w=1 + np.arange(235) % 4)
+    fit = fastols.quantile(engel, "foodexp ~ income", q=[0.02, 0.5, 0.9], weights="w")
+    assert_allclose(fit.bse[:, 0], [13.49217583752, 22.66743180642, 19.61865446627], rtol=1e-9)
+    assert fit.pvalues[1, 0] == pytest.approx(0.001120862737)
+
+
 @pytest.mark.parametrize("q", [0.5, 0.03, 0.8])
 @pytest.mark.parametrize("n_rows", [23, 700])
 @pytest.mark.parametrize("weights", [None, "w"])
