@@ -4,6 +4,7 @@ import pickle
 
 import formulaic
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
@@ -293,3 +294,18 @@ def test_the_command_fits_saves_and_predicts(tmp_path):
     assert run("quantile", data, FORMULA, "-q", "half").exit_code == 2
     assert "between 0 and 1" in run("quantile", data, FORMULA, "-q", 50).stderr
     assert run("update", model, data, "--save", model).exit_code == 1
+
+
+def test_stacks_many_targets_and_other_types_of_column():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-99, 99, (3, 40, 2)), rng.integers(0, 99, (3, 40))
+    expected = fastols.quantile(x=x[1] * 1.0, y=y[1] * 1.0, q=0.3)
+    columns = {"a": x[1, :, 0].astype(np.int8), "b": x[1, :, 1].astype(np.float32)}
+    targets = {f"y{at}": y[at % 3].astype(np.uint16) for at in range(200)}
+    for fit in (
+        fastols.quantile(x=x, y=y, q=0.3)[1],
+        fastols.quantile(pa.table(columns | targets), y=list(targets), x=["a", "b"], q=0.3)["y199"],
+    ):
+        assert_array_equal(fit.params, expected.params)
+        assert_allclose(fit.bse, expected.bse)
+        assert_allclose(fit.diagnostics()["loss"], expected.diagnostics()["loss"], atol=1e-12)
