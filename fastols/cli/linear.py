@@ -11,12 +11,18 @@ from fastols.cli.session import Session
 from fastols.errors import ArgumentError
 
 _TABLES = ("coefficients", "wide", "statistics")
+_NEEDS = {
+    "first_stage": 'instruments, as in "y ~ x + [a ~ z]"',
+    "fixed_effects": 'absorbed effects, as in "y ~ x | firm"',
+}
 
 
 def table_of(fitted: Any, table: str, level: float) -> Any:
     """Give one of a fit's tables."""
     if table in _TABLES[:2]:
         return fitted.coefficients(level, table == "wide")
+    if not hasattr(fitted, table):
+        raise ArgumentError(f"--table {table} needs {_NEEDS[table]}.")
     return getattr(fitted, table)()
 
 
@@ -35,7 +41,7 @@ def _finish(session: Session, fitted: Any, table: str, level: float, checks: boo
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
 @shared.save
 @shared.output
-@shared.table(*_TABLES, "anova", "vif")
+@shared.table(*_TABLES, "anova", "vif", "first_stage", "fixed_effects")
 @shared.level
 @shared.reading
 @shared.running
@@ -50,6 +56,7 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
       fastols fit sales.csv "units ~ price + promo"
       fastols fit sales/ "units ~ price" --by store --by year -o slopes.parquet
       fastols fit sales/ "units ~ price" --by store --filter "year >= 2020" --save model.parquet
+      fastols fit panel.csv "y ~ x + [price ~ cost] | firm + year" --cluster firm
     """
     session = Session(files, options)
     _finish(session, fastols.ols(session.data, **session.options), table, level, checks)
@@ -65,7 +72,7 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
 @shared.reading
 @shared.scheduler
 def predict(model: str, files: tuple[str, ...], level: float, **options: Any) -> None:
-    """Predict each row of FILES from a saved MODEL, linear or KNN.
+    """Predict each row of FILES from a saved MODEL of any kind.
 
     \b
     Examples:
@@ -74,10 +81,10 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
     """
     session, loaded = Session(files, options, model), fastols.load(model)
     if "interval" in session.options:
-        if not isinstance(loaded, fastols.Fit):
-            raise ArgumentError(
-                f"{session.find([model])[0]} is not a least-squares fit, so it has no intervals."
-            )
+        from fastols.results.regression import Regression
+
+        if not isinstance(loaded, Regression):
+            raise ArgumentError(f"{session.find([model])[0]} is a model that has no intervals.")
         session.options["level"] = level
     predicting = partial(loaded.predict, session.data, **session.options)
     session.stream_rows(predicting, ["prediction"], options["keep"])

@@ -3,11 +3,14 @@
 from typing import Any, Literal, Unpack
 
 from fastols.errors import ArgumentError
+from fastols.estimators.instruments import instrumented
 from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.inference.covariance import choose_covariance, robust_covariance
+from fastols.inference.instruments import check_covariance
 from fastols.results.fit import Fit
+from fastols.results.instrumented import InstrumentedFit
 from fastols.spec.arguments import make_request
 from fastols.spec.options import Absorb, Columns, ModelArguments, RunOptions, WeightKind
 
@@ -117,9 +120,12 @@ def ols(
         if covariance:
             request.source.check_rereadable(covariance.purpose)
         job = Job.of(request)
-    spec = job.spec
-    if spec.parsed.absorbed or spec.parsed.n_endogenous:
-        raise ArgumentError("Absorbed effects and instruments cannot be fitted yet.")
+    if job.spec.parsed.absorbed:
+        raise ArgumentError("Absorbed effects cannot be fitted yet.")
+    if job.spec.parsed.n_endogenous:
+        check_covariance(covariance)
+        joint, at_hand = estimate(job, refine=False)
+        return InstrumentedFit(instrumented(joint, covariance, at_hand))
     analysis, at_hand = estimate(job)
     if covariance:
         # Nothing that depends on it has been computed yet.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.columns.rows import join_rows, one_array
+from fastols.data.columns.rows import Rows, join_rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import projecting, scoring, workers
@@ -22,6 +22,7 @@ from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Flags, Floats, Ints, round_up
 from fastols_kernels.linear.regroup import Codes
 
+_LABEL = "\0cluster"
 _UNMERGED_CELLS = 2**20
 _CELLS_PER_THREAD = 2**16  # that may wait to be added up
 
@@ -114,18 +115,37 @@ def _sum_chunk(
     return partial
 
 
+def _is_one_block(job: Job, columns: Sequence[str]) -> bool:
+    """Tell whether an intersection is of one group's rows in memory, so can be coded at once."""
+    is_at_hand = job.source.is_in_memory and not job.source.is_shard
+    return len(columns) > 1 and is_at_hand and not job.spec.grouping.names
+
+
+def _combinations(rows: Rows, columns: Sequence[str]) -> Ints:
+    """Give each row a number for its labels. Sorting these is quicker than hashing the labels."""
+    numbers, count = np.zeros(rows.n_rows, np.int64), 1
+    for name in columns:
+        codes, n_codes = keying.exact_codes([one_array(rows.columns[name])])
+        if count * n_codes >= 2**63:
+            numbers, count = np.unique(numbers, return_inverse=True)[1], rows.n_rows
+        numbers, count = numbers * n_codes + codes, count * n_codes
+    return numbers
+
+
 def _tell_rows_apart(job: Job, columns: Sequence[str]) -> bool:
-    """Tell whether no two rows have the same labels, if that is quick to see and worth it."""
-    source = job.source
-    if len(columns) == 1 or job.spec.frequency or job.spec.grouping.names or not source.n_rows:
+    """Tell whether no two rows have the same labels, if that is quick to see."""
+    if job.spec.frequency or not job.source.n_rows or not _is_one_block(job, columns):
         return False
-    if not source.is_in_memory:
-        return False
-    rows = join_rows(list(source.read(list(columns), job.threads)))
-    codes, n_codes = keying.exact_codes([one_array(rows.columns[name]) for name in columns])
-    is_used = np.zeros(n_codes, bool)
-    is_used[codes] = True
-    return bool(np.count_nonzero(is_used) == rows.n_rows)
+    numbers = _combinations(join_rows(list(job.source.read(list(columns), job.threads))), columns)
+    numbers.sort()
+    return bool((numbers[1:] != numbers[:-1]).all())
+
+
+def _with_one_label(chunk: Chunk, columns: Sequence[str]) -> Chunk:
+    """Give a chunk whose column `_LABEL` counts the combinations of some others."""
+    places = np.unique(_combinations(chunk.rows, columns), return_inverse=True)[1]
+    labelled = {**chunk.rows.columns, _LABEL: pa.chunked_array([places])}
+    return chunk._replace(rows=chunk.rows._replace(columns=labelled))
 
 
 class Clustered(Covariance):
@@ -173,7 +193,10 @@ class Clustered(Covariance):
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         pieces: list[Partial] = []
         for chunk, visits in second.chunks():
-            if partial := _sum_chunk(second, chunk, visits, self._columns, meats):
+            job, columns = second.job, self._columns
+            if _is_one_block(job, columns) and 0 < chunk.n_rows == job.source.n_rows:
+                chunk, columns = _with_one_label(chunk, columns), [_LABEL]
+            if partial := _sum_chunk(second, chunk, visits, columns, meats):
                 pieces.append(partial)
                 # Merging when the cells have doubled bounds both the memory and the total work.
                 first, *later = (sums.shape[0] * sums.shape[1] for _, sums in pieces)

@@ -44,7 +44,8 @@ class Meats:
     def squares(self) -> Floats:
         """Give each meat as a matrix, which is NaN for a model that has none."""
         size = self._n_columns - 1
-        return np.where(self.has_value[:, None], self.values, np.nan).reshape(-1, size, size)
+        self.values[~self.has_value] = np.nan
+        return self.values.reshape(-1, size, size)
 
     def _errors(self, models: slice | Ints, whiteners: Floats, meats: Floats) -> Floats:
         return projecting.robust_unit_errors(
