@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fastols.estimators.selection.searches import all_subsets, best_subset, stepwise
     from fastols.estimators.selection.selection import Selection
     from fastols.results.fit import Fit
+    from fastols.results.instrumented import InstrumentedFit
     from fastols.results.pooled_fit import PooledFit
 
 __version__ = "0.3.0"
@@ -37,6 +38,7 @@ __all__ = [
     "FastOLSError",
     "Fit",
     "FormulaError",
+    "InstrumentedFit",
     "NeighborModel",
     "PenalisedFit",
     "PooledFit",
@@ -64,6 +66,7 @@ __all__ = [
 # Loaded on first use, so that importing the package does not import Numba.
 _HOMES = {
     "Fit": "fastols.results.fit",
+    "InstrumentedFit": "fastols.results.instrumented",
     "PooledFit": "fastols.results.pooled_fit",
     "ols": "fastols.estimators.ols",
     **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),

@@ -1,5 +1,6 @@
 """The commands for least squares, and for saved models."""
 
+import inspect
 from functools import partial
 from typing import Any
 
@@ -66,6 +67,11 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
 @click.argument("model")
 @shared.files
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add intervals.")
+@click.option(
+    "--scale",
+    type=click.Choice(["response", "link"]),
+    help="For a glm, link gives the linear predictor.",
+)
 @shared.level
 @shared.keep
 @shared.output
@@ -86,6 +92,8 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
         if not isinstance(loaded, Regression):
             raise ArgumentError(f"{session.find([model])[0]} is a model that has no intervals.")
         session.options["level"] = level
+    if "scale" in session.options and "scale" not in inspect.signature(loaded.predict).parameters:
+        raise ArgumentError(f"{session.find([model])[0]} is a model that takes no --scale.")
     predicting = partial(loaded.predict, session.data, **session.options)
     session.stream_rows(predicting, ["prediction"], options["keep"])
 
@@ -121,7 +129,8 @@ def update(model: str, files: tuple[str, ...], table: str, level: float, **optio
     session, loaded = Session(files, options, model), fastols.load(model)
     if not isinstance(loaded, fastols.Fit):
         raise ArgumentError(
-            f"{session.find([model])[0]} is not a least-squares fit, so rows cannot be added to it."
+            f"{session.find([model])[0]} is not a plain least-squares fit, so rows cannot be added "
+            f"to it. {loaded._REFUSALS.get('update', '')}"
         )
     _finish(session, loaded.update(session.data, **session.options), table, level, False)
 

@@ -96,6 +96,7 @@ def ols(
     Returns
     -------
     Fit
+        With instruments, an `InstrumentedFit`.
 
     Raises
     ------

@@ -150,7 +150,9 @@ def first_stage_table(analysis: Analysis[TwoStageModels]) -> pa.Table:
     """Give a row for each model and endogenous column."""
     _, models, labels = analysis
     found, count = strength(models), models.joint.stages.n_endogenous
-    p_values = f_p_values(found.f.ravel(), found.df_num.ravel(), found.df_den.ravel(), models.threads)
+    p_values = f_p_values(
+        found.f.ravel(), found.df_num.ravel(), found.df_den.ravel(), models.threads
+    )
     results = {
         "term": tables.cycled(analysis.terms[-count:], 1, len(labels)),
         "f": tables.floats(found.f),
