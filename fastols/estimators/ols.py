@@ -3,6 +3,7 @@
 from typing import Any, Literal, Unpack
 
 from fastols.errors import ArgumentError
+from fastols.estimators.absorbed.fit import fit_absorbed
 from fastols.estimators.instruments import instrumented
 from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
@@ -122,7 +123,9 @@ def ols(
             request.source.check_rereadable(covariance.purpose)
         job = Job.of(request)
     if job.spec.parsed.absorbed:
-        raise ArgumentError("Absorbed effects cannot be fitted yet.")
+        if job.spec.parsed.n_endogenous:
+            raise ArgumentError("Instruments cannot be fitted with absorbed effects yet.")
+        return fit_absorbed(job, covariance)  # type: ignore[return-value]
     if job.spec.parsed.n_endogenous:
         check_covariance(covariance)
         joint, at_hand = estimate(job, refine=False)

@@ -1,0 +1,1 @@
+"""Absorbed effects as arrays: tables by level, the links between levels, and their solve."""

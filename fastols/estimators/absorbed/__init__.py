@@ -1,0 +1,1 @@
+"""Least squares with absorbed effects."""

@@ -1,0 +1,90 @@
+"""What `summary()` says about models with absorbed effects."""
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.output.report import Grid, Report, cell, grid, printable
+from fastols.engine.panels.linking import count_by_group
+from fastols.fitting.absorbing.counts import Absorbed
+from fastols.fitting.absorbing.effects import Effects
+from fastols.fitting.analysis import Analysis
+from fastols.inference.covariance import covariance_behind
+from fastols.results import summary
+from fastols.results.explanations import MEANINGS, explain_nulls
+
+_MEANINGS = MEANINGS | {
+    "rank_deficient": "a term follows from the effects and earlier terms, so it has no estimate",
+    "saturated": "there are as many estimates and effects as rows, so there are no errors or tests",
+    "too_few_rows": "without the singletons, there are fewer usable rows than terms and effects",
+    "not_converged": "the levels are too weakly connected to solve for, so there are no estimates",
+}
+
+
+def _levels_line(analysis: Analysis, effects: Effects) -> str:
+    levels, has_rows = effects.levels, effects.of_targets[0].explained.has_rows()
+    counts = {
+        names: count_by_group(has_rows, starts).sum()
+        for names, starts in zip(levels.columns, levels.starts, strict=True)
+    }
+    listed = (
+        f"{':'.join(names)} ({counts[names]:,} level{'s' * int(counts[names] != 1)})"
+        for names in dict.fromkeys(analysis.job.spec.parsed.absorbed)
+    )
+    return printable(f"Absorbed{' in all' * (levels.n_groups > 1)}: {', '.join(listed)}")
+
+
+def _one_model(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Grid]:
+    _, models, labels = analysis
+    row = {name: cell(value) for name, value in statistics.to_pylist()[0].items()}
+    df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
+    return [
+        summary.coefficient_grid(models, labels, analysis.terms),
+        [
+            f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom, with "
+            f"{row['df_absorbed']} absorbed",
+            f"R-squared {row['r2']}, adjusted {row['adj_r2']}, within {row['r2_within']}",
+            f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
+            f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}",
+        ],
+    ]
+
+
+def _batch(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Grid]:
+    _, models, labels = analysis
+    first = labels.first(summary.FIRST_MODELS)
+    brief = {name: statistics[name][: len(first)] for name in ("status", "n", "r2", "r2_within")}
+    table = summary.with_estimates(models.select(slice(len(first))), first, analysis.terms, brief)
+    spreads = summary.spreads(models, labels, analysis.terms)
+    for block in spreads:
+        for line in block.rows if isinstance(block, Grid) else ():
+            line[0] = line[0].replace("(R-squared)", "(within R-squared)")
+    title = "The first models:" if len(labels) > summary.FIRST_MODELS else "The models:"
+    return [*spreads, [title], grid(table)]
+
+
+def summarise(
+    analysis: Analysis, absorbed: Absorbed, effects: Effects, statistics: pa.Table
+) -> Report:
+    """Describe one model in full, or a batch by its spread and its first models."""
+    _, models, labels = analysis
+    first_target = slice(None, None, len(labels.targets))
+    used, dropped, singletons = (
+        values[first_target].sum() for values in (models.n, models.n_dropped, absorbed.n_singletons)
+    )
+    scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
+    opening = [
+        analysis.headline,
+        summary.status_counts(models.status),
+        f"{used:,.0f} rows used{scope}, {dropped - singletons:,.0f} dropped, and {singletons:,.0f} "
+        "dropped as singletons",
+        _levels_line(analysis, effects),
+    ]
+    if models.robust:
+        details = covariance_behind(models.robust).details(models)
+        opening.append(f"Standard errors: {models.robust.name}{details}")
+    statuses = summary.count_statuses(models.status)
+    opening += [f"{status}: {_MEANINGS[status]}" for status in statuses if status != "ok"]
+    if not len(labels):
+        return Report.of([opening])
+    body = (_one_model if len(labels) == 1 else _batch)(analysis, statistics)
+    return Report.of([opening + explain_nulls(analysis), *body])

@@ -1,0 +1,1 @@
+"""Absorbed effects: sums by level, the links between levels, and the solve for their effects."""
