@@ -10,7 +10,6 @@ from fastols.engine.swamping import look_perfect, mark_swamped
 from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols_kernels.layout import (
     ADJACENT,
-    KIND,
     N_COUNTS,
     N_ROWS,
     SHIFT,
@@ -26,9 +25,9 @@ from fastols_kernels.linalg import crossproducts, householder
 from fastols_kernels.linalg.packs import new_plan, split_by_width
 from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
-from fastols_kernels.linear import targets
+from fastols_kernels.linear import in_place, targets
 from fastols_kernels.linear.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
-from fastols_kernels.simd.memory import ONES
+from fastols_kernels.simd.primitives import LANES
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
 _SHARING_COST = 2**15
@@ -56,6 +55,11 @@ def _cholesky_scratch(n_columns: int, width: int) -> tuple[Tile, Triangles, Floa
     )
 
 
+@reused
+def _in_place_scratch(n_columns: int) -> tuple[Ints, Floats, Floats, Triangles, Workspace]:
+    return *in_place.new_scratch(), new_triangles(n_columns, LANES), new_workspace(n_columns, LANES)
+
+
 def new_qr_scratch(n_columns: int, width: int) -> tuple[Tile, householder.Reflectors, Workspace]:
     """Allocate what `factor_by_qr` needs."""
     return (
@@ -78,22 +82,30 @@ def with_targets(columns: Columns, n_columns: int, chosen: Any) -> Columns:
     return Columns(layout, columns.n_rows)
 
 
-def _one_by_one(columns: Columns, segments: Segments, wanted: Flags, states: Floats) -> Routes:
+def _one_by_one(
+    columns: Columns, segments: Segments, wanted: Flags, states: Floats
+) -> tuple[Routes, bool]:
+    """Factor the wanted models, and tell whether any may look like a perfect fit."""
     n_columns = len(columns.layout) - segments.n_targets + 1
     lengths = segments.stops - segments.starts
     may_square = columns.n_rows * n_columns * len(wanted) > _FEW_CELLS
     n_wanted, n_for_qr = int(np.count_nonzero(wanted)), [0, 0]
+    has_suspects = False
     for width, pending in split_by_width(lengths, wanted, n_columns):
         plan = new_plan(len(lengths), width)
         if may_square and (tried := pending & (lengths > 2 * n_columns)).any():
             pending ^= tried
-            scratch = _cholesky_scratch(n_columns, width)
-            factor_by_cholesky(columns, segments, plan, *scratch, tried, states)
+            if width == LANES and in_place.suits(columns.layout, n_columns):
+                sums = _in_place_scratch(n_columns)
+                in_place.factor_in_place(columns, segments, *sums, tried, states)
+            else:
+                scratch = _cholesky_scratch(n_columns, width)
+                has_suspects |= factor_by_cholesky(columns, segments, plan, *scratch, tried, states)
             pending |= tried
         for careful in (False, True):
             if n_left := int(np.count_nonzero(pending)):
                 n_for_qr[careful] += n_left
-                factor_by_qr(
+                has_suspects |= factor_by_qr(
                     columns,
                     segments,
                     careful,
@@ -102,7 +114,7 @@ def _one_by_one(columns: Columns, segments: Segments, wanted: Flags, states: Flo
                     pending,
                     states,
                 )
-    return Routes(0, n_wanted - n_for_qr[0], n_for_qr[0] - n_for_qr[1], n_for_qr[1])
+    return Routes(0, n_wanted - n_for_qr[0], n_for_qr[0] - n_for_qr[1], n_for_qr[1]), has_suspects
 
 
 def _as_one_model(
@@ -112,7 +124,7 @@ def _as_one_model(
     widened, count = with_targets(columns, n_columns, chosen), len(is_wanted)
     states = np.empty((count, state_size(len(widened.layout))))
     whole = Segments(segments.starts, segments.stops, np.arange(count), 0, 1, 1)
-    return states, _one_by_one(widened, whole, is_wanted[None].copy(), states)
+    return states, _one_by_one(widened, whole, is_wanted[None].copy(), states)[0]
 
 
 def _together(
@@ -201,8 +213,7 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
     if n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8):
         _sharing(columns, segments, pending, states)
     n_shared = pending.size - int(np.count_nonzero(pending))
-    routes = _one_by_one(columns, segments, pending, states)._replace(shared=n_shared)
-    # Cholesky takes no fit that is nearly perfect, but a heavy row can hide behind the shift.
-    if routes.qr or routes.careful_qr or n_shared or columns.layout[0, KIND] != ONES:
+    routes, has_suspects = _one_by_one(columns, segments, pending, states)
+    if has_suspects or n_shared:
         _check_perfect_fits(columns, segments, states)
-    return routes
+    return routes._replace(shared=n_shared)

@@ -53,7 +53,7 @@ def _log_beta(a: float, b: float) -> float:
 @inner
 def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector) -> Vector:
     """Evaluate the continued fraction. `excess` is a y - b x."""
-    result, pending = splat(math.nan), first_lanes(LANES)
+    top, bottom, pending = splat(math.nan), splat(1.0), first_lanes(LANES)
     reciprocal = 1.0 / (a + 1.0)
     upper_before, upper = splat(1.0), a * (excess + 1.0) * reciprocal
     lower_before, lower = splat(0.0), splat(1.0)
@@ -72,14 +72,14 @@ def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector) -> Vector:
             lower_before, lower = lower, multiply_add(denominator, lower, numerator * lower_before)
         cross = upper * lower_before
         settled = pending & ~(abs(cross - upper_before * lower) > 1e-15 * abs(cross))
-        result = where(settled, upper / lower, result)
+        top, bottom = where(settled, upper, top), where(settled, lower, bottom)
         pending &= ~settled
         if not any_lane(pending):
             break
         scale = unit_scale(abs(upper))
         upper_before, upper = upper_before * scale, upper * scale
         lower_before, lower = lower_before * scale, lower * scale
-    return result
+    return top / bottom
 
 
 @inner

@@ -39,6 +39,7 @@ from fastols_kernels.linalg.packs import (
 )
 from fastols_kernels.linalg.tiles import Pack, Tile, choose_shift, load_tile, open_pack
 from fastols_kernels.linalg.triangles import DEPTH, Triangles, cholesky, invert_panel
+from fastols_kernels.linear.swamping import may_be_suspect
 from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
@@ -117,7 +118,7 @@ def _finish(tile: Tile, pack: Pack, sizes: Floats, state: Floats) -> Mask:
 
 
 @inner
-def _deliver(
+def deliver(
     segments: Segments,
     members: Ints,
     target: int,
@@ -198,8 +199,12 @@ def factor_by_cholesky(
     work: Workspace,
     pending: Flags,
     states: Floats,
-) -> None:
-    """Factor segments from their cross-products, where that keeps ten digits."""
+) -> bool:
+    """Factor segments from their cross-products, where that keeps ten digits.
+
+    Tell whether any may look like a perfect fit. Only a heavy row behind the shift lets one pass.
+    """
+    weighted, has_suspects = columns.layout[0, KIND] != ONES, False
     for target in range(segments.first_target, segments.stop_target):
         wanted = pending[target - segments.first_target]
         for index in range(plan_packs(segments, wanted, plan)):
@@ -214,7 +219,9 @@ def factor_by_cholesky(
             unblock(products, triangles)
             failed = ~factor_square(triangles, work)
             failed |= _finish(tile, pack, work.sizes, work.state)
-            _deliver(segments, members, target, pack.width, failed, work, wanted, states)
+            has_suspects |= weighted and may_be_suspect(work.state, tile.n_columns, pack.width)
+            deliver(segments, members, target, pack.width, failed, work, wanted, states)
+    return has_suspects
 
 
 @inner
@@ -254,13 +261,13 @@ def factor_by_qr(
     work: Workspace,
     pending: Flags,
     states: Floats,
-) -> None:
-    """Factor segments by Householder QR.
+) -> bool:
+    """Factor segments by Householder QR, and tell whether any may look like a perfect fit.
 
     A `careful` run first finds the heaviest row and the size of each column, and always answers.
     """
     state, sizes = work.state, work.sizes
-    n_columns = tile.n_columns
+    n_columns, has_suspects = tile.n_columns, False
     weighted = columns.layout[0, KIND] != ONES
     for target in range(segments.first_target, segments.stop_target):
         wanted = pending[target - segments.first_target]
@@ -286,4 +293,6 @@ def factor_by_qr(
             if weighted:
                 doubtful |= _shift_is_far(n_columns, pack.width, state)
             failed = doubtful & first_lanes(0 if careful else LANES)
-            _deliver(segments, members, target, pack.width, failed, work, wanted, states)
+            has_suspects |= may_be_suspect(state, n_columns, pack.width)
+            deliver(segments, members, target, pack.width, failed, work, wanted, states)
+    return has_suspects

@@ -10,7 +10,7 @@ import math
 from fastols_kernels.compiler.jit import inline, kernel
 from fastols_kernels.layout import LOG_WEIGHT_SUM, N_ROWS, SHIFT, WEIGHT_SUM, Floats, Ints
 from fastols_kernels.linalg.packs import factor_row, fetch
-from fastols_kernels.simd.vectors import Vector, splat
+from fastols_kernels.simd.vectors import Vector, any_lane, splat
 
 # Residual norms, as shares of the target's size. Rounding cannot bridge the gap between them.
 TINY_RESIDUAL, CLEAR_RESIDUAL = 1e-12, 1e-9
@@ -28,6 +28,14 @@ def target_size(state: Floats, n_columns: int, width: int) -> Vector:
     return size + abs(
         fetch(state, factor_row(0, n_columns), width) * fetch(state, SHIFT + last, width)
     )
+
+
+@inline
+def may_be_suspect(state: Floats, n_columns: int, width: int) -> bool:
+    """Tell whether `find_suspects` could list any model of a pack."""
+    residual = fetch(state, factor_row(n_columns - 1, n_columns) + n_columns - 1, width)
+    is_small = residual < 2 * _SINGLE_ROUNDING * target_size(state, n_columns, width)
+    return any_lane(is_small & (fetch(state, N_ROWS, width) >= n_columns))
 
 
 @inline
