@@ -28,12 +28,14 @@ def assign_slots(groups: Ints, n_groups: int) -> Slots:
     """Give a slot to each part, given its group. Every group has a part."""
     if len(groups) == n_groups:
         return Slots(groups, groups[:0], n_groups)
-    parts = np.arange(len(groups))
-    owners = np.empty(n_groups, np.int64)
-    owners[groups] = parts
-    others = np.flatnonzero(owners[groups] != parts)
+    if (groups[1:] >= groups[:-1]).all():
+        others = np.flatnonzero(groups[1:] == groups[:-1])
+    else:
+        parts, owners = np.arange(len(groups)), np.empty(n_groups, np.int64)
+        owners[groups] = parts
+        others = np.flatnonzero(owners[groups] != parts)
     slots = groups.copy()
-    slots[others] = n_groups + parts[: len(others)]
+    slots[others] = np.arange(n_groups, len(groups))
     return Slots(slots, groups[others], n_groups)
 
 
@@ -61,11 +63,14 @@ def merge_slots(states: Floats, slots: Slots, n_columns: int, threads: int) -> F
     n_spare, (n_slots, n_targets, size) = len(slots.spare_groups), states.shape
     if not n_spare:
         return states
-    counts = np.bincount(slots.spare_groups)
-    split = np.flatnonzero(counts)
+    if 64 * n_spare < slots.n_groups:
+        split, counts = np.unique(slots.spare_groups, return_counts=True)
+    else:
+        split = np.flatnonzero(counts := np.bincount(slots.spare_groups))
+        counts = counts[split]
     order = np.argsort(np.concatenate([split, slots.spare_groups]), kind="stable")
     parts = np.concatenate([split, np.arange(slots.n_groups, n_slots)])[order]
-    sizes, flat = counts[split] + 1, states.reshape(-1, size)
+    sizes, flat = counts + 1, states.reshape(-1, size)
     places = ranges(0, sizes)
     for _ in range(int(sizes.max() - 1).bit_length()):  # each round halves every group's parts
         seconds = np.flatnonzero(places & 1)

@@ -1,5 +1,7 @@
 """Counting and sorting rows by their group codes."""
 
+from typing import Any
+
 import numpy as np
 
 from fastols.engine.buffers import bounds_of, empty, on_lines
@@ -30,6 +32,15 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
     regroup.tally(codes, tallies)
     present = np.flatnonzero(tallies[:, 0])
     return present, tallies[present, 0], tallies[present, 1]
+
+
+def runs_of(values: Any) -> tuple[Ints, Any, bool]:
+    """Give the bounds and the values of the runs in some integers, and whether those rise."""
+    bounds, heads = empty(len(values) + 1, dtype=np.int64), empty(len(values), dtype=values.dtype)
+    values = values.view()
+    values.setflags(write=False)  # so that the kernel has one signature for each type
+    count, is_rising = regroup.find_runs(values, bounds, heads)
+    return bounds[: count + 1].copy(), heads[:count].copy(), is_rising
 
 
 def stable_places(codes: Ints, n_codes: int) -> tuple[Ints, Ints]:

@@ -1,5 +1,6 @@
 """The first pass over the data, which gives each group's states."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -78,15 +79,22 @@ def factor_chunk(chunk: Chunk, job: Job) -> Groups:
     return Groups(chunk.keys, merge_slots(states, slots, n_columns, job.threads))
 
 
-def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
-    """Join the groups of several blocks of rows, merging those that share a key."""
+def merge_groups(pieces: Sequence[Groups], job: Job, is_checked: bool = True) -> Groups:
+    """Join the groups of several blocks of rows, merging those that share a key.
+
+    Keys that have changed type may have lost their order, so it `is_checked`.
+    """
     pieces = list(map(Groups._make, pieces))  # Dask gives plain pairs
     if len(pieces) == 1:
         return pieces[0]
     groups = np.zeros(len(pieces), np.int64)
     keys: list[pa.Array] = []
     if pieces[0].keys:
-        groups, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
+        of_pieces = [piece.keys for piece in pieces]
+        if not is_checked or all(map(keying.is_rising, of_pieces)):
+            groups, keys = keying.rank_pieces(of_pieces, job.threads)
+        else:
+            groups, keys = keying.rank(keying.concatenate(of_pieces))
     slots = assign_slots(groups, len(keys[0]) if keys else 1)
     states = new_states(len(groups), job)
     ends = itertools.accumulate(len(piece.states) for piece in pieces)
@@ -104,9 +112,8 @@ def merge_groups(pieces: Sequence[Groups], job: Job) -> Groups:
 
 def gather_states(job: Job) -> tuple[Groups, Chunk | None, int]:
     """Give every group's states, the chunk if there was only one, and the count of rows."""
-    return reduce_chunks(
-        job, "Fitting", factor_chunk, merge_groups, by_key=True, is_first_pass=True
-    )
+    merge = functools.partial(merge_groups, is_checked=False)
+    return reduce_chunks(job, "Fitting", factor_chunk, merge, by_key=True, is_first_pass=True)
 
 
 def group_states(job: Job) -> Groups:

@@ -153,8 +153,8 @@ class ChunkPlan(NamedTuple):
         cells, per_column = (_TASK_CELLS // 4, 32) if self.is_built else (_TASK_CELLS, 128)
         longest = max(min(per_column * width, int(_LONGEST_TASK) // width**2), 2 * width)
         most = max(cells // width, longest)
-        if self.is_shard:
-            return most
+        if self.is_shard:  # its blocks are about this long, and should not leave a short task over
+            return most if self.is_built else most * 3 // 2
         return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
 
     def numbers_of(self, rows: Rows, span: slice) -> Numbers:
@@ -238,25 +238,24 @@ def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
     return False
 
 
-def _in_runs(rows: Rows, plan: ChunkPlan) -> Chunk | None:
+def _in_runs(rows: Rows, plan: ChunkPlan, follows_runs: bool = False) -> Chunk | None:
     """Make a chunk of the runs of equal keys, unless there are too many."""
-    if rows.n_rows >= 64 * _SAMPLE_ROWS and looks_scattered(rows, plan.grouping, plan.n_columns):
+    is_worth_a_look = rows.n_rows >= 64 * _SAMPLE_ROWS and not follows_runs
+    if is_worth_a_look and looks_scattered(rows, plan.grouping, plan.n_columns):
         return None
     spans = rows.cut(plan.task_rows(rows.n_rows))
     keyed = rows._replace(columns={name: rows.columns[name] for name in plan.grouping.names})
     runs = workers.run(
-        lambda span: keying.find_runs(plan.grouping.keys_of(keyed.take(span))), spans, plan.threads
+        lambda span: keying.list_runs(plan.grouping.keys_of(keyed.take(span))), spans, plan.threads
     )
-    groups, keys = keying.rank(keying.concatenate([heads for _, heads in runs]))
+    bounds, heads, are_rising = zip(*runs, strict=True)
+    if all(are_rising):
+        groups, keys = keying.rank_pieces(heads, plan.threads)
+    else:
+        groups, keys = keying.rank(keying.concatenate(heads))
     if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(plan.n_columns) > rows.n_rows / 2:
         return None
-    parts = _parts(
-        (partial(plan.numbers_of, rows, span) for span in spans),
-        (
-            np.append(starts, span.stop - span.start)
-            for span, (starts, _) in zip(spans, runs, strict=True)
-        ),
-    )
+    parts = _parts((partial(plan.numbers_of, rows, span) for span in spans), bounds)
     return Chunk(parts, groups, keys, len(keys[0]), rows)
 
 
@@ -266,23 +265,22 @@ class _Share(NamedTuple):
     rows: Rows
     codes: Codes
     n_codes: int
-    present: Ints
+    present: Ints  # the code of each key
     counts: Codes
-    keys: list[pa.Array]
+    keys: list[pa.Array]  # distinct and in order
 
 
 def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
     keys = plan.grouping.keys_of(rows)
     codes, n_codes = keying.quick_codes(keys)
     present, counts, examples = sorting.tally(codes, n_codes)
-    distinct = keying.take(keys, examples)
-    if any(pa.types.is_dictionary(key.type) for key in keys):
-        places, unique = keying.rank(distinct)
-        if len(unique[0]) < len(present):  # a dictionary lists a value twice
-            codes = places[np.searchsorted(present, codes)].astype(np.int32)
-            n_codes, distinct = len(unique[0]), unique
-            present, counts, _ = sorting.tally(codes, n_codes)
-    return _Share(rows, codes, n_codes, present, counts, distinct)
+    places, distinct = keying.rank(keying.take(keys, examples))
+    if len(distinct[0]) < len(present):  # a dictionary lists a value twice
+        codes, n_codes = places[np.searchsorted(present, codes)].astype(np.int32), len(distinct[0])
+        present, counts, _ = sorting.tally(codes, n_codes)
+        return _Share(rows, codes, n_codes, present, counts, distinct)
+    order = sorting.inverse(places)
+    return _Share(rows, codes, n_codes, present[order], counts[order], distinct)
 
 
 def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> Chunk:
@@ -296,13 +294,14 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
     edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
     pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
     shares = workers.run(lambda piece: _code_share(piece, plan), pieces, plan.threads)
-    groups, keys = keying.rank(keying.concatenate([share.keys for share in shares]))
+    groups, keys = keying.rank_pieces([share.keys for share in shares], plan.threads)
     groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
     sizes = np.zeros(len(keys[0]), np.int64)
     ahead = []
     for share, share_groups in zip(shares, groups_of_shares, strict=True):
-        ahead.append(sizes[share_groups])
-        sizes[share_groups] = ahead[-1] + share.counts
+        where = slice(None) if len(share_groups) == len(sizes) else share_groups
+        ahead.append(sizes[where].copy())
+        sizes[where] += share.counts
     edges = bounds_of(sizes)
     example = plan.numbers_of(rows, slice(0, 1)).columns
     if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
@@ -395,17 +394,21 @@ def chunks(blocks: Iterable[Rows], plan: ChunkPlan) -> Iterator[Chunk]:
             for span in workers.spans(rows.n_rows, most_sorted):
                 yield _sorted_by_group(rows.take(span), plan)
 
+    follows_runs = False
     for rows in blocks:
         if not plan.grouping.names or plan.grouping.n_stacks:
             yield _in_stacks(rows, plan)
         elif not rows.n_rows and not rows.first:  # the data is empty
             yield _without_rows(rows, plan)
         elif rows.n_rows:
-            chunk = _in_runs(rows, plan)
+            chunk = _in_runs(rows, plan, follows_runs)
+            follows_runs = chunk is not None
             if chunk or sum(earlier.n_rows for earlier in held) + rows.n_rows > most_sorted:
                 yield from sort_held()
             if chunk:
                 yield chunk
             else:
                 held.append(rows)
+            del chunk
+        del rows  # so that the next block can take this one's memory
     yield from sort_held()

@@ -8,6 +8,7 @@ import bisect
 import contextlib
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,16 @@ import pyarrow.compute as pc
 
 from fastols.data.columns.rows import common_type, decoded
 from fastols.data.columns.values import conformed
+from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols.engine.sorting import tally
+from fastols.engine.sorting import runs_of, tally
+from fastols.engine.text_keys import is_long_text, text_codes, text_order
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags, Ints
 from fastols_kernels.linear.regroup import Codes
+
+_SAMPLE_ROWS = 64
+_MANY_ROWS = 2**14  # below this, NumPy is done before a kernel is loaded
 
 
 def sortable(value: Any) -> tuple[Any, ...]:
@@ -118,8 +124,20 @@ def find_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
     return starts, take(keys, starts)
 
 
+def list_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array], bool]:
+    """Give the runs' bounds and keys, and tell if those are certainly distinct and in order."""
+    if len(keys) == 1 and len(keys[0]) >= _MANY_ROWS and (values := _integers(keys[0])) is not None:
+        bounds, heads, rises = runs_of(values)
+        buffers = [None, pa.py_buffer(heads)]
+        return bounds, [pa.Array.from_buffers(keys[0].type, len(heads), buffers, 0)], rises
+    starts, heads = find_runs(keys)
+    return np.append(starts, len(keys[0])), heads, is_rising(heads)
+
+
 def _rises(parts: Sequence[pa.Array]) -> Flags | None:
     """If the keys are in order, tell where they change."""
+    if len(parts[0]) >= _MANY_ROWS and _rises([p[:_SAMPLE_ROWS] for p in parts]) is None:
+        return None
     rising = None
     for part in parts:
         less = _neighbours(part, "less")
@@ -169,6 +187,8 @@ def _column_codes(array: pa.Array) -> tuple[Codes, int]:
                 casting="unsafe",
             )
             return codes, spread
+    if is_long_text(array):
+        return text_codes(array)
     encoded = pc.dictionary_encode(array, null_encoding="encode")
     return encoded.indices.to_numpy(zero_copy_only=False, writable=True), len(encoded.dictionary)
 
@@ -191,6 +211,16 @@ def exact_codes(keys: Sequence[pa.Array]) -> tuple[Codes, int]:
     return _codes([part for key in keys for part in _comparable(key)])
 
 
+def _order(distinct: Sequence[pa.Array]) -> Ints:
+    """Give the rows of some distinct, comparable keys in order."""
+    if len(distinct) == 1 and is_long_text(distinct[0]):
+        return text_order(distinct[0])
+    if len(distinct) == 1 and (values := _integers(distinct[0])) is not None:
+        return np.argsort(values)
+    table = pa.table(distinct, names=[str(index) for index in range(len(distinct))])
+    return pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
+
+
 def rank(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
     """Give each row's place among the distinct keys, and those keys in order."""
     parts = [part for key in keys for part in _comparable(key)]
@@ -207,10 +237,7 @@ def rank(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
     present, _, examples = tally(codes, n_codes)
     distinct = take(parts, examples)
     if _rises(distinct) is None:
-        table = pa.table(distinct, names=[str(index) for index in range(len(parts))])
-        order = pc.sort_indices(
-            table, [(name, "ascending") for name in table.column_names]
-        ).to_numpy()
+        order = _order(distinct)
         present, examples = present[order], examples[order]
     place_of_code = np.empty(n_codes, np.int64)
     place_of_code[present] = np.arange(len(present))
@@ -223,6 +250,55 @@ def concatenate(pieces: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
         pa.concat_arrays(list(column)) if len(column) > 1 else column[0]
         for column in zip(*pieces, strict=True)
     ]
+
+
+def is_rising(keys: Sequence[pa.Array]) -> bool:
+    """Tell whether the keys are certainly distinct and in order."""
+    rising = _rises([part for key in keys for part in _comparable(key)])
+    return rising is not None and bool(rising.all())
+
+
+def _chained(pieces: Sequence[Sequence[pa.Array]]) -> tuple[Ints, list[pa.Array]] | None:
+    """Rank pieces that follow one another, where only their ends can share a key."""
+    lengths = np.array([len(piece[0]) for piece in pieces])
+    stops, joined = np.cumsum(lengths), concatenate(pieces)
+    ends = take(joined, np.column_stack([stops - lengths, stops - 1]).ravel())
+    rising = _rises([part for key in ends for part in _comparable(key)])
+    if rising is None:
+        return None
+    places, repeats = np.arange(stops[-1]), stops[:-1][~rising[1::2]].tolist()
+    if not repeats:
+        return places, joined
+    spans = list(pairwise([0, *repeats, len(places)]))
+    for n_repeats, (start, stop) in enumerate(spans):
+        places[start:stop] -= n_repeats
+    kept = [[key[start + (start > 0) : stop] for key in joined] for start, stop in spans]
+    return places, concatenate(kept)
+
+
+def rank_pieces(
+    pieces: Sequence[Sequence[pa.Array]], threads: int = 1
+) -> tuple[Ints, list[pa.Array]]:
+    """Do as `rank` does, for joined pieces whose own keys are decoded, distinct and in order."""
+    filled = [piece for piece in pieces if len(piece[0])]
+    if len(filled) < 2:
+        return np.arange(len((filled or pieces)[0][0])), list((filled or pieces)[0])
+    if chained := _chained(filled):
+        return chained
+    # Shuffled rows give every piece much the same keys, so the longest piece has most of them.
+    longest = list(max(filled, key=lambda piece: len(piece[0])))
+    if sum(len(piece[0]) for piece in filled) < _MANY_ROWS or len(filled) > 4 * threads:
+        return rank(concatenate(filled))
+    found = workers.run(lambda piece: locate(piece, longest), filled, threads)
+    places = np.concatenate(found)
+    if places.min() >= 0:
+        return places, longest
+    others = [
+        take(piece, np.flatnonzero(rows < 0)) for piece, rows in zip(filled, found, strict=True)
+    ]
+    ranks, keys = rank(concatenate([longest, *others]))
+    places[places < 0] = np.arange(len(longest[0]), len(ranks))
+    return ranks[places], keys
 
 
 def _place(scalar: pa.Scalar) -> tuple[Any, ...]:

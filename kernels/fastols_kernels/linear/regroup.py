@@ -122,3 +122,22 @@ def place_by_code(codes: Ints, cursors: Ints, places: Ints) -> None:
         code = np.uint64(codes[row])
         places[row] = cursors[code]
         cursors[code] += 1
+
+
+@kernel
+def find_runs(
+    values: NDArray[np.integer], starts: Ints, heads: NDArray[np.integer]
+) -> tuple[np.int64, bool]:
+    """Write each run's first row and its value. Count the runs, and tell whether they rise."""
+    starts[0], count, previous = 0, np.uint64(1), values[0]
+    for row in range(len(values)):
+        # There is no branch, because runs end at no predictable row.
+        starts[count] = row
+        count += np.uint64(values[row] != previous)
+        previous = values[row]
+    is_rising, heads[0] = True, values[0]
+    for run in range(1, np.int64(count)):
+        heads[run] = values[starts[run]]
+        is_rising &= heads[run] > heads[run - 1]
+    starts[count] = len(values)
+    return np.int64(count), is_rising
