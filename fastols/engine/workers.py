@@ -8,7 +8,7 @@ ran which task.
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BRIEF = 2**25  # multiply-adds that are not worth waking a thread for
+_ITEMS_AHEAD = 3  # for each thread; their results wait in memory
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
 
 _idle: list["queue.SimpleQueue[Callable[[], None]]"] = []
@@ -44,6 +45,14 @@ def _lend_thread(work: Callable[[], None], finished: "queue.SimpleQueue[None]") 
         finished.put(None)
 
     inbox.put(work_then_rest)
+
+
+def _next_in(results: "queue.SimpleQueue[Result]") -> Result:
+    while True:
+        try:
+            return results.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            pass
 
 
 def run(
@@ -78,17 +87,55 @@ def _on_threads(
     try:
         for _ in range(n_busy):
             _lend_thread(work, finished)
-        while n_busy:
-            try:
-                finished.get(timeout=_POLL_SECONDS)
-                n_busy -= 1
-            except queue.Empty:
-                pass
+        for _ in range(n_busy):
+            _next_in(finished)
     except BaseException as error:
         failures.append((-1, error))
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
     return results
+
+
+def stream(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
+    """Give each item's result in order, while the threads work on a few of the next."""
+    if threads == 1 or len(items) < 2:
+        yield from map(task, items)
+        return
+    n_threads, n_ahead = min(threads, len(items)), _ITEMS_AHEAD * threads
+    waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    done: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+    is_wanted = True
+
+    def work() -> None:
+        while (index := waiting.get()) is not None and is_wanted:
+            try:
+                done.put((index, task(items[index]), None))
+            except BaseException as error:
+                done.put((index, None, error))
+
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+    outcomes: dict[int, list[Any]] = {}
+    try:
+        for index in range(min(n_ahead, len(items))):
+            waiting.put(index)
+        for _ in range(n_threads):
+            _lend_thread(work, finished)
+        for index in range(len(items)):
+            while index not in outcomes:
+                place, *outcome = _next_in(done)
+                outcomes[place] = outcome
+                del outcome
+            if outcomes[index][1]:
+                raise outcomes[index][1]
+            if index + n_ahead < len(items):
+                waiting.put(index + n_ahead)
+            yield outcomes.pop(index)[0]
+    finally:
+        is_wanted = False
+        for _ in range(n_threads):
+            waiting.put(None)
+    for _ in range(n_threads):  # so that the next work finds them idle
+        _next_in(finished)
 
 
 def spans(count: int, most: int) -> list[slice]:

@@ -4,6 +4,7 @@ What is merged with what depends on the data alone, never on the number of threa
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -56,9 +57,10 @@ def _local_shards(job: Job) -> list[Source]:
     n_inputs = max(len(job.inputs), len(job.design.targets)) + 1  # a bundle has one name
     n_cells = job.source.n_stored_rows * n_inputs
     count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
+    count -= count % 4 if count > 8 else 0  # so that the last ones seldom leave threads idle
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
     if len(shards) > 1 and job.spec.grouping.names:
-        keys = next(shards[0].read(job.spec.grouping.names, 1))
+        keys = next(shards[0].preview(job.spec.grouping.names))
         if looks_scattered(keys, job.spec.grouping, job.design.n_columns):
             return []
     return shards
@@ -97,16 +99,15 @@ def _pieces(
     number_shards(shards, [shard.n_rows or 0 for shard in shards])
     n_last = len(shards) % job.threads  # these share the threads that would be left idle
     inner = [1] * (len(shards) - n_last) + [-(-job.threads // max(n_last, 1))] * n_last
-    jobs, size = list(map(job.on_shard, shards, inner)), 3 * job.threads
-    for wave in (jobs[first : first + size] for first in range(0, len(jobs), size)):
-        results = workers.run(lambda shard: _reduce_shard(shard, reduction), wave, job.threads)
-        while results:
-            value, _, n_rows = results.pop(0)
-            progress.advance(n_rows)
-            yield value, None, n_rows
+    jobs = list(map(job.on_shard, shards, inner))
+    for values, _, n_rows in workers.stream(partial(_map_shard, reduction), jobs, job.threads):
+        progress.advance(n_rows)
+        while values:
+            yield values.pop(0), None, 0 if values else n_rows
 
 
-def _reduce_shard(job: Job, reduction: _Reduction) -> tuple[Any, Chunk | None, int]:
+def _map_shard(reduction: _Reduction, job: Job) -> tuple[list[Any], Chunk | None, int]:
+    """Give results that are merged only as far as memory requires."""
     pieces: list[Any] = []
     only_chunk, n_rows, merged_bytes, unmerged_bytes = None, 0, 0, 0
     wanted = job.execution.progress if reduction.is_first_pass else job.execution.progress and None
@@ -123,6 +124,11 @@ def _reduce_shard(job: Job, reduction: _Reduction) -> tuple[Any, Chunk | None, i
             unmerged_bytes += _bytes_of(pieces[-1])
             if unmerged_bytes > max(merged_bytes, _UNMERGED_BYTES):
                 pieces, merged_bytes, unmerged_bytes = [reduction.merge(pieces, job)], 0, 0
+    return pieces, only_chunk, n_rows
+
+
+def _reduce_shard(job: Job, reduction: _Reduction) -> tuple[Any, Chunk | None, int]:
+    pieces, only_chunk, n_rows = _map_shard(reduction, job)
     return pieces[0] if len(pieces) == 1 else reduction.merge(pieces, job), only_chunk, n_rows
 
 

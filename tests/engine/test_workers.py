@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import pytest
 
 import fastols
 from fastols.engine import workers
@@ -35,3 +36,21 @@ def test_small_fits_of_many_shapes_on_many_threads():
     for rows, params in zip(jobs, fits, strict=True):
         expected = np.linalg.lstsq(np.c_[np.ones(len(rows)), rows[:, 1:]], rows[:, 0])[0]
         np.testing.assert_allclose(params, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_a_stream_keeps_its_order_and_stays_near_its_reader(threads):
+    started = []
+    for place, result in enumerate(
+        workers.stream(lambda n: started.append(n) or n, range(99), threads)
+    ):
+        assert result == place
+        assert len(started) <= place + 1 + 3 * threads
+    assert place == 98
+
+
+def test_a_stream_raises_its_first_failure_in_order():
+    results = workers.stream(lambda n: [0, 1][n] if n < 3 else 1 / 0, range(50), 3)
+    assert [next(results), next(results)] == [0, 1]
+    with pytest.raises(IndexError):
+        next(results)

@@ -126,11 +126,11 @@ def table(leading: Sequence[tuple[str, pa.Array]], results: Mapping[str, pa.Arra
     """
     names: list[str] = []
     for name, _ in reversed(leading):
-        own = name
+        given = name
         while (
             name in results
             or name in names
-            or (name != own and any(name == other for other, _ in leading))
+            or (name != given and any(name == other for other, _ in leading))
         ):
             name += "_key"
         names.append(name)

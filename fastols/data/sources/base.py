@@ -210,10 +210,12 @@ def blocks(
     for batch in batches:
         held.append(batch)
         size += batch.num_rows * 8 * (batch.num_columns + 1)
+        del batch  # so that the next block can take this one's memory
         if size >= (_BLOCK_BYTES if is_shared else _BLOCK_BYTES // 4):
             rows = wrap(pa.Table.from_batches(held, schema), first)
             held, first, size = [], first + rows.n_rows, 0
             yield rows
+            del rows
     if size or not first:
         yield wrap(pa.Table.from_batches(held, schema), first)
 

@@ -89,7 +89,7 @@ class FileSource(Source):
     def _batches(
         self, files: Iterable[File], schema: pa.Schema, threads: int
     ) -> Iterator[pa.RecordBatch]:
-        return (batch for file in files for batch in file.batches(schema, threads))
+        return itertools.chain.from_iterable(file.batches(schema, threads) for file in files)
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         kinds = {name: self.types(name)[0] for name in names}

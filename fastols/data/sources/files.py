@@ -24,13 +24,15 @@ from fastols.data.sources.paths import (
     locate_all,
 )
 from fastols.data.sources.reading import Reading
-from fastols.data.sources.text_files import COMPRESSIONS, ParsedCache, TextFile
+from fastols.data.sources.text_files import COMPRESSIONS, ParsedCache, TextFile, survey_files
+from fastols.engine import workers
 from fastols.errors import ColumnError
 
 _TEXT_FORMATS: dict[str, type[TextFile]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), DelimitedFile),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonFile),
 }
+_FILES_PER_TASK = 32
 _IPC_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 
 
@@ -43,12 +45,24 @@ def _open(location: Location, reading: Reading, cache: ParsedCache) -> File:
     return IpcFile(location) if suffix in _IPC_SUFFIXES else ParquetFile(location)
 
 
+def _open_all(locations: Sequence[Location], reading: Reading, cache: ParsedCache) -> list[File]:
+    """Read the footers or headers. Local ones take mostly Python, which few threads can share."""
+    threads = reading.threads if locations[0].store else min(reading.threads, 2)
+    spans = workers.spans(len(locations), 1 if locations[0].store else _FILES_PER_TASK)
+    opened = workers.run(
+        lambda span: [_open(location, reading, cache) for location in locations[span]],
+        spans,
+        threads,
+    )
+    return [file for files in opened for file in files]
+
+
 class ListedFiles(FileSource):
     """Files that have no log. Their text, and their folders' names, are typed over all of them."""
 
     def __init__(self, found: Sequence[Found], reading: Reading) -> None:
         cache = ParsedCache()
-        files = [_open(file.location, reading, cache) for file in found]
+        files = _open_all([file.location for file in found], reading, cache)
         for file, (_, partition, _) in zip(files, found, strict=True):
             file.partition = {
                 name: text for name, text in partition.items() if not file.stores(name)
@@ -127,8 +141,7 @@ class ListedFiles(FileSource):
             for column in in_use
             if (column, is_quoted) not in self._surveys and column not in self._reading.texts
         }
-        for file in files:
-            file.survey(surveys, in_use)
+        survey_files(files, surveys, in_use, self._reading.threads)
         self._surveys |= {(column, is_quoted): survey for column, survey in surveys.items()}
 
     def _find_types(self, name: str) -> list[pa.DataType]:
@@ -174,6 +187,7 @@ class ListedFiles(FileSource):
                 column = pa.DictionaryArray.from_arrays(codes, values)
                 batch = batch.set_column(place, schema.field(place), column)
             yield batch
+            del batch
 
 
 def open_files(data: Any, reading: Reading) -> Source:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import copy
 import json
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -19,7 +20,10 @@ from fastols.errors import DataError, FastOLSError
 
 BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
+# Bytes. Pages that are larger than the buffer are read without passing through it.
+_LOCAL_BUFFER, _REMOTE_BUFFER = 2**14, 2**20
 PREVIEW_ROWS = 2**16
+_DATE64 = pa.date64().id
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _WORKBOOK = "Save the sheet as CSV, or pass pandas.read_excel(path)"
 # What a file's first bytes say that it is, for when it cannot be read.
@@ -30,6 +34,8 @@ _SIGNATURES = {
     b"\xff\xfe": "UTF-16 text. Pass encoding='utf-16'",
     b"\xfe\xff": "UTF-16 text. Pass encoding='utf-16'",
 }
+
+_registering = threading.Lock()  # files are opened on several threads
 
 
 def batch_rows(n_columns: int) -> int:
@@ -44,7 +50,7 @@ def check_buffers(batch: pa.RecordBatch, is_decoded: bool) -> pa.RecordBatch:
     """
     batch.validate()
     for place, kind in enumerate(batch.schema.types):
-        if kind.id == pa.date64().id or (is_decoded and pa.types.is_primitive(kind)):
+        if kind.id == _DATE64 or (is_decoded and pa.types.is_primitive(kind)):
             continue  # some writers put times in a date64, which does no harm
         column = batch.column(place)
         if is_decoded and (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
@@ -89,7 +95,7 @@ class File(ABC):
             self.size = self.stamp[0]
             self.stored = self._describe()
             if _has_unknown_pandas_types(self.stored):
-                with contextlib.suppress(ImportError):
+                with _registering, contextlib.suppress(ImportError):
                     register_pandas_types()
                 self.stored = self._describe()
             self.names = self.stored.names
@@ -163,6 +169,7 @@ class File(ABC):
                 n_rows += batch.num_rows
                 if not names or (len(stored) == len(names) and batch.schema.equals(schema)):
                     yield batch if names else batch.select([])
+                    del batch
                     continue
                 columns = [
                     pa.repeat(self.constants[name], batch.num_rows)
@@ -192,26 +199,39 @@ class ParquetFile(File):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_footer": None}
 
-    def _open(self) -> Any:
-        import pyarrow.parquet as pq
+    def _open(self, file: Any) -> Any:
+        """Give the reader behind `pq.ParquetFile`, whose set-up outlasts a small file's rows."""
+        from pyarrow.parquet import ParquetReader
 
-        return pq.ParquetFile(
-            self.location.open(),
+        reader = ParquetReader()
+        reader.open(
+            file,
             metadata=self._footer,
             pre_buffer=False,  # which would hold on to the whole file
-            buffer_size=2**20,
+            buffer_size=_REMOTE_BUFFER if self.location.store else _LOCAL_BUFFER,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
+            arrow_extensions_enabled=True,
         )
+        return reader
 
     def _describe(self) -> pa.Schema:
-        with self._open() as file:
-            footer = self._footer = file.metadata
-            self.n_rows, groups = footer.num_rows, range(footer.num_row_groups)
-            self._groups = {group: footer.row_group(group).num_rows for group in groups}
-            if sum(self._groups.values()) != self.n_rows or min([0, *self._groups.values()]) < 0:
-                raise ValueError("Its counts of rows do not add up.")
-            return file.schema_arrow
+        with self.location.open() as file:
+            reader = self._open(file)
+        footer = self._footer = reader.metadata
+        self.n_rows, groups = footer.num_rows, range(footer.num_row_groups)
+        self._groups = {group: footer.row_group(group).num_rows for group in groups}
+        if sum(self._groups.values()) != self.n_rows or min([0, *self._groups.values()]) < 0:
+            raise ValueError("Its counts of rows do not add up.")
+        return reader.schema_arrow
+
+    def _leaves(self, reader: Any, names: Sequence[str]) -> list[int]:
+        """Give Parquet's numbers for some columns. A nested column has one for each leaf."""
+        leaves: dict[str, list[int]] = {}
+        is_flat = reader.metadata.num_columns == len(self.names)
+        for leaf, name in enumerate(self.names if is_flat else (p[0] for p in reader.column_paths)):
+            leaves.setdefault(name, []).append(leaf)
+        return [leaf for name in names for leaf in leaves[name]]
 
     def lost_categories(self) -> set[str]:
         """Arrow restores only categories of text, but keeps the schema that was written."""
@@ -224,15 +244,22 @@ class ParquetFile(File):
                 if pa.types.is_dictionary(kind) and self._types.get(name) == kind.value_type
             }
 
+    def _even_batch_rows(self, n_columns: int) -> int:
+        """Give batches of one length, since a short one costs as much Python as a long one."""
+        n_rows = self.n_rows or 1
+        return -(-n_rows // max(round(n_rows / (2 * batch_rows(n_columns))), 1))
+
     def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
-        with self._open() as file:
-            for batch in file.iter_batches(
-                self._batch_rows or batch_rows(len(names)),
+        with self.location.open() as file:
+            reader = self._open(file)
+            for batch in reader.iter_batches(
+                self._batch_rows or self._even_batch_rows(len(names)),
                 list(self._groups),
-                names,
+                self._leaves(reader, names),
                 use_threads=threads > 1,
             ):
                 yield check_buffers(batch, is_decoded=True)
+                del batch  # so that the next can take its memory
 
     def pieces(self) -> dict[int, int]:
         """Give the row groups."""

@@ -3,11 +3,13 @@
 import contextlib
 import io
 import itertools
+import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.cells import CellType, Survey
@@ -20,6 +22,8 @@ from fastols.errors import ColumnError, DataError
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
 _CACHE_BYTES = 2**28
+_JOINED_BYTES = 2**22  # of small files, whose cells are surveyed together
+_caching = threading.Lock()
 
 
 def in_waves(task: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
@@ -54,11 +58,15 @@ class ParsedCache:
     def drop(self, location: Location) -> None:
         """Forget a file's columns."""
         if (table := self._tables.pop(location, None)) is not None:
-            self.n_free += table.get_total_buffer_size()
+            with _caching:
+                self.n_free += table.get_total_buffer_size()
 
     def keep(self, location: Location, table: pa.Table) -> None:
         """Keep a file's columns, if they fit."""
-        if (n_bytes := table.get_total_buffer_size()) <= self.n_free:
+        n_bytes = table.get_total_buffer_size()
+        with _caching:
+            if n_bytes > self.n_free:
+                return
             if (other := ParsedCache._latest()) and other is not self:
                 other._tables, other.n_free = {}, _CACHE_BYTES
             ParsedCache._latest = weakref.ref(self)
@@ -93,9 +101,22 @@ class TextFile(File):
     def _parse(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:
         """Split at least these columns into cells."""
 
+    @property
+    def most_bytes(self) -> int:
+        """The space that its cells may take: three times their text, which may be compressed."""
+        return (30 if self.location.suffix in COMPRESSIONS else 3) * self.size
+
     def holds_text(self, name: str) -> bool:
         """Tell whether a column needs a survey."""
         return self._types.get(name) == pa.string()
+
+    def all_cells(self, names: Sequence[str], in_use: Sequence[str]) -> dict[str, list[pa.Array]]:
+        """Give all the text of those of some columns that need a survey."""
+        names = [name for name in names if self.holds_text(name)]
+        with self._naming_errors():
+            self._check_unchanged()
+            batches = list(self._cells_to_keep(names, in_use, 1)) if names else []
+        return {name: [batch[name] for batch in batches] for name in names}
 
     def survey(self, surveys: Mapping[str, Survey], in_use: Sequence[str]) -> None:
         """Show columns to their surveys, as far as the rows can still change the types."""
@@ -122,8 +143,7 @@ class TextFile(File):
         if (kept := self._cache.get(self.location, stored)) is not None:
             return kept
         self._cache.drop(self.location)
-        # Cells take up to three times the space of their text, and compressed text far more.
-        if (30 if self.location.suffix in COMPRESSIONS else 3) * self.size > self._cache.n_free:
+        if self.most_bytes > self._cache.n_free:
             return self._parse(names, threads)
         if batches := list(self._parse(stored, threads)):
             self._cache.keep(self.location, pa.Table.from_batches(batches))
@@ -152,3 +172,28 @@ class TextFile(File):
             yield from in_waves(typed, kept or self._parse(names, threads), threads)
         except ColumnError as error:
             raise DataError(f"Cannot read all of {self.name}. {error}") from error
+
+
+def _survey_together(
+    files: Sequence[TextFile], surveys: Mapping[str, Survey], in_use: Sequence[str], threads: int
+) -> None:
+    unsure = [name for name in surveys if not surveys[name].is_text]
+    cells = workers.run(lambda file: file.all_cells(unsure, in_use), files, threads)
+    for name in unsure:
+        if arrays := [array for of_file in cells for array in of_file.get(name, ())]:
+            surveys[name].add(pa.concat_arrays(arrays))
+
+
+def survey_files(
+    files: Sequence[TextFile], surveys: Mapping[str, Survey], in_use: Sequence[str], threads: int
+) -> None:
+    """Show files' columns to their surveys. Each showing has a cost, so small files share one."""
+    for is_small, run in itertools.groupby(files, lambda file: file.most_bytes <= _JOINED_BYTES):
+        alike = list(run)
+        if is_small and len(alike) > 1:
+            sizes = np.array([file.most_bytes for file in alike])
+            for span in workers.balanced_spans(sizes, _JOINED_BYTES):
+                _survey_together(alike[span], surveys, in_use, threads)
+        else:
+            for file in alike:
+                file.survey(surveys, in_use)
