@@ -30,11 +30,23 @@ def steps() -> dict[str, Callable[[], object]]:
         names = [f"y{at}" for at in range(y.shape[1])]
         return fastols.scan(pa.table([*y.T, x[:, 0]], [*names, "x"]), y="x", x=names)
 
+    def many_groups() -> object:
+        import pyarrow as pa
+
+        numbers, columns = (
+            np.arange(2**18),
+            dict(zip("xy", rng.normal(size=(2, 2**18)), strict=True)),
+        )
+        texts = pa.array(numbers * 7919 % 2**15).cast(pa.string())
+        keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
+        return [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
+
     return {
         "least squares": lambda: (
             fastols.ols(x=x[:99], y=x[:99, 0] + 1e-9 * y[:99, 0]),
             fastols.ols(**rows),
         ),
+        "many groups": many_groups,
         "analysis": analyse,
         "robust errors": lambda: [
             fastols.ols(**one, cov="HC3").test("x0"),

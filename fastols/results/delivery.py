@@ -12,6 +12,7 @@ from fastols.data.output.files import Pipe, check_output, deliver, write_tables
 from fastols.data.output.nulls import CountedOutput
 from fastols.data.sources.locations import Location, failing_as
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.models import Models
 from fastols.fitting.passes import check_unchanged
 from fastols.fitting.reducing import runner_of
 from fastols.inference.rowwise import RowTables
@@ -65,7 +66,7 @@ def deliver_rows(
             with failing_as(f"Cannot write {path}"):
                 folder.filesystem.create_dir(folder.path, recursive=False)
         parts, tallies = zip(*runner.map(analysis, _make_part, make, folder).gather(), strict=True)
-        if not job.predicting:
+        if not job.predicting and isinstance(analysis.models, Models):
             seen = np.zeros((N_TALLIES, len(analysis.labels)))
             for ((models, counts),) in tallies:
                 seen[:, models] += counts
