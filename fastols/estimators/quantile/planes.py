@@ -202,20 +202,20 @@ def _joined(pieces: Sequence[FittedPlanes]) -> FittedPlanes:
 def fit_planes(job: Job, quantiles: Floats) -> FittedPlanes:
     """Fit every model of a job at each quantile."""
     source, pieces, n_cells = job.source, [], 0
-    kept: list[Chunk] = []
+    kept: list[Chunk] | None = []
     if not job.spec.grouping.names:
         _checked_bytes(job, source.n_rows or 0)
     with Progress("Fitting", source.n_rows, job.execution.progress) as progress:
         for chunk in whole_groups(job, part_rows=_task_rows(job)):
             pieces.append(_fit_chunk(chunk, job, quantiles, progress))
             n_cells += chunk.n_rows * (job.design.n_columns + len(job.design.targets))
-            is_kept = n_cells <= _MOST_KEPT_CELLS or not source.files
-            kept = [*kept, chunk] if is_kept else []
+            is_let_go = source.files and n_cells > _MOST_KEPT_CELLS
+            kept = None if kept is None or is_let_go else [*kept, chunk]
     fitted = _joined(pieces)
     if narrower := narrower_job(job, fitted.least_squares):
         return fit_planes(narrower, quantiles)
     if source.is_in_memory:
         fitted.least_squares.snapshot = take_snapshot(chunk.rows.columns.values())
-    elif is_kept:
+    else:
         fitted.kept = kept
     return fitted

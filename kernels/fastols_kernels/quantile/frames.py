@@ -32,7 +32,7 @@ from fastols_kernels.simd.vectors import (
 )
 
 # The target is scaled far above 1, so that rows beside a huge outlier stay clear of underflow.
-HEADROOM, _LARGEST_SCALE = 2.0**300, 2.0**1000
+HEADROOM, _LARGEST_SCALE = 2.0**800, 2.0**1000
 
 
 class Model(NamedTuple):

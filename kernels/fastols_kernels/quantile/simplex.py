@@ -67,7 +67,9 @@ _NEGLIGIBLE = 1e-8  # an entry of an edge, as a share of its length
 _LEAST_PIVOT = 1e-10  # a smaller cosine between a row and an edge may be only rounding
 _ANY_STEP = 1e308
 _MOST_ROUNDS = 200
-_ENOUGH_OPTIMA = 8  # by then, only rounding tells one round's optimum from the next
+# A round's jitter hides only what is ten digits below its steps. After so many optima the rounds
+# have crossed the range of float64, and only rounding tells one from the next.
+_ENOUGH_OPTIMA = 48
 _ROUNDER = 1.5 * 2.0**52
 
 

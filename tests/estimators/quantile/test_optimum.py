@@ -185,7 +185,7 @@ def test_a_bad_scale_costs_no_digits(of_x, of_y, of_weights):
     assert_allclose(fit.tvalues, plain.tvalues, rtol=1e-10)
 
 
-@pytest.mark.parametrize("huge", [1e12, 9.97e36, -1e250])
+@pytest.mark.parametrize("huge", [1e12, 9.97e36, -1e300])
 @pytest.mark.parametrize("n", [60, 5000])
 def test_how_far_outliers_lie_changes_nothing(huge, n):
     rng = np.random.default_rng(6)
@@ -208,6 +208,13 @@ def test_one_huge_row_leaves_the_others_their_digits(row, huge, parts):
     optima = exact_minimisers(with_ones(x), y, 0.5, weights)
     params = fastols.quantile(x=x, y=y, weights=weights).params
     assert any(np.allclose(params, optimum, rtol=1e-12, atol=0) for optimum in optima)
+
+
+@pytest.mark.parametrize("n", [999, 30_001])
+def test_a_target_that_spans_hundreds_of_orders_of_magnitude(n):
+    y, quantiles = 10 ** np.random.default_rng(8).uniform(-150, 150, n), [0.002, 0.01, 0.5, 0.97]
+    fit = fastols.quantile({"y": y}, "y ~ 1", q=quantiles)
+    assert_array_equal(fit.params[:, 0], np.quantile(y, quantiles, method="inverted_cdf"))
 
 
 def test_nearly_collinear_powers():

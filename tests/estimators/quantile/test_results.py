@@ -223,6 +223,7 @@ def test_saved_and_pickled_fits_keep_their_results(tmp_path, q):
         assert copy.statistics().equals(fit.statistics())
         assert copy.contrast("x0 - x1").equals(fit.contrast("x0 - x1"))
         assert copy.predict(table, "confidence").equals(fit.predict(table, "confidence"))
+        assert copy.score(table).equals(fit.score(table))
         assert copy.summary() == fit.summary()
         assert copy[2].summary() == fit[2].summary()
 
