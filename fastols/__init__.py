@@ -13,6 +13,7 @@ from fastols.errors import (
 )
 
 if TYPE_CHECKING:
+    from fastols.estimators.absorbed.result import AbsorbedFit
     from fastols.estimators.loading import load, merge
     from fastols.estimators.neighbours.comparison import Comparison, compare
     from fastols.estimators.neighbours.model import NeighborModel, knn
@@ -25,13 +26,16 @@ if TYPE_CHECKING:
     from fastols.estimators.scan import Scan, scan
     from fastols.estimators.selection.searches import all_subsets, best_subset, stepwise
     from fastols.estimators.selection.selection import Selection
+    from fastols.results.average import Average
     from fastols.results.fit import Fit
     from fastols.results.instrumented import InstrumentedFit
     from fastols.results.pooled_fit import PooledFit
 
 __version__ = "0.3.0"
 __all__ = [
+    "AbsorbedFit",
     "ArgumentError",
+    "Average",
     "ColumnError",
     "Comparison",
     "DataError",
@@ -64,27 +68,26 @@ __all__ = [
 ]
 
 # Loaded on first use, so that importing the package does not import Numba.
-_HOMES = {
-    "Fit": "fastols.results.fit",
-    "InstrumentedFit": "fastols.results.instrumented",
-    "PooledFit": "fastols.results.pooled_fit",
-    "ols": "fastols.estimators.ols",
-    **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
-    **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),
-    "QuantileFit": "fastols.estimators.quantile.fit",
-    "quantile": "fastols.estimators.quantile.quantile",
-    "RollingFit": "fastols.estimators.rolling.fit",
-    "rolling": "fastols.estimators.rolling.rolling",
-    **dict.fromkeys(("Scan", "scan"), "fastols.estimators.scan"),
-    **dict.fromkeys(("load", "merge"), "fastols.estimators.loading"),
-    "Selection": "fastols.estimators.selection.selection",
-    **dict.fromkeys(
-        ("all_subsets", "best_subset", "stepwise"), "fastols.estimators.selection.searches"
-    ),
-    **dict.fromkeys(
-        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.estimators.penalised"
-    ),
+_NAMES = {
+    "estimators.absorbed.result": ["AbsorbedFit"],
+    "estimators.loading": ["load", "merge"],
+    "estimators.neighbours.comparison": ["Comparison", "compare"],
+    "estimators.neighbours.model": ["NeighborModel", "knn"],
+    "estimators.ols": ["ols"],
+    "estimators.penalised": ["PenalisedFit", "elastic_net", "lasso", "ridge"],
+    "estimators.quantile.fit": ["QuantileFit"],
+    "estimators.quantile.quantile": ["quantile"],
+    "estimators.rolling.fit": ["RollingFit"],
+    "estimators.rolling.rolling": ["rolling"],
+    "estimators.scan": ["Scan", "scan"],
+    "estimators.selection.searches": ["all_subsets", "best_subset", "stepwise"],
+    "estimators.selection.selection": ["Selection"],
+    "results.average": ["Average"],
+    "results.fit": ["Fit"],
+    "results.instrumented": ["InstrumentedFit"],
+    "results.pooled_fit": ["PooledFit"],
 }
+_HOMES = {name: f"fastols.{module}" for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
