@@ -2,16 +2,15 @@
 
 from typing import Any, Literal, Unpack
 
-from fastols.errors import ArgumentError
 from fastols.estimators.absorbed.fit import fit_absorbed
-from fastols.estimators.instruments import instrumented
+from fastols.estimators.absorbed.instrumented import fit_absorbed_instrumented
+from fastols.estimators.instruments import fit_instrumented
 from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.inference.covariance import choose_covariance, robust_covariance
 from fastols.inference.instruments import check_covariance
 from fastols.results.fit import Fit
-from fastols.results.instrumented import InstrumentedFit
 from fastols.spec.arguments import make_request
 from fastols.spec.options import Absorb, Columns, ModelArguments, RunOptions, WeightKind
 
@@ -97,7 +96,7 @@ def ols(
     Returns
     -------
     Fit
-        With instruments, an `InstrumentedFit`.
+        With instruments, an `InstrumentedFit`. With absorbed effects, an `AbsorbedFit`.
 
     Raises
     ------
@@ -122,14 +121,14 @@ def ols(
         if covariance:
             request.source.check_rereadable(covariance.purpose)
         job = Job.of(request)
-    if job.spec.parsed.absorbed:
-        if job.spec.parsed.n_endogenous:
-            raise ArgumentError("Instruments cannot be fitted with absorbed effects yet.")
-        return fit_absorbed(job, covariance)  # type: ignore[return-value]
-    if job.spec.parsed.n_endogenous:
+    parsed = job.spec.parsed
+    if parsed.n_endogenous:
         check_covariance(covariance)
-        joint, at_hand = estimate(job, refine=False)
-        return InstrumentedFit(instrumented(joint, covariance, at_hand))
+    if parsed.absorbed:
+        fit_panel = fit_absorbed_instrumented if parsed.n_endogenous else fit_absorbed
+        return fit_panel(job, covariance)  # type: ignore[return-value]
+    if parsed.n_endogenous:
+        return fit_instrumented(job, covariance)
     analysis, at_hand = estimate(job)
     if covariance:
         # Nothing that depends on it has been computed yet.

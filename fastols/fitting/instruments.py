@@ -187,9 +187,14 @@ def two_stages(analysis: Analysis) -> Analysis[TwoStageModels]:
     """Give the structural model's analysis, from the least-squares one of the joint columns."""
     job, models, labels = analysis
     check_order_condition(job)
+    return Analysis(structural_job(job), second_stages(Joint(models, stages_of(job))), labels)
+
+
+def structural_job(job: Job) -> Job:
+    """Give the job without the instruments' columns. A null in one still drops its row."""
     stages = stages_of(job)
     design, _ = job.design.keeping(np.isin(np.arange(1, stages.target), stages.structural))
-    return Analysis(job.with_spec(design=design), second_stages(Joint(models, stages)), labels)
+    return job.with_spec(design=design)
 
 
 def joint_job(job: Job, settings: Settings | None = None) -> Job:

@@ -22,7 +22,7 @@ from fastols.fitting.merging import batches_of, merge_analyses, update
 from fastols.inference import collinearity, rowwise
 from fastols.inference.instruments import first_stage_table, instrument_checks, strength
 from fastols.results.base import Names, Path
-from fastols.results.fit import Fit, UpdateOptions
+from fastols.results.fit import Fit, LeastSquares, UpdateOptions
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.instruments import restore_two_stages, two_stage_parts
 from fastols.results.model_file.linear import linear_contents, restore_linear
@@ -87,7 +87,41 @@ def _undefined(method: str, reason: str) -> NoReturn:
     raise ArgumentError(f"{method} is not defined with instruments, {reason}.")
 
 
-class InstrumentedFit(Fit, kind="instrumented"):
+class Instrumented(LeastSquares):
+    """All that follows from the states of two stages, without the rows."""
+
+    _analysis: Analysis[TwoStageModels]
+    _models: TwoStageModels
+
+    def _checks_of_states(self) -> dict[str, pa.Array]:
+        """Give the second stage's collinearity, and the tests of the instruments."""
+        factors = collinearity.inflation_factors(self._analysis)
+        results = {
+            "max_vif": np.fmax.reduce(factors, axis=1, initial=np.nan),
+            "condition_number": collinearity.condition_numbers(self._analysis),
+            **instrument_checks(self._models),
+        }
+        return {name: tables.floats(values) for name, values in results.items()}
+
+    def first_stage(self) -> pa.Table:
+        """Give a row for each model and endogenous term: how well the instruments explain it.
+
+        `f` tests the instruments, under the fit's covariance. `conditional_f` tests what they
+        explain beyond the other endogenous terms, and below 10 they are weak.
+        """
+        return first_stage_table(self._analysis)
+
+    def correlations(self) -> pa.Table:
+        """Give the weighted correlation of each pair among a model's terms and its target."""
+        ordinary = Analysis(self._job, self._models.joint.ordinary(), self._labels)
+        return collinearity.correlation_table(ordinary)
+
+    def anova(self, kind: Any = 1) -> NoReturn:
+        """Refuse: the terms' sums of squares do not add up."""
+        _undefined("anova()", "since the sums of squares do not add up. Use test()")
+
+
+class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
     """Models that were fitted by two-stage least squares.
 
     Residuals and predictions use the endogenous terms' own values, not their first stages'.
@@ -100,9 +134,6 @@ class InstrumentedFit(Fit, kind="instrumented"):
     >>> fit.params.round(6).tolist(), round(fit.first_stage()["f"][0].as_py(), 6)
     ([-2.0, 2.0], 24.0)
     """
-
-    _analysis: Analysis[TwoStageModels]
-    _models: TwoStageModels
 
     def _contents(self) -> Contents:
         batches = [] if self._models.robust else batches_of(joint_analysis(self._analysis))
@@ -134,14 +165,6 @@ class InstrumentedFit(Fit, kind="instrumented"):
         joint = update(self._to_extend(), data, dict(options), allow_repeats)
         return InstrumentedFit(two_stages(joint))
 
-    def first_stage(self) -> pa.Table:
-        """Give a row for each model and endogenous term: how well the instruments explain it.
-
-        `f` tests the instruments, under the fit's covariance. `conditional_f` tests what they
-        explain beyond the other endogenous terms, and below 10 they are weak.
-        """
-        return first_stage_table(self._analysis)
-
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Test each model's instruments and its residuals. The arguments are `Fit.checks`'s.
 
@@ -153,14 +176,7 @@ class InstrumentedFit(Fit, kind="instrumented"):
             first = len(self._labels.fields) + 1
             results = dict(zip(table.column_names[first:], table.columns[first:], strict=True))
             results |= {name: pa.nulls(len(self), results[name].type) for name in _UNDEFINED_CHECKS}
-        factors = collinearity.inflation_factors(self._analysis)
-        from_states = {
-            "max_vif": np.fmax.reduce(factors, axis=1, initial=np.nan),
-            "condition_number": collinearity.condition_numbers(self._analysis),
-            **instrument_checks(self._models),
-        }
-        results |= {name: tables.floats(values) for name, values in from_states.items()}
-        return self._labels.table(results)
+        return self._labels.table(results | self._checks_of_states())
 
     def diagnostics(
         self, columns: Names = None, *, output: Path | None = None, filesystem: Any = None
@@ -173,11 +189,6 @@ class InstrumentedFit(Fit, kind="instrumented"):
         on_rows = Fit(analysis_on_rows(self._analysis))
         return on_rows.diagnostics(names, output=output, filesystem=filesystem)
 
-    def correlations(self) -> pa.Table:
-        """Give the weighted correlation of each pair among a model's terms and its target."""
-        ordinary = Analysis(self._job, self._models.joint.ordinary(), self._labels)
-        return collinearity.correlation_table(ordinary)
-
     def summary(self, checks: bool = True) -> Report:
         """Describe the models and their first stages. This reads no rows, whatever `checks` is."""
         return summarise(self._analysis, False, more=instrument_blocks(self._analysis))
@@ -185,10 +196,6 @@ class InstrumentedFit(Fit, kind="instrumented"):
     def plot(self, kind: Any = "coefficient", terms: Names = None, *, ax: Any = None) -> "Figure":
         """Draw estimates with their intervals. This needs the `plot` extra."""
         return Coefficients.plot(self, kind, terms, ax=ax)
-
-    def anova(self, kind: Any = 1) -> NoReturn:
-        """Refuse: the terms' sums of squares do not add up."""
-        _undefined("anova()", "since the sums of squares do not add up. Use test()")
 
     def report(self, path: Path, *, filesystem: Any = None) -> NoReturn:
         """Refuse: the page's plots need leverages."""

@@ -98,10 +98,15 @@ class AbsorbedFit(LeastSquares, Saved, kind="absorbed"):
         make = partial(rowwise.predictions, effects=self._effects, slack=slack, keep=keep)
         return self._analysis._replace(job=replace(job, source=source)), make
 
+    def _more_contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Give further arrays for the model file, and more of its description."""
+        return {}, {}
+
     def _contents(self) -> Contents:
         columns, described = effects_contents(self._effects, len(self._labels.targets))
-        arrays = {"absorbed": np.column_stack(self._absorbed)}
-        table, description = linear_contents(self._analysis, arrays, effects=described)
+        arrays, more = self._more_contents()
+        arrays |= {"absorbed": np.column_stack(self._absorbed)}
+        table, description = linear_contents(self._analysis, arrays, effects=described, **more)
         for name, column in columns.items():
             table = table.append_column(name, column)
         return Contents(table, description)

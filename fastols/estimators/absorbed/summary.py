@@ -1,5 +1,7 @@
 """What `summary()` says about models with absorbed effects."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -37,6 +39,7 @@ def _one_model(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Gri
     _, models, labels = analysis
     row = {name: cell(value) for name, value in statistics.to_pylist()[0].items()}
     df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
+    likelihood = f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}"
     return [
         summary.coefficient_grid(models, labels, analysis.terms),
         [
@@ -44,7 +47,7 @@ def _one_model(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Gri
             f"{row['df_absorbed']} absorbed",
             f"R-squared {row['r2']}, adjusted {row['adj_r2']}, within {row['r2_within']}",
             f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
-            f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}",
+            *([] if np.isnan(models.log_lik[0]) else [likelihood]),
         ],
     ]
 
@@ -63,7 +66,11 @@ def _batch(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Grid]:
 
 
 def summarise(
-    analysis: Analysis, absorbed: Absorbed, effects: Effects, statistics: pa.Table
+    analysis: Analysis,
+    absorbed: Absorbed,
+    effects: Effects,
+    statistics: pa.Table,
+    more: Sequence[list[str] | Grid] = (),
 ) -> Report:
     """Describe one model in full, or a batch by its spread and its first models."""
     _, models, labels = analysis
@@ -87,4 +94,4 @@ def summarise(
     if not len(labels):
         return Report.of([opening])
     body = (_one_model if len(labels) == 1 else _batch)(analysis, statistics)
-    return Report.of([opening + explain_nulls(analysis), *body])
+    return Report.of([opening + explain_nulls(analysis), *body, *more])
