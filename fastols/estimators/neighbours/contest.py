@@ -30,7 +30,7 @@ from fastols_kernels.layout import Flags, Floats, Ints
 
 WINNERS = ("linear", "knn", "tie")
 _KEPT = "\0kept"
-_MOST_BLOCKS, _BLOCKS_OF_SINGLE_ROWS = 10, 5
+_MOST_BLOCKS = 5  # each costs a cross-validation
 _LEVEL = 0.95
 _ROUNDING = 1e-26  # a squared error below this share of the squared target is no error
 
@@ -125,7 +125,7 @@ class Contest:
             return self._folds % _MOST_BLOCKS
         members, places = self.training.members, np.empty(len(self._groups), np.int64)
         places[members.rows] = np.arange(len(places)) - members.bounds[members.groups()]
-        return dealt_folds(places, _BLOCKS_OF_SINGLE_ROWS, seed)
+        return dealt_folds(places, _MOST_BLOCKS, seed)
 
     def _choices(self, scored: Flags, seed: int) -> tuple[Ints, Ints]:
         """Give each target and row the places of the formula and the k that other blocks choose."""
