@@ -26,13 +26,19 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher
 from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import InlineClosureLikes
+from numba.core.untyped_passes import (
+    InlineClosureLikes,
+    InlineInlinables,
+    LiteralUnroll,
+    WithLifting,
+)
 
-from fastols_kernels.compiler import store
+from fastols_kernels.compiler import ahead, store
 from fastols_kernels.compiler.target import FINGERPRINT
 from fastols_kernels.compiler.watching import announce_compiling
 
-_IDLE_PASSES = (InlineClosureLikes, NopythonRewrites)  # kernels have no closures or array sums
+# Kernels have no closures, array sums or `with` blocks, and LLVM does their inlining and unrolling.
+_IDLE_PASSES = (InlineClosureLikes, NopythonRewrites, WithLifting, InlineInlinables, LiteralUnroll)
 _compiling = threading.RLock()
 
 
@@ -74,6 +80,14 @@ class _KernelContext(CPUContext):
 
 
 class _KernelLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            # Numba would build a whole pipeline even for a mere declaration.
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
@@ -128,10 +142,12 @@ class _Cache(NullCache):
         return f"{module.rpartition('.')[2]}.{name}-{key.hexdigest()[:24]}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (content := store.read(self._file_name(signature))) is None:
+        name = self._file_name(signature)
+        if (content := store.read(name)) is None:
             announce_compiling()
-            return None
-        return CompileResult._rebuild(context, *pickle.loads(content))
+            ahead.start_assistants(self._function)
+            content = ahead.await_assistant(self._function, signature, name)
+        return None if content is None else CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # those are addresses in this process
@@ -147,6 +163,10 @@ class _Dispatcher(CPUDispatcher):
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(passed_as, args)), kws)
+
+    def add_overload(self, result: Any) -> None:
+        # The annotation holds the whole of Numba's IR, which every later collection would walk.
+        super().add_overload(result._replace(type_annotation=None))
 
     def compile(self, signature: Any) -> Any:
         with _compiling, _collection_paused():

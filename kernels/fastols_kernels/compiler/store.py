@@ -65,3 +65,14 @@ def write(name: str, content: bytes) -> None:
             partial.replace(folder / name)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def claim(name: str) -> bool:
+    """Make an empty file, and tell whether this process was the one that did."""
+    if (folder := _folders()[0]) is None:
+        return False
+    try:
+        (folder / name).touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
