@@ -112,11 +112,13 @@ def ols(
     """
     covariance = choose_covariance(cov, cluster=cluster, lags=lags)
     roles = dict(covariance.roles) if covariance else {}
-    given = {"order_by": order_by, "unit": unit, "absorb": absorb}
-    roles |= {role: value for role, value in given.items() if value is not None}
+    for role, column in (("order_by", order_by), ("unit", unit), ("absorb", absorb)):
+        if column is not None:
+            roles[role] = column
     model = ModelArguments(y, x, by, weights, weight_kind, intercept, roles)
     is_bare = data is formula is absorb is None and not options
-    if not (job := job_of_arrays(model) if is_bare else None):
+    job, whole = (is_bare and job_of_arrays(model)) or (None, None)
+    if job is None:
         request = make_request(data, formula, model, options, takes_panel_parts=True)
         if covariance:
             request.source.check_rereadable(covariance.purpose)
@@ -129,7 +131,7 @@ def ols(
         return fit_panel(job, covariance)  # type: ignore[return-value]
     if parsed.n_endogenous:
         return fit_instrumented(job, covariance)
-    analysis, at_hand = estimate(job)
+    analysis, at_hand = estimate(job, whole=whole)
     if covariance:
         # Nothing that depends on it has been computed yet.
         analysis.models.robust = robust_covariance(analysis, covariance, at_hand)

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastols.data.columns.numbers import describe
+from fastols.data.columns.rows import Rows
+from fastols.data.grouping.chunks import Chunk, whole_chunk
 from fastols.data.sources.base import MemorySource
 from fastols.fitting.job import Job, make_job
 from fastols.spec.execution import Execution, thread_count
@@ -33,8 +36,11 @@ def _is_array(values: Any, dtype: Any, n_dimensions: int) -> bool:
     return type(values) is np.ndarray and values.dtype is dtype and values.ndim == n_dimensions
 
 
-def job_of_arrays(model: ModelArguments) -> Job | None:
-    """Give what `make_job` would for a matrix and a vector, or None for any other call."""
+def job_of_arrays(model: ModelArguments) -> tuple[Job, Chunk] | None:
+    """Give what `make_job` would for a matrix and a vector, and all its rows as one chunk.
+
+    Give None for any other call.
+    """
     columns: dict[str, Any] = {"x": model.x, "y": model.y, **model.roles}
     x, y = columns["x"], columns["y"]
     if not (
@@ -43,10 +49,11 @@ def job_of_arrays(model: ModelArguments) -> Job | None:
         and len(x) == len(y)
         and (model.intercept is None or type(model.intercept) is bool)
         and all(map(operator.is_, _others(model), _DEFAULTS))
-        and all(
-            _is_array(array, _INT64, 1) and len(array) == len(y) for array in model.roles.values()
-        )
     ):
         return None
+    for labels in model.roles.values():  # whole numbers have no nulls, so they drop no row
+        if not _is_array(labels, _INT64, 1) or len(labels) != len(y):
+            return None
     spec = _spec(x.shape[1], model.intercept, *model.roles)
-    return Job(spec, MemorySource.of(columns, len(y)), Execution(thread_count(None)))
+    job = Job(spec, MemorySource.of(columns, len(y)), Execution(thread_count(None)))
+    return job, whole_chunk(Rows(columns, 0, len(y)), describe(None, (x, y), len(y)))

@@ -18,10 +18,12 @@ from fastols.fitting.states import gather_states
 _THOROUGH_CELLS = 2**20
 
 
-def _fit(job: Job, refine: bool) -> tuple[list[pa.Array], Models, Chunk | None]:
+def _fit(
+    job: Job, refine: bool, whole: Chunk | None
+) -> tuple[list[pa.Array], Models, Chunk | None]:
     design = job.design
     is_lone = len(design.targets) == 1 and is_small(job.source.n_rows or 0, design.n_columns)
-    if is_lone and not job.execution.progress and (small := job.small_chunk()):
+    if is_lone and not job.execution.progress and (small := whole or job.small_chunk()):
         settings = job.settings(thorough=True)
         if solved := solve_small(small.parts[0].numbers().columns, settings):
             return [], job.models(solved[0], settings, solved[1]), small
@@ -48,9 +50,14 @@ def narrower_job(job: Job, models: Models, is_part: bool = False) -> Job | None:
     return job.without_unused_levels(is_part) if is_suspect else None
 
 
-def estimate(job: Job, refine: bool = True, is_part: bool = False) -> tuple[Analysis, Chunk | None]:
-    """Fit every model with the classical covariance. Give its chunk too, if there was only one."""
-    keys, models, only_chunk = _fit(job, refine)
+def estimate(
+    job: Job, refine: bool = True, is_part: bool = False, whole: Chunk | None = None
+) -> tuple[Analysis, Chunk | None]:
+    """Fit every model with the classical covariance. Give its chunk too, if there was only one.
+
+    `whole` is all the rows, if the caller has them at hand. Only a small model uses it.
+    """
+    keys, models, only_chunk = _fit(job, refine, whole)
     if narrower := narrower_job(job, models, is_part):
         return estimate(narrower, refine, is_part)
     if only_chunk and job.source.is_in_memory:
