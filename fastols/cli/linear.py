@@ -27,22 +27,31 @@ def table_of(fitted: Any, table: str, level: float) -> Any:
     return getattr(fitted, table)()
 
 
-def _finish(session: Session, fitted: Any, table: str, level: float, checks: bool) -> None:
+def _finish(
+    session: Session, fitted: Any, table: str, level: float, checks: bool, lags: int = 0
+) -> None:
     session.check(fitted.statistics())
+    mean = fitted.average(lags) if table == "average" else None
     session.keep(fitted)
     if session.is_asked:
-        session.write(table_of(fitted, table, level))
-    session.say(fitted.summary(checks))
+        session.write(mean.coefficients(level) if mean else table_of(fitted, table, level))
+    session.say(mean.summary() if mean else fitted.summary(checks))
 
 
 @click.command()
 @shared.model
 @shared.absorb
 @shared.covariance
+@click.option("--min-rows", type=click.IntRange(min=0), help="The fewest usable rows in a model.")
+@click.option(
+    "--average-lags",
+    type=click.IntRange(min=0),
+    help="With --table average, the periods over which estimates stay correlated.",
+)
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
 @shared.save
 @shared.output
-@shared.table(*_TABLES, "anova", "vif", "first_stage", "fixed_effects")
+@shared.table(*_TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
 @shared.level
 @shared.reading
 @shared.running
@@ -59,8 +68,12 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
       fastols fit sales/ "units ~ price" --by store --filter "year >= 2020" --save model.parquet
       fastols fit panel.csv "y ~ x + [price ~ cost] | firm + year" --cluster firm
     """
+    lags = options.pop("average_lags")
+    if lags is not None and table != "average":
+        raise click.UsageError("--average-lags goes with --table average.")
     session = Session(files, options)
-    _finish(session, fastols.ols(session.data, **session.options), table, level, checks)
+    fitted = fastols.ols(session.data, **session.options)
+    _finish(session, fitted, table, level, checks, lags or 0)
 
 
 @click.command()
@@ -106,6 +119,11 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
     metavar="MODEL",
     required=True,
     help="The file for the updated models. It may be MODEL.",
+)
+@click.option(
+    "--decay",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="Multiply the old rows' weights by this.",
 )
 @click.option("--no-filter", is_flag=True, help="Add all the rows, though the fit had a filter.")
 @click.option("--allow-repeats", is_flag=True, help="Add a batch that the fit already holds.")

@@ -12,6 +12,7 @@ from fastols.inference.covariance import choose_covariance, robust_covariance
 from fastols.inference.instruments import check_covariance
 from fastols.results.fit import Fit
 from fastols.spec.arguments import make_request
+from fastols.spec.checks import whole_number
 from fastols.spec.options import Absorb, Columns, ModelArguments, RunOptions, WeightKind
 
 
@@ -31,6 +32,7 @@ def ols(
     lags: int | None = None,
     order_by: Columns = None,
     unit: Columns = None,
+    min_rows: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Fit:
     """Fit one least-squares model, or one for each group and target.
@@ -75,6 +77,8 @@ def ols(
     unit
         The column that names each row's unit in a panel. ``lag``, ``lead``, ``diff`` and
         ``"HAC"`` then work within each unit, by the periods of `order_by`.
+    min_rows
+        The fewest usable rows that give a model. One with fewer is ``too_few_rows``.
     missing, decimal
         The marks of a missing value, such as ``["?", -999]``, and the decimal mark. With either,
         text columns of numbers are read as numbers.
@@ -123,6 +127,8 @@ def ols(
         if covariance:
             request.source.check_rereadable(covariance.purpose)
         job = Job.of(request)
+    if min_rows is not None:
+        job = job.with_spec(min_rows=whole_number("min_rows", min_rows, 0))
     parsed = job.spec.parsed
     if parsed.n_endogenous:
         check_covariance(covariance)

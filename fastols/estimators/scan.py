@@ -6,7 +6,7 @@ factorisation. One rotation then swaps the last two columns of each state.
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +14,16 @@ import pyarrow as pa
 from fastols.data.columns.text import is_text
 from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
+from fastols.engine.buffers import ranges
 from fastols.engine.solving import solve
 from fastols.engine.whitening import swap_last_columns
-from fastols.errors import ArgumentError, ColumnError, FormulaError
-from fastols.fitting.estimates import statistic
+from fastols.errors import ArgumentError, ColumnError, FormulaError, check_choice
+from fastols.fitting.estimates import read_only, statistic
 from fastols.fitting.goodness import Goodness
 from fastols.fitting.job import Job
-from fastols.fitting.labels import Labels
+from fastols.fitting.labels import Labels, Taken, model_numbers
 from fastols.fitting.states import group_states
+from fastols.inference.multiplicity import Adjustment, adjusted
 from fastols.results import model_tables as results
 from fastols.results.regression import Estimated
 from fastols.spec.arguments import Request, make_request
@@ -30,23 +32,10 @@ from fastols.spec.formula.parse import Atom, Parsed
 from fastols.spec.formula.rounding import ErrorModel
 from fastols.spec.formula.syntax import Node
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
-from fastols_kernels.layout import N_COUNTS, Floats
+from fastols_kernels.layout import N_COUNTS, Floats, Ints
 from fastols_kernels.linear.solve import Settings, Solution
 
 _FIRST_CANDIDATES = 10
-
-
-def false_discovery_rates(p_values: Floats) -> Floats:
-    """Adjust each row of p-values by Benjamini and Hochberg's method (1995). NaN is not a test.
-
-    Of m tests, the one with the i-th smallest p gets the least of m × p(j) / j over j ≥ i.
-    """
-    order = np.argsort(p_values, axis=1)
-    n_tests = np.count_nonzero(~np.isnan(p_values), axis=1, keepdims=True)
-    rates = np.take_along_axis(p_values, order, 1) * n_tests / np.arange(1, p_values.shape[1] + 1)
-    adjusted = np.empty_like(p_values)
-    np.put_along_axis(adjusted, order, np.fmin.accumulate(rates[:, ::-1], axis=1)[:, ::-1], 1)
-    return adjusted
 
 
 @dataclass
@@ -100,23 +89,31 @@ class Scan(Estimated):
     _models: Candidates
 
     def __init__(
-        self, labels: Labels, terms: list[str], models: Candidates, adjusted: Floats | None = None
+        self,
+        labels: Labels,
+        terms: list[str],
+        models: Candidates,
+        is_grouped: bool,
+        whole: tuple["Scan", Ints] | None = None,
     ) -> None:
         self._labels, self._terms, self._models = labels, terms, models
-        self._adjusted_in_batch = adjusted  # if these models were taken from one
+        self._is_grouped = is_grouped
+        self._whole = whole  # the scan that these were taken from, and their rows in it
+        self._adjustments: dict[Adjustment, Floats] = {}
 
     def _is_batch(self) -> bool:
-        is_grouped = self._labels.keys and self._adjusted_in_batch is None
-        return bool(is_grouped) or len(self._labels.targets) > 1
+        return self._is_grouped or len(self._labels.targets) > 1
 
     def _shaped(self, values: Floats) -> Floats:
         return super()._shaped(values.reshape(len(self._labels), len(self._terms)))
 
     def _select(self, key: Any) -> "Scan":
         models, labels = self._labels.select(key)
-        rows = slice(models.start * len(self._terms), models.stop * len(self._terms))
+        numbers = model_numbers(models)
+        rows = ranges(numbers * len(self._terms), np.full(len(numbers), len(self._terms)))
         chosen = replace(self._models, values=self._models.values[rows])
-        return Scan(labels, self._terms, chosen, self._adjusted[rows])
+        is_grouped = self._is_grouped and isinstance(key, Taken)
+        return Scan(labels, self._terms, chosen, is_grouped, (self, rows))
 
     def _headline(self) -> str:
         return f"of {len(self._terms):,} candidates"
@@ -126,25 +123,31 @@ class Scan(Estimated):
         """The names of the candidates."""
         return list(self._terms)
 
-    @statistic
-    def _adjusted(self) -> Floats:
-        if self._adjusted_in_batch is not None:
-            return self._adjusted_in_batch
-        n_tests = len(self._terms) * len(self._labels.targets)
-        return false_discovery_rates(self._models.pvalues.reshape(-1, n_tests)).ravel()
+    def _adjusted(self, method: Adjustment) -> Floats:
+        if self._whole:
+            return read_only(self._whole[0]._adjusted(method)[self._whole[1]])
+        check_choice("adjust", method, get_args(Adjustment))
+        if method not in self._adjustments:
+            families = self._models.pvalues.reshape(
+                -1, len(self._terms) * len(self._labels.targets)
+            )
+            self._adjustments[method] = read_only(adjusted(families, method).ravel())
+        return self._adjustments[method]
 
     @property
     def adjusted_pvalues(self) -> Floats:
         """The p-values, adjusted for false discoveries over a group's candidates and targets."""
-        return self._shaped(self._adjusted)
+        return self._shaped(self._adjusted("bh"))
 
     @property
     def rsquared(self) -> Floats:
         """R² of each candidate's whole model, controls and all."""
         return self._shaped(self._models.r2)
 
-    def coefficients(self, level: float = 0.95) -> pa.Table:
+    def coefficients(self, level: float = 0.95, *, adjust: Adjustment = "bh") -> pa.Table:
         """Give a row for each candidate: the usual columns, then `p_adjusted, r2, partial_r2, n`.
+
+        `adjust` is ``"bh"`` or ``"holm"``, over all of a group's candidates and targets.
 
         Examples
         --------
@@ -155,7 +158,7 @@ class Scan(Estimated):
         """
         models, level = self._models, check_level(level)
         more = {
-            "p_adjusted": tables.floats(self._adjusted),
+            "p_adjusted": tables.floats(self._adjusted(adjust)),
             "r2": tables.floats(models.r2),
             "partial_r2": tables.floats(models.partial_r2),
             "n": tables.integers(models.n),
@@ -296,4 +299,4 @@ def scan(
         job.spec.key_fields, keys, job.spec.key_orders, [target.name for target in targets]
     )
     models = Candidates(_interleaved(pieces, labels.n_groups), job.settings(), job.threads)
-    return Scan(labels, job.design.targets, models)
+    return Scan(labels, job.design.targets, models, bool(keys))

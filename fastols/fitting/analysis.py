@@ -11,6 +11,7 @@ from fastols.fitting.estimates import Estimates
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
+from fastols.fitting.taking import job_of
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -52,7 +53,7 @@ class Analysis(NamedTuple, Generic[Kind]):
         """Give the models of a key, as if their rows were all the data."""
         rows, labels = self.labels.select(key)
         models: Any = self.models.select(rows)
-        return Analysis(self.job.for_group(labels.data_keys, labels.targets), models, labels)
+        return Analysis(job_of(self.job, key, labels), models, labels)
 
     @property
     def headline(self) -> str:

@@ -32,7 +32,17 @@ from fastols.spec.formula.survey import Survey
 from fastols.spec.model import ModelSpec
 from fastols.spec.options import ModelArguments
 from fastols_kernels.layout import Flags, Floats
+from fastols_kernels.linear import solve as fields
 from fastols_kernels.linear.solve import Settings, Solution
+
+
+def _blank(solution: Solution, is_short: Flags) -> None:
+    """Mark some models as having too few rows, and leave them only their counts."""
+    counts = solution.summary[is_short, fields.N]
+    solution.estimates[is_short] = solution.errors[is_short] = solution.summary[is_short] = np.nan
+    solution.summary[is_short, fields.N] = counts
+    solution.summary[is_short, fields.STATUS] = fields.TOO_FEW_ROWS
+    solution.summary[is_short, fields.ERROR] = 0
 
 
 @dataclass
@@ -110,6 +120,8 @@ class Job:
         """Give the models of some states, which are solved here unless they have been."""
         settings = settings or self.settings()
         solution = solution or solve(states, settings, self.threads)
+        if self.spec.min_rows:
+            _blank(solution, solution.summary[:, fields.N] < min(self.spec.min_rows, 2**63))
         return Models(states, settings, solution, self.threads, self.design.factor_columns)
 
     def labels(self, keys: list[pa.Array]) -> Labels:

@@ -62,6 +62,19 @@ def _shown(key: pa.Array, field: pa.Field) -> str:
 
 
 @dataclass(frozen=True)
+class Taken:
+    """A key that stands for several models, which stay a batch."""
+
+    models: Ints  # rising
+    labels: "Labels"
+
+
+def model_numbers(models: slice | Ints) -> Ints:
+    """List the models that `Labels.select` found."""
+    return np.arange(models.start, models.stop) if isinstance(models, slice) else models
+
+
+@dataclass(frozen=True)
 class Labels:
     """Models come group by group, and within a group target by target.
 
@@ -184,8 +197,10 @@ class Labels:
         )
         raise UnknownKeyError(f"No model has {described}. The table `keys` lists the models.")
 
-    def select(self, key: Any) -> tuple[slice, "Labels"]:
+    def select(self, key: Any) -> tuple[slice | Ints, "Labels"]:
         """Find the models of a key, which may end in a target."""
+        if isinstance(key, Taken):
+            return key.models, key.labels
         values = key if isinstance(key, tuple) else (key,)
         n_keys, n_targets = len(self.keys), len(self.targets)
         if self.variants and len(values) == n_keys - 1:
@@ -220,4 +235,4 @@ class Labels:
         rows, labels = self.select(key)
         if len(labels) != 1:
             raise ArgumentError("That is several models. End the key with a target's name.")
-        return rows.start, labels
+        return int(model_numbers(rows)[0]), labels

@@ -1,5 +1,7 @@
 """Merges fits, and adds rows to one."""
 
+import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,7 +35,7 @@ from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
 from fastols.spec.formula.shifts import first_shifted
 from fastols.spec.formula.survey import Findings, merge_findings
 from fastols.spec.options import ModelArguments, WeightKind
-from fastols_kernels.layout import N_ROWS
+from fastols_kernels.layout import LOG_WEIGHT_SUM, N_ROWS, SHIFT, WEIGHT_SUM
 
 _SAMPLE_CELLS = 2**18
 _MOST_DAYS = 4e6  # from 1970 to any date; a timestamp counts that many seconds in 46 days
@@ -240,7 +242,10 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
         for field, arrays in zip(first.spec.key_fields, columns, strict=True)
     ]
     spec = first.spec._replace(
-        design=design, grouping=Grouping(first.spec.grouping.names), key_fields=fields
+        design=design,
+        grouping=Grouping(first.spec.grouping.names),
+        key_fields=fields,
+        min_rows=max(job.spec.min_rows for job in jobs),
     )
     source = AbsentSource("this fit was joined from others", *(job.source for job in jobs))
     job = Job(spec, source, Execution(threads), batches=held)
@@ -254,14 +259,40 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
     return Analysis(job, job.models(states.reshape(-1, states.shape[2])), job.labels(keys))
 
 
-def update(analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats: bool) -> Analysis:
-    """Give the analysis with some more rows."""
+def _faded(analysis: Analysis, decay: Any) -> Analysis:
+    """Multiply the weights in the states, to be merged and solved again."""
+    job, models, _ = analysis
+    if isinstance(decay, bool) or not isinstance(decay, numbers.Real) or not 0 < float(decay) <= 1:
+        raise ArgumentError(f"decay must be above 0 and at most 1, not {decay!r}.")
+    if decay == 1:
+        return analysis
+    if job.spec.frequency:
+        raise ArgumentError("decay makes fractional weights, so they cannot count rows.")
+    states = models.states.copy()
+    states[:, WEIGHT_SUM] *= float(decay)
+    states[:, LOG_WEIGHT_SUM] += states[:, N_ROWS] * math.log(decay)
+    states[:, SHIFT + job.design.n_columns :] *= math.sqrt(decay)
+    return analysis._replace(models=replace(models, states=states))
+
+
+def update(
+    analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats: bool, decay: float = 1.0
+) -> Analysis:
+    """Give the analysis with some more rows, after multiplying the old rows' weights by `decay`."""
     _check_extensible(analysis)
+    faded = _faded(analysis, decay)
     old, learnt = replace(analysis.job, batches=batches_of(analysis)), analysis.job.design.learnt
     if options.get("filter") is None:
         batches.check_filter_given(old.batches or ())
     spec, array_names = old.spec, ("y", "x", "by", "weights", *old.spec.roles)
-    fixed = {"weight_kind", "intercept", "cov", "formula", *(() if data is None else array_names)}
+    fixed = {
+        "weight_kind",
+        "intercept",
+        "cov",
+        "formula",
+        "min_rows",
+        *(() if data is None else array_names),
+    }
     for argument in options.keys() & fixed:
         raise ArgumentError(f"update keeps the fit's model, so it takes no {argument}=.")
     kind: WeightKind = "frequency" if spec.frequency else "variance"
@@ -277,4 +308,4 @@ def update(analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats
     job = Job.of(make_request(data, parsed, model, with_remembered(options, learnt.text), learnt))
     _check_same_model(old, job)
     added, _ = estimate(job, refine=False, is_part=True)
-    return merge_analyses([analysis._replace(job=old), added], allow_repeats)
+    return merge_analyses([faded._replace(job=old), added], allow_repeats)

@@ -25,6 +25,8 @@ from fastols_kernels.layout import Floats, Ints
 Forecaster: TypeAlias = Callable[[Job], Iterator[pa.Table]]
 # It gives each row's deviance, from its observed value and its predicted mean.
 Deviance: TypeAlias = Callable[[Floats, Floats], Floats]
+# It gives each row's loss, from those two and the place of its model among its group's.
+Loss: TypeAlias = Callable[[Floats, Floats, int], Floats]
 
 
 class Observed(NamedTuple):
@@ -64,10 +66,10 @@ def targets_of_array(y: Any, design: Design, n_rows: int) -> Floats:
 class _Totals:
     """Weighted sums over each model's scored rows."""
 
-    def __init__(self, n_models: int, deviance: Deviance | None) -> None:
-        self._deviance = deviance
+    def __init__(self, n_models: int, deviance: Deviance | None, loss: Loss | None) -> None:
+        self._deviance, self._loss = deviance, loss
         self.n, self.n_unscored, self.weight, self.deviance = np.zeros((4, n_models))
-        self.errors, self.sizes, self.squares = np.zeros((3, n_models))
+        self.errors, self.sizes, self.squares, self.loss = np.zeros((4, n_models))
         self.mean, self.spread = np.zeros((2, n_models))  # of the target, and its squares about it
 
     @quietly
@@ -80,6 +82,7 @@ class _Totals:
         weights: Floats,
         counts: Floats,
         trials: Floats | None,
+        output: int,
     ) -> None:
         """Add some rows. `owners` has each one's place among `models`."""
         n_models = len(self.n[models])
@@ -94,6 +97,8 @@ class _Totals:
         self.errors[models] += total(weights * errors)
         self.sizes[models] += total(weights * abs(errors))
         self.squares[models] += total(weights * errors**2)
+        if self._loss:
+            self.loss[models] += total(weights * self._loss(observed, predicted, output))
         if self._deviance:
             deviances = self._deviance(observed, predicted) * (1 if trials is None else trials)
             self.deviance[models] += total(weights * deviances)
@@ -123,12 +128,13 @@ class _Totals:
             "bias": self.errors / weight,
             "r2": 1 - self.squares / positive(self.spread),
             **({"deviance": self.deviance + 0 * weight} if self._deviance else {}),
+            **({"loss": self.loss / weight} if self._loss else {}),
         }
         counts = {"n": tables.integers(self.n), "n_unscored": tables.integers(self.n_unscored)}
         return counts | {name: tables.floats(values) for name, values in measures.items()}
 
 
-def _groups(job: Job, rows: Rows, labels: Labels) -> tuple[Ints, Ints]:
+def groups_of_rows(job: Job, rows: Rows, labels: Labels) -> tuple[Ints, Ints]:
     """Give the distinct groups of some rows, or -1 for a new key, and each row's place in those."""
     grouping = job.spec.grouping
     if not grouping.names:
@@ -137,6 +143,12 @@ def _groups(job: Job, rows: Rows, labels: Labels) -> tuple[Ints, Ints]:
     found = keying.find(grouping.names, distinct, labels.data_keys)
     groups, merged = np.unique(found, return_inverse=True)
     return groups, merged[places]
+
+
+def job_of_rows(job: Job, rows: Rows) -> Job:
+    """Give the job of one block of a job's rows."""
+    execution = job.execution._replace(progress=False, dask=None)
+    return replace(job, source=MemorySource.of(rows.columns, rows.n_rows), execution=execution)
 
 
 def _weights(rows: Rows, name: str | None) -> Floats:
@@ -152,23 +164,30 @@ class Scoring(NamedTuple):
     forecast: Forecaster
     observe: Callable[[Rows], Observed]
     deviance: Deviance | None
+    loss: Loss | None
     weights: str | None
     frequency: bool  # the weights count rows
 
 
 def score_table(job: Job, labels: Labels, scoring: Scoring, more: Sequence[str]) -> pa.Table:
     """Give a row for each model. `more` are the columns to read beside the predictors."""
-    totals, per_group = _Totals(len(labels) + labels.per_group, scoring.deviance), labels.per_group
+    totals, per_group = (
+        _Totals(len(labels) + labels.per_group, scoring.deviance, scoring.loss),
+        labels.per_group,
+    )
     for rows in job.blocks(more):
         if not rows.n_rows or not len(labels):
             continue
-        block = replace(job, source=MemorySource.of(rows.columns, rows.n_rows))
+        block = job_of_rows(job, rows)
         predictions = pa.concat_tables(scoring.forecast(block))
-        (groups, owners), (values, trials) = _groups(job, rows, labels), scoring.observe(rows)
+        (groups, owners), (values, trials) = (
+            groups_of_rows(job, rows, labels),
+            scoring.observe(rows),
+        )
         weights = _weights(rows, scoring.weights)
         counts = weights if scoring.frequency else np.ones(rows.n_rows)
         for output, column in enumerate(predictions.columns):
             # Rows with a new key go to spare models at the end.
             models, observed = groups * per_group + output, values[output % len(values)]
-            totals.add(models, owners, observed, as_floats(column), weights, counts, trials)
+            totals.add(models, owners, observed, as_floats(column), weights, counts, trials, output)
     return labels.table({name: column[: len(labels)] for name, column in totals.columns().items()})

@@ -19,6 +19,8 @@ from fastols.fitting import wald_tests
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates, finite, positive
 from fastols.fitting.models import Models
+from fastols.inference.marginal_terms import type_three_hypothesis
+from fastols.inference.multiplicity import Adjustment, adjusted_column
 from fastols.spec.formula.constraints import Hypothesis, read_hypothesis
 from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Floats
@@ -33,18 +35,22 @@ def _finished(models: Models, results: Floats) -> tuple[Floats, Floats, Floats]:
     return df, f, f_p_values(f.ravel(), df.ravel(), df_den, models.threads)
 
 
-def test_table(analysis: Analysis[Estimates], hypothesis: Any) -> pa.Table:
+def wald_table(
+    analysis: Analysis[Estimates], hypothesis: Any, adjust: Adjustment | None = None
+) -> pa.Table:
     """Give a row for each model. Under the normal distribution, `df_den` is null."""
     job, models, labels = analysis
     parsed = read_hypothesis(hypothesis, job.design)
     is_used = np.count_nonzero(parsed.matrix, axis=0) > 0
     is_used[parsed.zeros] = True
     (f, df), df_den = models.wald(parsed), models.df_of(is_used)
+    p_values = f_p_values(f, df, finite(df_den), models.threads)
     columns = {
         "f": tables.floats(f),
         "df_num": tables.integers(df),
         "df_den": tables.integers(df_den),
-        "p_value": tables.floats(f_p_values(f, df, finite(df_den), models.threads)),
+        "p_value": tables.floats(p_values),
+        **adjusted_column(p_values[:, None], adjust),
     }
     return labels.table(columns)
 
@@ -60,7 +66,9 @@ def _read_contrast(text: str, design: Design) -> tuple[Floats, float]:
     return (np.eye(1, len(design.terms), zeros[0])[0], 0.0) if zeros else (matrix[0], -values[0])
 
 
-def contrast_table(analysis: Analysis[Estimates], contrasts: Any, level: float) -> pa.Table:
+def contrast_table(
+    analysis: Analysis[Estimates], contrasts: Any, level: float, adjust: Adjustment | None = None
+) -> pa.Table:
     """Give a row for each model and each linear combination L b, whose error is √(L V L')."""
     job, models, labels = analysis
     texts = [contrasts] if isinstance(contrasts, str) else contrasts
@@ -82,16 +90,22 @@ def contrast_table(analysis: Analysis[Estimates], contrasts: Any, level: float) 
             "conf_high": values + margins,
         }
     arrays = {name: tables.floats(column) for name, column in columns.items()}
+    arrays |= adjusted_column(columns["p_value"].reshape(t.shape), adjust)
     return labels.table({"contrast": tables.cycled(texts, 1, len(labels)), **arrays}, len(texts))
 
 
 def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
     """Give a row for each model and each term of its formula."""
-    if kind not in (1, 2, "I", "II"):
-        raise ArgumentError(f"kind must be 1 (each term after those before it) or 2, not {kind!r}.")
+    if kind not in (1, 2, 3, "I", "II", "III"):
+        raise ArgumentError(
+            f"kind must be 1 (each term after those before it), 2 or 3, not {kind!r}."
+        )
     models, effects = analysis.models, analysis.job.design.effects
     interactions = [effect for effect in effects if len(effect.atoms) > 1]
     nothing = np.empty((0, len(analysis.terms)))
+
+    is_third = kind in (3, "III")
+    marginal = [type_three_hypothesis(analysis.job.design, effect) for effect in effects * is_third]
 
     def test_effects(whitener: Whitener, rows: Any) -> Floats:
         distances = whitener.effects / (whitener.target_scale * models.test_unit[rows])[:, None]
@@ -105,6 +119,8 @@ def anova_table(analysis: Analysis, kind: Any) -> pa.Table:
                 result = wald_on_effects(
                     distances, ~whitener.is_aliased, places, models.meats(rows)
                 )
+            elif is_third:
+                result = wald_tests.of_hypothesis(models.tested(whitener, rows), marginal[index])
             else:
                 given = [
                     place

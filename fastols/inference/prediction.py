@@ -13,11 +13,11 @@ from fastols.data.output import tables
 from fastols.engine import workers
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.progress import Progress
-from fastols.engine.projecting import column_values
 from fastols.engine.whitening import lengths
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates, scaled_to_one, sure_root
 from fastols.fitting.estimates import positive, quietly
+from fastols.fitting.gathering import choose_origin, copy_columns
 from fastols.fitting.passes import groups_of
 from fastols.inference.rowwise import RowTables, kept_columns
 from fastols_kernels.layout import Flags, Floats, Ints
@@ -26,6 +26,7 @@ from fastols_kernels.layout import Flags, Floats, Ints
 InverseLink: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
 _SLAB_CELLS = 2**17
+_FAR = 2**24
 _TIE_ROUNDING = 1e-12
 
 
@@ -51,12 +52,17 @@ def _is_undetermined(dense: DenseEstimates, models: Ints, columns: Floats, terms
 
 
 def _evaluate(
-    dense: DenseEstimates, is_deficient: Flags, models: Ints, columns: Floats, out: Floats
+    dense: DenseEstimates,
+    is_deficient: Flags,
+    models: Ints,
+    columns: Floats,
+    origin: Floats,
+    out: Floats,
 ) -> None:
-    """Write x'b and, if `out` has a second row, its error. `columns` has a row for each x."""
+    """Write x'b and, if `out` has a second row, its error. `columns` has each x less `origin`."""
     terms = columns[:, -dense.estimates.shape[1] :]
     if dense.shift is not None:
-        terms = terms - dense.shift.take(models, axis=0)
+        terms = terms - (dense.shift.take(models, axis=0) - origin)
     np.einsum("rt,rt->r", terms, dense.known_estimates.take(models, axis=0), out=out[0])
     if len(out) > 1:
         vectors, largest = scaled_to_one(terms * dense.units[models])
@@ -64,7 +70,9 @@ def _evaluate(
         sizes = lengths(vectors * dense.unit_errors[models]) ** 2
         out[1] = sure_root(np.einsum("rt,rt->r", vectors, images), sizes) * largest
     if len(rows := np.flatnonzero(is_deficient[models])):
-        out[0, rows[_is_undetermined(dense, models[rows], columns[rows], terms[rows])]] = np.nan
+        out[0, rows[_is_undetermined(dense, models[rows], columns[rows] + origin, terms[rows])]] = (
+            np.nan
+        )
 
 
 def linear_predictions(
@@ -86,16 +94,17 @@ def linear_predictions(
         _ = dense.shifted_covariance  # a lazy one is computed here, and not by every thread
 
     @quietly
-    def fill(out: Floats, groups: Ints, part: Part) -> None:
+    def fill(out: Floats, groups: Ints, origin: Floats, part: Part) -> None:
         numbers = part.numbers()
-        values = column_values(numbers.columns)
+        values = np.empty((len(origin), numbers.columns.n_rows))
+        copy_columns(numbers.columns, origin, values)
         values[0] = 1  # the weights give way to the ones
         of_rows = np.repeat(groups[part.segments], sizes_of(part.bounds))
         for span in workers.spans(len(of_rows), max(_SLAB_CELLS // size, 1)):
             columns, first = values[:size, span].T, np.maximum(of_rows[span], 0) * n_outputs
             for output in range(n_outputs):
                 results, models = out[output, :, part.span][:, span], first + output
-                _evaluate(dense, is_deficient, models, columns, results[:2])
+                _evaluate(dense, is_deficient, models, columns, origin[:size], results[:2])
                 if per_model is not None:
                     results[2:] = per_model[models].T
                 # A target is null where a level is unknown, or where the fit dropped the row.
@@ -111,7 +120,10 @@ def linear_predictions(
                 groups = groups_of(chunk, job.spec.grouping.names, keys)[chunk.groups]
                 if len(dense.status) > len(labels):  # one more group's models serve unknown keys
                     groups[groups < 0] = len(labels) // n_outputs
-                task = functools.partial(fill, out, groups)
+                # Long integers and times would lose digits in becoming floats before the shift.
+                origin = choose_origin(job, chunk.rows).shifts
+                origin *= (abs(origin) > _FAR) & (dense.shift is not None)
+                task = functools.partial(fill, out, groups, origin)
                 workers.run(task, chunk.parts, job.threads, chunk.n_rows * size * n_outputs * 16)
                 out = chunk.to_input_order(out, job.threads)
             else:

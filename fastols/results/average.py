@@ -17,9 +17,8 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import OK, RANK_DEFICIENT, TOO_FEW_ROWS, positive, quietly, statistic
 from fastols.fitting.labels import Labels
-from fastols.results.model_tables import coefficient_table
 from fastols.results.regression import Coefficients
-from fastols.spec.checks import check_level, whole_number
+from fastols.spec.checks import whole_number
 from fastols_kernels.layout import Flags, Floats, Ints
 
 _MOST_LINES = 200
@@ -89,7 +88,8 @@ def means_of(estimates: Floats, lags: int) -> Means:
 class Average(Coefficients):
     """The mean of each term over a batch's models, for each target.
 
-    Its errors come from the spread of the estimates, and not from their own errors.
+    Its errors come from the spread of the estimates, and not from their own errors. In
+    `coefficients()`, `n` counts the models that have each term.
     """
 
     _analysis: Analysis[Means]
@@ -106,14 +106,8 @@ class Average(Coefficients):
     def _select(self, key: Any) -> "Average":
         return Average(self._analysis.select(key), self._description)
 
-    def coefficients(self, level: float = 0.95, wide: bool = False) -> pa.Table:
-        """Give the table of `Fit.coefficients`, and `n`: the models that have each term."""
-        if wide:
-            return super().coefficients(level, wide)
-        counts = tables.integers(self._models.counts)
-        return coefficient_table(
-            self._models, self._labels, self.terms, check_level(level), n=counts
-        )
+    def _more_coefficients(self) -> dict[str, pa.Array]:
+        return {"n": tables.integers(self._models.counts)}
 
     def summary(self) -> Report:
         """Give the means with their errors, and say how those were found."""

@@ -5,7 +5,18 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeAlias, Unpack
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    Self,
+    TypeAlias,
+    Unpack,
+    get_args,
+)
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +24,15 @@ import pyarrow as pa
 from fastols.data.columns.rows import Rows
 from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
-from fastols.errors import ArgumentError, UnknownKeyError
+from fastols.errors import ArgumentError, UnknownKeyError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.new_data import prediction_job
+from fastols.fitting.taking import find_taken
 from fastols.inference import accuracy
-from fastols.inference.accuracy import Deviance, Forecaster, Observed
+from fastols.inference.accuracy import Deviance, Forecaster, Loss, Observed
+from fastols.inference.response import logarithms_of
 from fastols.inference.rowwise import RowTables
 from fastols.results.delivery import deliver_rows
 from fastols.results.model_file import container
@@ -33,6 +46,12 @@ Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str] | None
 # An analysis whose job has the new rows, and what makes their tables from it or from a shard of it.
 Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTables]]
+Scale: TypeAlias = Literal["model", "response"]
+
+NO_RESPONSE_SCALE = (
+    "scale='response' needs the variance of a normal error, which this model does not estimate. "
+    "Fit the logarithm with ols, or the target itself with glm."
+)
 
 
 def _refuse(reason: str, *_: Any, **__: Any) -> NoReturn:
@@ -81,6 +100,24 @@ class Results(ABC):
         With several targets, add the target's name to the key, or get all of the group's models.
         """
         return self._select(key)  # type: ignore[return-value]
+
+    def take(self, keys: Any) -> Self:
+        """Give some of the models, as a batch that is still sorted by key.
+
+        Parameters
+        ----------
+        keys
+            A list of keys as ``[key]`` takes them, or a table that has the key columns, such as
+            some rows of ``statistics()``. Every group must keep one and the same target, or all.
+
+        Examples
+        --------
+        >>> import fastols
+        >>> fit = fastols.ols({"g": list("abc"), "y": [1, 2, 3]}, "y ~ 1", by="g")
+        >>> list(fit.take(["c", "a"]))
+        ['a', 'c']
+        """
+        return self[find_taken(keys, self._labels)]
 
     def __contains__(self, key: Any) -> bool:
         try:
@@ -178,6 +215,24 @@ class Predictor(JobResults):
         """Give the deviance of a row, if the model has one."""
         return None
 
+    def _loss(self) -> Loss | None:
+        """Give a row's loss, whose mean is one more score, if the model has one."""
+        return None
+
+    def _response_forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        """Do as `_forecaster` does, in the targets' own units."""
+        raise ArgumentError(NO_RESPONSE_SCALE)
+
+    def _other_columns(self, job: Job) -> list[str]:
+        """List the columns, beside a job's own, that predicting its rows may read."""
+        spec = self._job.spec
+        names = [spec.roles.get("order_by"), *spec.parsed.absorbed_columns()]
+        return [name for name in names if name and name in job.source.names]
+
+    def _undoes_logarithms(self, scale: str) -> bool:
+        check_choice("scale", scale, get_args(Scale))
+        return scale == "response" and any(logarithms_of(self._job.design))
+
     def score(
         self,
         data: Any = None,
@@ -186,6 +241,7 @@ class Predictor(JobResults):
         y: Any = None,
         by: Any = None,
         weights: str | None = None,
+        scale: Scale = "model",
         **read_options: Unpack[ReadOptions],
     ) -> pa.Table:
         """Compare predictions with targets: `n, n_unscored, rmse, mae, bias, r2` for each model.
@@ -202,6 +258,8 @@ class Predictor(JobResults):
         weights
             A column of weights. By default the rows count alike, unless the fit's weights are
             frequencies and `data` has their column.
+        scale
+            ``"response"`` compares in the units of a target before its logarithm, as in `predict`.
         **read_options
             As for `ols`.
 
@@ -226,31 +284,33 @@ class Predictor(JobResults):
         needed = (
             [] if y is not None else [*targets, *map(column_atom, filter(None, [*extra, weights]))]
         )
+        is_undone = self._undoes_logarithms(scale)
         # Listed as offsets, the columns are checked and converted as the predictors' are.
         widened = fitted.with_spec(design=replace(design, offsets=[*design.offsets, *needed]))
-        job = NewRows(data, x, by, read_options=read_options).job(widened)
+        job = NewRows(data, x, by, read_options=read_options).job(widened, is_undone)
         more = job.design.predictor_inputs
         job = job.with_spec(design=replace(design, target_atoms=targets, learnt=job.design.learnt))
         if weights is None and spec.frequency and spec.weights in job.source.names:
             weights = one_column("weights", spec.weights, job.source)
             check_weights(weights, job.source)
-        job, forecast = self._forecaster(job)
-        more = [
-            *more,
-            *(
-                name
-                for name in (weights, spec.roles.get("order_by"))
-                if name and name in job.source.names
-            ),
-        ]
+        job, forecast = (self._response_forecaster if is_undone else self._forecaster)(job)
+        more = [*more, *filter(None, [weights]), *self._other_columns(job)]
 
         def observe(rows: Rows) -> Observed:
+            if is_undone and y is None:
+                pairs = zip(logarithms_of(design), self._observed(job, rows).values, strict=True)
+                return Observed(np.array([log.undone(row) if log else row for log, row in pairs]))
             if y is None:
                 return self._observed(job, rows)
             return Observed(accuracy.targets_of_array(y, design, rows.n_rows))
 
         scoring = accuracy.Scoring(
-            forecast, observe, self._deviance(), weights, spec.frequency and weights is not None
+            forecast,
+            observe,
+            None if is_undone else self._deviance(),
+            self._loss(),
+            weights,
+            spec.frequency and weights is not None,
         )
         return accuracy.score_table(job, self._scored_labels(), scoring, more)
 

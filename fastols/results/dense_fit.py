@@ -55,10 +55,6 @@ class DenseFit(Regression, Averageable, Saved):
         """Give the map from the linear predictor to the mean, unless they are the same."""
         return None
 
-    def _noise(self) -> Floats | None:
-        """Give each model's residual standard deviation, if a new row's error is normal."""
-        return None
-
     def _details(self) -> list[list[str] | Grid]:
         """Give the blocks that follow the summary's opening."""
         return []

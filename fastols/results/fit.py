@@ -53,6 +53,9 @@ class LeastSquares(Regression):
         """Give columns that are added to those of `statistics()`, or that replace some."""
         return {}
 
+    def _noise(self) -> Floats:
+        return self._models.rse
+
     def _predictions(
         self, job: Job, interval: str | None, level: float, keep: Sequence[str]
     ) -> Predictions:
@@ -76,13 +79,14 @@ class LeastSquares(Regression):
         """
         return self._labels.table(statistics_columns(self._models) | self._more_statistics())
 
-    def anova(self, kind: Literal[1, 2, "I", "II"] = 1) -> pa.Table:
+    def anova(self, kind: Literal[1, 2, 3, "I", "II", "III"] = 1) -> pa.Table:
         """Give the analysis of variance: a row for each model and each term of its formula.
 
         Parameters
         ----------
         kind
             1 tests each term after those before it. 2 tests it after all that do not contain it.
+            3 tests it after all the others, with the other factors averaged over their levels.
 
         Examples
         --------
@@ -276,7 +280,12 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
         return PooledFit.of(self._analysis, None if terms is None else column_names("terms", terms))
 
     def update(
-        self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]
+        self,
+        data: Any = None,
+        *,
+        decay: float = 1.0,
+        allow_repeats: bool = False,
+        **options: Unpack[UpdateOptions],
     ) -> "Fit":
         """Give a new fit to this one's rows and some more, without reading the old ones again.
 
@@ -284,6 +293,9 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
         ----------
         data
             The new rows, in any form that `ols` takes. They may have new groups and levels.
+        decay
+            What to multiply the old rows' weights by, so that the fit follows change. The result
+            is weighted least squares, in which `n` still counts every row.
         allow_repeats
             Whether to count a batch of rows again that the fit already holds.
         **options
@@ -297,4 +309,4 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
         >>> fit.update({"x": [3, 4], "y": [2, 4]}).params.round(6).tolist()
         [0.5, 0.8]
         """
-        return Fit(update(self._analysis, data, dict(options), allow_repeats))
+        return Fit(update(self._analysis, data, dict(options), allow_repeats, decay))

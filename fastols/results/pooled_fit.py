@@ -19,6 +19,7 @@ from fastols.fitting.estimates import NOT_CONVERGED, OK, quietly
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.pooling.batch import pool
+from fastols.inference import response
 from fastols.inference.prediction import dense_predictions
 from fastols.results.base import Predictions
 from fastols.results.dense_fit import DenseFit
@@ -95,6 +96,11 @@ class PooledFit(DenseFit, kind="pooled"):
 
     def _noise(self) -> Floats:
         return self._statistics["rse"]
+
+    def _spreads(self, job: Job) -> response.Spreads:
+        # A group's coefficients are random, so what is unknown of them adds to its mean too.
+        _, make = self._predictions(job, "prediction", 0.95, ())
+        return partial(response.spreads_of_intervals, make=make)
 
     def _predictions(
         self, job: Job, interval: str | None, level: float, keep: Sequence[str], *_: Any

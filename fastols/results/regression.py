@@ -2,18 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, get_args
 
 import pyarrow as pa
 
 from fastols.data.sources.reading import ReadOptions
-from fastols.errors import check_choice
+from fastols.errors import ArgumentError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates, Marginals
 from fastols.fitting.job import Job
-from fastols.inference import hypotheses
+from fastols.inference import hypotheses, response
+from fastols.inference.accuracy import Forecaster
+from fastols.inference.multiplicity import Adjustment, adjusted_column
 from fastols.results import model_tables as results
 from fastols.results.base import (
+    NO_RESPONSE_SCALE,
     JobResults,
     LinearPredictor,
     Names,
@@ -21,6 +25,7 @@ from fastols.results.base import (
     Path,
     Predictions,
     Results,
+    Scale,
 )
 from fastols.results.plots import draw_coefficient
 from fastols.spec.checks import check_level, column_names
@@ -79,7 +84,9 @@ class Coefficients(Estimated, JobResults):
         """The names of the coefficients."""
         return list(self._analysis.terms)
 
-    def coefficients(self, level: float = 0.95, wide: bool = False) -> pa.Table:
+    def coefficients(
+        self, level: float = 0.95, wide: bool = False, *, adjust: Adjustment | None = None
+    ) -> pa.Table:
         """Give a row for each model and term.
 
         Parameters
@@ -88,6 +95,9 @@ class Coefficients(Estimated, JobResults):
             The coverage of the confidence intervals.
         wide
             Give a row for each model instead, with a column of estimates for each term.
+        adjust
+            Add `p_adjusted`, which allows for the number of models: ``"bh"`` controls the share of
+            false discoveries, and ``"holm"`` the chance of any. Each term is adjusted apart.
 
         Examples
         --------
@@ -99,9 +109,19 @@ class Coefficients(Estimated, JobResults):
         ['target', 'Intercept', 'x0']
         """
         level = check_level(level)
+        if wide and adjust is not None:
+            raise ArgumentError(
+                "The wide table has no p-values to adjust. Leave out wide= or adjust=."
+            )
         if wide:
             return results.wide_table(self._models, self._labels, self._analysis.terms)
-        return results.coefficient_table(self._models, self._labels, self._analysis.terms, level)
+        more = {} if adjust is None else adjusted_column(self._models.pvalues, adjust)
+        more |= self._more_coefficients()
+        return results.coefficient_table(self._models, self._labels, self.terms, level, **more)
+
+    def _more_coefficients(self) -> dict[str, pa.Array]:
+        """Give the columns that end the table of coefficients."""
+        return {}
 
     def covariance(self) -> Floats:
         """Give the covariance matrix of the estimates, for each model.
@@ -114,7 +134,9 @@ class Coefficients(Estimated, JobResults):
         """
         return self._shaped(self._models.covariance())
 
-    def test(self, hypothesis: str | Sequence[str]) -> pa.Table:
+    def test(
+        self, hypothesis: str | Sequence[str], *, adjust: Adjustment | None = None
+    ) -> pa.Table:
         """Test a hypothesis in each model, by an F test under the fit's covariance.
 
         Parameters
@@ -122,6 +144,8 @@ class Coefficients(Estimated, JobResults):
         hypothesis
             Terms that are all zero, or linear constraints such as ``"TV = radio"``, or a list
             of both. A factor's name stands for all of its columns.
+        adjust
+            As for `coefficients`.
 
         Examples
         --------
@@ -130,17 +154,23 @@ class Coefficients(Estimated, JobResults):
         >>> round(fit.test("x0 = 1")["f"][0].as_py(), 4)
         0.2222
         """
-        return hypotheses.test_table(self._analysis, hypothesis)
+        return hypotheses.wald_table(self._analysis, hypothesis, adjust)
 
-    def contrast(self, contrasts: str | Sequence[str], level: float = 0.95) -> pa.Table:
+    def contrast(
+        self,
+        contrasts: str | Sequence[str],
+        level: float = 0.95,
+        *,
+        adjust: Adjustment | None = None,
+    ) -> pa.Table:
         """Estimate a linear combination of the terms in each model, with its error and its test.
 
         Parameters
         ----------
         contrasts
             A combination such as ``"b - a"``, or a list of them.
-        level
-            The coverage of the confidence intervals.
+        level, adjust
+            As for `coefficients`.
 
         Examples
         --------
@@ -149,7 +179,7 @@ class Coefficients(Estimated, JobResults):
         >>> round(row["estimate"][0].as_py(), 2), round(row["std_error"][0].as_py(), 2)
         (4.5, 1.16)
         """
-        return hypotheses.contrast_table(self._analysis, contrasts, check_level(level))
+        return hypotheses.contrast_table(self._analysis, contrasts, check_level(level), adjust)
 
     def plot(
         self, kind: Literal["coefficient"] = "coefficient", terms: Names = None, *, ax: Any = None
@@ -171,14 +201,50 @@ class Regression(Coefficients, LinearPredictor):
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         return self._predictions(job, None, 0.95, keep)
 
+    def _noise(self) -> Floats | None:
+        """Give each model's residual standard deviation, if a new row's error is normal."""
+        return None
+
+    def _spreads(self, job: Job) -> response.Spreads:
+        """Say how far each of a job's rows may lie from its prediction."""
+        if (noise := self._noise()) is None:
+            raise ArgumentError(NO_RESPONSE_SCALE)
+        return partial(response.spreads_of_groups, noise=noise)
+
+    def _undone(
+        self, predictions: Predictions, interval: str | None, keep: Sequence[str]
+    ) -> Predictions:
+        """Turn some predictions into those of the targets before their logarithms."""
+        analysis, make = predictions
+        return analysis, partial(
+            response.response_predictions,
+            make=make,
+            spreads=self._spreads(analysis.job),
+            interval=interval,
+            n_kept=len(keep),
+            more=[*keep, *self._other_columns(analysis.job)],
+        )
+
+    def _response_forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        analysis, make = self._undone(self._point_predictions(job, ()), None, ())
+        return analysis.job, lambda part: make(analysis._replace(job=part))
+
     def _predict(
-        self, rows: NewRows, interval: Interval | None, level: float, **choices: Any
+        self,
+        rows: NewRows,
+        interval: Interval | None,
+        level: float,
+        scale: Scale = "model",
+        **choices: Any,
     ) -> pa.Table:
         """Check the arguments, and predict. `choices` go to a subclass's `_predictions`."""
         if interval is not None:
             check_choice("interval", interval, get_args(Interval))
-        job = rows.job(self._job, interval == "prediction")
+        is_undone = self._undoes_logarithms(scale)
+        job = rows.job(self._job, is_undone or interval == "prediction")
         predictions = self._predictions(job, interval, check_level(level), rows.kept, **choices)
+        if is_undone:
+            predictions = self._undone(predictions, interval, rows.kept)
         return self._deliver(predictions, rows)
 
     def predict(
@@ -187,6 +253,7 @@ class Regression(Coefficients, LinearPredictor):
         interval: Interval | None = None,
         level: float = 0.95,
         *,
+        scale: Scale = "model",
         x: Any = None,
         by: Any = None,
         weights: Any = None,
@@ -208,11 +275,14 @@ class Regression(Coefficients, LinearPredictor):
             ``"confidence"`` for the mean at each row, or ``"prediction"`` for a new observation.
         level
             The coverage of the intervals.
+        scale
+            ``"response"`` undoes a target's logarithm. The prediction is then the target's mean,
+            exp(m + s² / 2), where m is the usual one and s the residual standard error.
         x, by
             In place of `data`: an array of predictors, and one of keys.
         weights
-            The new rows' inverse variances, for a prediction interval. By default, the column
-            that weighted the fit.
+            The new rows' inverse variances, for a prediction interval or the response scale. By
+            default, the column that weighted the fit.
         keep
             Columns of `data` to copy to the front of the table.
         output
@@ -229,4 +299,4 @@ class Regression(Coefficients, LinearPredictor):
         {'prediction': 4.5, 'std_error': 1.16, 'lower': -0.5, 'upper': 9.5}
         """
         rows = NewRows(data, x, by, weights, keep, output, client, read_options)
-        return self._predict(rows, interval, level)
+        return self._predict(rows, interval, level, scale)

@@ -23,6 +23,7 @@ class ModelSpec(NamedTuple):
     weights: str | None
     frequency: bool  # the weights count rows
     roles: Mapping[str, str]  # more columns, such as `cluster`. A null in one drops its row
+    min_rows: int = 0  # a model with fewer has no estimates
 
     @property
     def clusters(self) -> list[str]:

@@ -17,6 +17,7 @@ from fastols.fitting.estimates import OK, TOO_FEW_ROWS
 from fastols.fitting.folds import least_error
 from fastols.fitting.job import Job, make_job
 from fastols.fitting.labels import Labels, as_formula
+from fastols.fitting.taking import job_of
 from fastols.results.base import JobResults
 from fastols.results.plots.validation import draw_errors
 from fastols.spec.checks import whole_number
@@ -49,7 +50,7 @@ class Comparison(JobResults):
     def _select(self, key: Any) -> "Comparison":
         rows, labels = self._labels.select(key)
         scores = Scores._make(values[rows] for values in self._scores)
-        job = self._job.for_group(labels.keys, labels.targets)
+        job = job_of(self._job, key, labels)
         return Comparison(job, labels, self._formulas, self._ks, scores)
 
     def errors(self) -> pa.Table:

@@ -11,6 +11,7 @@ from fastols.data.output import tables
 from fastols.data.output.files import deliver
 from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
+from fastols.engine.buffers import bounds_of, ranges
 from fastols.engine.planting import Members
 from fastols.errors import ArgumentError
 from fastols.estimators.neighbours import querying
@@ -26,6 +27,8 @@ from fastols.estimators.neighbours.validation import (
 from fastols.fitting.folds import Folding, changed_rows, check_folding, least_error
 from fastols.fitting.gathering import Origin
 from fastols.fitting.job import Job
+from fastols.fitting.labels import model_numbers
+from fastols.fitting.taking import job_of
 from fastols.inference.accuracy import Forecaster
 from fastols.results.base import Names, NewRows, Path, Saved
 from fastols.results.model_file.container import Contents
@@ -68,19 +71,23 @@ def at_edge(ks: Floats, tried: Ints) -> Floats:
     return (is_edge & (tried[0] < tried[-1])) + 0 * ks
 
 
-def _of_group(training: Training, group: int, targets: slice) -> tuple[Ints, Training]:
-    """Give the places of one group's rows, and those rows with some of their targets."""
-    rows = training.members.rows[slice(*training.members.bounds[group : group + 2])]
+def _of_groups(
+    training: Training, groups: Ints, targets: Ints, keys: list[pa.Array]
+) -> tuple[Ints, Training]:
+    """Give the places of some groups' rows, and those rows with some of their targets."""
+    starts = training.members.bounds[groups]
+    sizes = training.members.bounds[groups + 1] - starts
+    rows = training.members.rows[ranges(starts, sizes)]
     places = np.arange(len(training.origin.shifts))
     n_leading = 1 + len(training.coordinates)  # the weights, then the dimensions
     columns = np.concatenate([places[:n_leading], places[n_leading:][targets]])
     return rows, training._replace(
         coordinates=training.coordinates.take(rows, axis=1),
-        targets=training.targets[targets].take(rows, axis=1),
+        targets=training.targets[np.ix_(targets, rows)],
         weights=training.weights[rows] if len(training.weights) else training.weights,
         input_rows=training.input_rows[rows],
-        members=Members(np.arange(len(rows)), np.array([0, len(rows)])),
-        keys=[],
+        members=Members(np.arange(len(rows)), bounds_of(sizes)),
+        keys=keys,
         origin=Origin._make(values[columns] for values in training.origin),
     )
 
@@ -129,11 +136,14 @@ class NeighborModel(Saved, kind="knn"):
 
     def _select(self, key: Any) -> "NeighborModel":
         models, labels = self._labels.select(key)
-        group, first_target = divmod(models.start, len(self._labels.targets))
-        targets = slice(first_target, first_target + len(labels.targets))
-        job = self._job.for_group(labels.keys, labels.targets)
-        rows, training = _of_group(self._trained.training, group, targets)
-        indexes, ks = make_indexes(job, training, self._method), self._ks[[group], targets]
+        groups, targets = map(
+            np.unique, np.divmod(model_numbers(models), len(self._labels.targets))
+        )
+        targets = targets if len(groups) else np.arange(len(labels.targets))
+        job = job_of(self._job, key, labels)
+        keys = labels.keys if job.spec.grouping.names else []
+        rows, training = _of_groups(self._trained.training, groups, targets, keys)
+        indexes, ks = make_indexes(job, training, self._method), self._ks[np.ix_(groups, targets)]
         chosen = NeighborModel(job, training, indexes, self._method, ks, self._tried)
         chosen._labels, chosen._whole = labels, (self, rows)
         return chosen

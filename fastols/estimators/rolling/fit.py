@@ -25,9 +25,11 @@ from fastols.estimators.rolling.series import Rule
 from fastols.estimators.rolling.statistics import window_statistics
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
-from fastols.fitting.labels import Labels
+from fastols.fitting.labels import Labels, model_numbers
 from fastols.fitting.models import Models
 from fastols.fitting.new_data import prediction_job
+from fastols.fitting.taking import find_taken
+from fastols.inference import response
 from fastols.results import summary
 from fastols.results.base import Names, Path, Predictions
 from fastols.results.fit import Fit, LeastSquares
@@ -63,10 +65,11 @@ class _WindowLabels(Labels):
         """Give a model's input row, then its target if there are several."""
         return self._by_row().name_of(model)
 
-    def select(self, key: Any) -> tuple[slice, Labels]:
+    def select(self, key: Any) -> tuple[slice | Ints, Labels]:
         """Find the models of an input row, which a target may follow."""
         models, labels = self._by_row().select(key)
-        row = slice(models.start // len(self.targets), models.start // len(self.targets) + 1)
+        first = int(model_numbers(models)[0]) // len(self.targets)
+        row = slice(first, first + 1)
         return models, Labels(
             self.fields, [decoded(key[row]) for key in self.keys], self.declared, labels.targets
         )
@@ -141,6 +144,22 @@ class RollingFit(LeastSquares):
         models, labels = self._labels.select(key)
         return self._alone(self._models.select(models), labels, Grouping())
 
+    def take(self, keys: Any) -> Fit:  # type: ignore[override]
+        """Give the windows of some input rows, or of a table with a `row` column, as a fit.
+
+        Its keys are the group's, the time and the row.
+        """
+        labels = self._labels
+        taken = find_taken(keys, Labels(labels.fields[-1:], labels.keys[-1:], {}, labels.targets))
+        models = taken.models.reshape(-1, len(taken.labels.targets))
+        windows = models[:, 0] // len(labels.targets)
+        places, sorted_keys = keying.rank(list(map(decoded, keying.take(labels.keys, windows))))
+        chosen = Labels(labels.fields, sorted_keys, labels.declared, taken.labels.targets)
+        grouping = Grouping(tuple(field.name for field in labels.fields))
+        return self._alone(
+            self._models.select(models[np.argsort(places)].ravel()), chosen, grouping
+        )
+
     def _group_keys(self, rows: Ints) -> list[pa.Array]:
         return keying.take(self._labels.keys[: len(self._job.spec.grouping.names)], rows)
 
@@ -187,6 +206,11 @@ class RollingFit(LeastSquares):
         make = partial(self._timeline.predictions, interval=interval, level=level, keep=keep)
         return self._analysis._replace(job=replace(job, source=timed.source)), make
 
+    def _spreads(self, job: Job) -> response.Spreads:
+        if self._rule.order_by is None or self._rule.order_by not in job.source.names:
+            return self.latest()._spreads(job)
+        return self._timeline.spreads
+
     def _scored_labels(self) -> Labels:
         return self.latest()._labels
 
@@ -207,7 +231,7 @@ class RollingFit(LeastSquares):
 
         By default that is its `fitted` value and `residual`, its `prediction` from the group's
         last window that ended at an earlier time, and the `prediction_error`. `columns` can also
-        name those of `Fit.diagnostics`, but for DFBETAS, and the model's input columns.
+        name those of `Fit.diagnostics`, but for DFBETAS, and any of the data's columns.
 
         Examples
         --------

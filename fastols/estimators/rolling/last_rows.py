@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.rows import Rows, join_rows
 from fastols.data.grouping.ordering import Series
 from fastols.data.output import tables
+from fastols.data.sources.views import taken_rows
 from fastols.engine.buffers import sizes_of
-from fastols.errors import ArgumentError, ColumnError, suggestion
+from fastols.errors import ArgumentError, ColumnError, DataError, suggestion
 from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
 from fastols.estimators.rolling.series import Rule
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.job import Job
 from fastols.inference import rowwise
 from fastols_kernels.inference import rowwise as kinds
 from fastols_kernels.layout import Ints
@@ -32,19 +35,34 @@ def _earlier_windows(series: Series, order_by: str | None) -> Ints:
     return np.where(earlier == NO_WINDOW, NO_WINDOW, series.input_rows(earlier))[series.places]
 
 
+def _read_again(job: Job, names: list[str], numbers: Ints) -> Rows:
+    """Read some columns at some rising input rows."""
+    job.source.check_rereadable(f"Copying column {names[0]!r}")
+    pieces = []
+    for block in job.source.read(names, job.threads):
+        first, stop = np.searchsorted(numbers, [block.first, block.first + block.n_rows])
+        pieces.append(taken_rows(block, numbers[first:stop] - block.first))
+    if (rows := join_rows(pieces)).n_rows != len(numbers):
+        raise DataError("The data has lost rows since the fit. Fit again.")
+    return rows
+
+
 def diagnostics(
     analysis: Analysis, series: Series, rule: Rule, names: Sequence[str] | None
 ) -> Iterator[pa.Table]:
-    """Give the wanted columns for each window, after any of the model's input columns."""
+    """Give the wanted columns for each window, after any of the data's columns."""
     job, rows = analysis.job, series.rows
     names = [*_IN_WINDOW, *_AHEAD] if names is None else names
     choices = [*rowwise.DIAGNOSTICS, *_AHEAD]
     copied = [name for name in names if name not in choices]
-    for name in set(copied) - set(job.inputs):
+    for name in set(copied) - {*job.inputs, *job.source.names}:
         raise ColumnError(
-            f"There is no diagnostic, or column of the model, {name!r}. "
-            f"{suggestion(name, [*choices, *job.inputs])}"
+            f"There is no diagnostic or column {name!r}. "
+            f"{suggestion(name, [*choices, *job.source.names])}"
         )
+    if unread := [name for name in dict.fromkeys(copied) if name not in job.inputs]:
+        more = _read_again(job, unread, np.asarray(analysis.labels.keys[-1]))
+        rows = rows._replace(columns={**rows.columns, **more.columns})
     values = {}
     wanted_results = {
         name: rowwise.DIAGNOSTICS[name] for name in names if name in rowwise.DIAGNOSTICS

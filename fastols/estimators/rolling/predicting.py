@@ -20,8 +20,9 @@ from fastols.estimators.rolling.lengths import ticks_of
 from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
 from fastols.fitting.analysis import Analysis
 from fastols.inference import rowwise
+from fastols.inference.response import per_weight
 from fastols_kernels.inference import rowwise as kinds
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import Floats, Ints
 
 Side: TypeAlias = Literal["left", "right"]  # on the right, an equal time counts as earlier
 
@@ -126,6 +127,13 @@ class Timeline:
         places = np.searchsorted(self._positions, groups * (len(self._times) + 1) + n_earlier) - 1
         is_found = (groups >= 0) & (places >= self._firsts[groups])
         return np.where(is_found, self._windows[places], NO_WINDOW)
+
+    def spreads(self, analysis: Analysis, rows: Rows) -> Floats:
+        """Give the residual standard errors of the windows that predict some rows."""
+        noise = analysis.models.rse.reshape(-1, len(analysis.labels.targets))
+        if not len(noise):
+            return np.full((noise.shape[1], rows.n_rows), np.nan)
+        return per_weight(analysis.job, rows, noise[self.windows_before(rows)].T)
 
     def predictions(
         self, analysis: Analysis, interval: str | None, level: float, keep: Sequence[str]

@@ -20,6 +20,7 @@ from fastols.estimators.selection.stepping import Steps
 from fastols.fitting import folds
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
+from fastols.fitting.labels import model_numbers
 from fastols.fitting.models import Models
 from fastols.inference.prediction import dense_predictions
 from fastols.results.base import JobResults, PointPredictor, Predictions
@@ -48,10 +49,11 @@ def _are_close(first: Floats, second: Floats) -> bool:
     return first.shape == second.shape and np.allclose(first, second, 1e-6, 0, equal_nan=True)
 
 
-def _of_models(subsets: Any, models: slice) -> Any:
+def _of_models(subsets: Any, models: slice | Ints) -> Any:
     """Give the subsets or the steps of some models, and number those models from 0."""
-    some = subsets.take((subsets.owners >= models.start) & (subsets.owners < models.stop))
-    return some._replace(owners=some.owners - models.start)
+    numbers = model_numbers(models)
+    some = subsets.take(np.isin(subsets.owners, numbers))
+    return some._replace(owners=np.searchsorted(numbers, some.owners))
 
 
 class Selection(JobResults):

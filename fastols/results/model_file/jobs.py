@@ -138,6 +138,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "is_grouped": bool(job.spec.grouping.names),
         "weights": job.spec.weights,
         "frequency": job.spec.frequency,
+        "min_rows": job.spec.min_rows,
         "roles": job.spec.roles,
         "text": learnt.text._asdict(),
         "factors": factors,
@@ -226,6 +227,7 @@ def restore_job(
         description["weights"],
         bool(description["frequency"]),
         dict(description["roles"]),
+        min_rows=int(description.get("min_rows", 0)),
     )
     job = Job(spec, source, Execution(thread_count(None)))
     job.batches = _optional(

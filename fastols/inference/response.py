@@ -1,0 +1,132 @@
+"""Predictions in the target's own units, where the model is of its logarithm.
+
+If log y is normal with mean m and variance v, then y has the mean exp(m + v / 2). A plain exp(m)
+is the median, and falls short of every total.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.numbers import as_floats
+from fastols.data.columns.rows import Rows
+from fastols.data.output import tables
+from fastols.errors import ArgumentError
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimates import positive, quietly
+from fastols.fitting.job import Job
+from fastols.inference.accuracy import groups_of_rows, job_of_rows, target_atoms
+from fastols.inference.rowwise import RowTables
+from fastols.spec.formula.design import Design
+from fastols.spec.formula.parse import Atom
+from fastols_kernels.layout import Floats
+
+Maker: TypeAlias = Callable[[Analysis[Any]], RowTables]
+# It gives the standard deviation of some rows about their predictions: (outputs, rows).
+Spreads: TypeAlias = Callable[[Analysis[Any], Rows], Floats]
+
+_RATES = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
+
+
+class Logarithm(NamedTuple):
+    """The target log(y + constant) / rate."""
+
+    rate: float
+    constant: float
+
+    @quietly
+    def undone(self, values: Floats) -> Floats:
+        """Give y."""
+        if self.constant == 1:
+            return np.expm1(self.rate * values)
+        return np.exp(self.rate * values) - self.constant
+
+
+def _logarithm_in(atom: Atom) -> Logarithm | None:
+    node = atom.node
+    if node.operation == "column":
+        return None
+    if node.operation in _RATES:
+        inner, constant = node.operands[0], float(node.operation == "log1p")
+        if inner.operation in ("add", "subtract"):
+            first, second = inner.operands
+            if second.operation == "constant":
+                inner, constant = (
+                    first,
+                    constant + second.value * (1 if inner.operation == "add" else -1),
+                )
+            elif first.operation == "constant" and inner.operation == "add":
+                inner, constant = second, constant + first.value
+        return Logarithm(_RATES[node.operation], constant)
+    raise ArgumentError(
+        f"scale='response' undoes only a target's logarithm, and this one is {atom.name}. Leave "
+        "it out, and undo the transform yourself."
+    )
+
+
+def logarithms_of(design: Design) -> list[Logarithm | None]:
+    """Give each target's logarithm, or None for a plain column. Refuse any other transform."""
+    return list(map(_logarithm_in, target_atoms(design)))
+
+
+def per_weight(job: Job, rows: Rows, spreads: Floats) -> Floats:
+    """Turn standard deviations at a weight of 1 into those at each row's weight."""
+    if job.spec.weights is None:
+        return spreads
+    return spreads / np.sqrt(positive(as_floats(rows.columns[job.spec.weights])))
+
+
+def spreads_of_groups(analysis: Analysis[Any], rows: Rows, noise: Floats) -> Floats:
+    """Give each row the `noise` of its group's models."""
+    job, _, labels = analysis
+    groups, places = groups_of_rows(job, rows, labels)
+    table = np.append(noise, np.full(labels.per_group, np.nan)).reshape(-1, labels.per_group)
+    return per_weight(job, rows, table[groups[places]].T)
+
+
+def spreads_of_intervals(analysis: Analysis[Any], rows: Rows, make: Maker) -> Floats:
+    """Give the errors behind the prediction intervals that `make` gives."""
+    return np.array(list(map(as_floats, pa.concat_tables(make(analysis)).columns[1::4])))
+
+
+@quietly
+def _on_response_scale(
+    columns: list[Floats], log: Logarithm, spread: Floats, interval: str | None
+) -> list[Floats]:
+    """Undo a prediction, and any error and limits. Those of a new row are quantiles."""
+    lift = log.rate * spread**2 / 2
+    mean = log.undone(columns[0] + lift)
+    mean[np.isinf(mean)] = np.nan
+    if not interval:
+        return [mean]
+    _, error, low, high = columns
+    limits = [log.undone(end + (lift if interval == "confidence" else 0)) for end in (low, high)]
+    return [mean, (mean + log.constant) * np.sqrt(np.expm1((log.rate * error) ** 2)), *limits]
+
+
+def response_predictions(
+    analysis: Analysis[Any],
+    make: Maker,
+    spreads: Spreads,
+    interval: str | None,
+    n_kept: int,
+    more: Sequence[str],
+) -> RowTables:
+    """Give the tables of `make` with each logarithm undone. It needs the `more` columns."""
+    logs, width = logarithms_of(analysis.job.design), 4 if interval else 1
+    for rows in analysis.job.blocks(more):
+        block = analysis._replace(job=job_of_rows(analysis.job, rows))
+        table = pa.concat_tables(make(block))
+        columns = table.columns
+        for output, spread in enumerate(spreads(block, rows) if rows.n_rows else ()):
+            if log := logs[output % len(logs)]:
+                span = slice(n_kept + output * width, n_kept + (output + 1) * width)
+                undone = _on_response_scale(
+                    list(map(as_floats, columns[span])), log, spread, interval
+                )
+                columns[span] = map(tables.floats, undone)
+        yield pa.Table.from_arrays(columns, names=table.column_names)
+    return None

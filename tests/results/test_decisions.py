@@ -1,0 +1,259 @@
+"""Adjusted p-values, taken models, the response scale, type III tests, decay and least rows."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from click.testing import CliRunner
+from statsmodels.stats.multitest import multipletests
+
+import fastols
+from fastols.cli import main
+
+
+def rows(seed, n=400, n_groups=5):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abyz"))
+    frame["y"] += frame.a / 3
+    frame["v"] = np.exp(frame.y)
+    factors = {name: rng.choice(list(levels), n) for name, levels in (("f", "pqr"), ("h", "stuv"))}
+    return frame.assign(
+        g=rng.integers(0, n_groups, n), w=rng.integers(1, 4, n), t=range(n), **factors
+    )
+
+
+@pytest.mark.parametrize(("method", "theirs"), [("bh", "fdr_bh"), ("holm", "holm")])
+def test_p_values_are_adjusted_across_the_models(method, theirs):
+    frame = rows(0, 900, 30)
+    frame.loc[frame.g == 4, "a"] = 1
+    fit = fastols.ols(frame, "y + z ~ a + b", by="g")
+    families = [
+        fit.coefficients(adjust=method).to_pandas().groupby("term"),
+        fit.test("a", adjust=method).to_pandas().assign(one=1).groupby("one"),
+        fit.contrast(["a - b", "b"], adjust=method).to_pandas().groupby("contrast"),
+        fastols.scan(frame, "y ~ a + b + z", by="g")
+        .coefficients(adjust=method)
+        .to_pandas()
+        .groupby("g"),
+    ]
+    for _, table in (family for groups in families for family in groups):
+        assert table.p_adjusted.isna().equals(table.p_value.isna())
+        tested = table.dropna(subset="p_value")
+        np.testing.assert_allclose(
+            tested.p_adjusted, multipletests(tested.p_value, method=theirs)[1]
+        )
+    with pytest.raises(fastols.ArgumentError, match="adjust"):
+        fit.coefficients(adjust="bonferroni")
+
+
+def pooled(*arguments, **options):
+    return fastols.ols(*arguments, **options).pool()
+
+
+def quartiles(*arguments, **options):
+    return fastols.quantile(*arguments, q=[0.25, 0.75], **options)
+
+
+KINDS = [fastols.ols, fastols.ridge, fastols.knn, fastols.all_subsets, fastols.stepwise]
+KINDS += [fastols.scan, fastols.compare, pooled, quartiles]
+
+
+def main_table(result):
+    names = ("coefficients", "models", "statistics", "errors")
+    return next(getattr(result, name) for name in names if hasattr(result, name))().to_pandas()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_take(kind, tmp_path):
+    batch, new = kind(rows(1), "y + z ~ scale(a) + b", by="g"), rows(2)
+    whole = main_table(batch)
+    expected = whole[whole.g.isin([1, 3])].reset_index(drop=True)
+    for keys in ([3, 1, 3], np.array([1, 3]), pa.table({"g": [3.0, 1.0]}), expected):
+        pd.testing.assert_frame_equal(main_table(batch.take(keys)), expected)
+    one = batch.take(expected[expected.target == "z"])
+    pd.testing.assert_frame_equal(
+        main_table(one), expected[expected.target == "z"].reset_index(drop=True)
+    )
+    assert len(main_table(batch.take([]))) == 0
+    if hasattr(batch, "save"):
+        one.save(tmp_path / "model.parquet")
+        wanted = new[new.g.isin([1, 3])]
+        ours, theirs = (
+            m.predict(wanted) for m in (fastols.load(tmp_path / "model.parquet"), batch)
+        )
+        np.testing.assert_allclose(ours.columns[-1], theirs.columns[-1], 1e-12)
+        assert one.predict(new).columns[0].null_count == len(new) - len(wanted)
+    for bad in ([1, 9], ["x"], [(1, 2, 3, 4)], {"g": [1], "target": ["nope"]}):
+        with pytest.raises(fastols.UnknownKeyError):
+            batch.take(bad)
+    with pytest.raises(fastols.ArgumentError, match="same models"):
+        batch.take({"g": [1, 2], "target": ["y", "z"]})
+
+
+def test_taken_models_have_their_own_rows():
+    frame = rows(3)
+    some, alone = (
+        fastols.ols(frame, "y ~ a", by=["g", "f"]),
+        frame[(frame.g == 2) & (frame.f != "q")],
+    )
+    some, alone = some.take([(2, "r"), (2, "p")]), fastols.ols(alone, "y ~ a", by=["g", "f"])
+    np.testing.assert_allclose(some.diagnostics()["leverage"], alone.diagnostics()["leverage"])
+    np.testing.assert_allclose(some.update(rows(4)).params, alone.update(rows(4)).params)
+    x, y = frame[["a", "b"]].to_numpy().reshape(8, 50, 2), frame.y.to_numpy().reshape(8, 50)
+    stacks = fastols.ols(x=x, y=y)
+    residuals = stacks.diagnostics()["residual"].to_numpy().reshape(8, 50)
+    np.testing.assert_allclose(
+        stacks.take([2, 5]).diagnostics()["residual"], residuals[[2, 5]].ravel()
+    )
+    windows = fastols.rolling(frame, "y ~ a", by="g", order_by="t", window=9)
+    taken = windows.take([300, 100, 200])
+    np.testing.assert_array_equal(taken.params, windows.params[taken.keys["row"].to_numpy()])
+
+
+@pytest.mark.parametrize(
+    ("target", "rate", "constant"),
+    [("log(v)", 1, 0), ("log1p(v)", 1, 1), ("log(v + 2)", 1, 2), ("log10(v)", np.log(10), 0)],
+)
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_the_response_scale(target, rate, constant, weights, tmp_path):
+    fit, new = fastols.ols(rows(5), f"{target} + z ~ a", by="g", weights=weights), rows(6, 90, 6)
+    noise = np.append(fit.statistics()["rse"].to_numpy()[::2], np.nan)[new.g]
+    lift = (rate * noise) ** 2 / 2 / (new.w.to_numpy() if weights else 1)
+    fit.save(tmp_path / "model.parquet")
+    for interval in (None, "confidence", "prediction"):
+        logs = fit.predict(new, interval, keep="t").to_pandas()
+        loaded = fastols.load(tmp_path / "model.parquet")
+        means = loaded.predict(new, interval, keep="t", scale="response").to_pandas()
+        for name in ("prediction", "lower", "upper")[: 3 if interval else 1]:
+            added = 0 if interval == "prediction" and name != "prediction" else lift
+            expected = np.exp(rate * logs[f"{target}_{name}"] + added) - constant
+            np.testing.assert_allclose(means[f"{target}_{name}"], expected, 1e-10)
+        np.testing.assert_allclose(means[["t", "z_prediction"]], logs[["t", "z_prediction"]])
+    errors = (means[f"{target}_prediction"] - new.v).groupby(new.g).mean()[:5]
+    np.testing.assert_allclose(fit.score(new, scale="response")["bias"].to_numpy()[::2], errors)
+    assert fit.predict(new[:0], scale="response").num_rows == 0
+
+
+def test_the_response_scale_recovers_totals():
+    frame, new = rows(7, 6000, 20), rows(8, 20000, 40)
+    known = new[new.g < 20]
+    fit = fastols.ols(frame, "log(v) ~ a", by="g")
+    windows = fastols.rolling(frame, "log(v) ~ a", by="g", window=200, order_by="t")
+    cases = [
+        (fit, known),
+        (fit.pool(), new),
+        (windows, known.assign(t=9999)),
+        (windows, known.drop(columns="t")),
+    ]
+    for model, data in cases:
+        total = model.predict(data, scale="response")["prediction"].to_numpy().sum()
+        assert total == pytest.approx(data.v.sum(), 0.06)
+    for model in (fastols.ols(frame, "sqrt(v) ~ a"), fastols.quantile(frame[:99], "I(2 * v) ~ a")):
+        with pytest.raises(fastols.ArgumentError, match="only a target's logarithm"):
+            model.predict(new, scale="response")
+
+
+@pytest.mark.parametrize(
+    "right", ["F * H", "F * a + H", "H * a * F", "0 + F + H", "F + F:H", "a * b"]
+)
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_type_three_is_the_test_under_sum_coding_at_any_baseline(right, cov):
+    frame = rows(9)
+    formula = "y ~ " + right.replace("F", "C(f, Sum)").replace("H", "C(h, Sum)")
+    theirs = smf.ols(formula, frame).fit(cov_type="nonrobust" if cov == "classical" else cov)
+    robust = None if cov == "classical" else cov.lower()
+    expected = sm.stats.anova_lm(theirs, typ=3, robust=robust).drop(
+        ["Intercept", "Residual"], errors="ignore"
+    )
+    for f, h in (("f", "h"), ("C(f, Treatment('r'))", "C(h, Sum)")):
+        ours = fastols.ols(frame, "y ~ " + right.replace("F", f).replace("H", h), cov=cov).anova(3)
+        np.testing.assert_allclose(np.sort(ours["f"]), np.sort(expected.F), 1e-8)
+
+
+def test_decay_is_weighted_least_squares(tmp_path):
+    batches = [rows(seed, 120, 3 + seed) for seed in range(3)]
+    batches[0] = batches[0][batches[0].f != "r"]
+    fit = fastols.ols(batches[0], "y ~ a + f", by="g").update(batches[1], decay=0.5)
+    fit.save(tmp_path / "model.parquet")
+    fit = fastols.load(tmp_path / "model.parquet").update(batches[2], decay=0.8)
+    frame = pd.concat([batch.assign(w=w) for batch, w in zip(batches, (0.4, 0.8, 1), strict=True)])
+    whole = fastols.ols(frame, "y ~ a + f", by="g", weights="w")
+    for table in ("coefficients", "statistics"):
+        pd.testing.assert_frame_equal(
+            *(getattr(one, table)().to_pandas() for one in (fit, whole)), rtol=1e-9
+        )
+    with pytest.raises(fastols.ArgumentError, match="already holds"):
+        fit.update(batches[0], decay=0.5)
+    for decay in (0, 1.1, np.nan, "half"):
+        with pytest.raises(fastols.ArgumentError, match="decay"):
+            fit.update(rows(9), decay=decay)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "w", "weight_kind": "frequency"}, {"cov": "HC1"}]
+)
+def test_min_rows(options, tmp_path):
+    frame = rows(10, 200, 12)
+    free = fastols.ols(frame, "y ~ a", by="g", **options)
+    counts = free.statistics()["n"].to_numpy()
+    least = int(np.median(counts))
+    fit, is_short = fastols.ols(frame, "y ~ a", by="g", min_rows=least, **options), counts < least
+    assert fit.statistics()["n"].to_pylist() == counts.tolist()
+    assert ((fit.statistics().to_pandas().status == "too_few_rows") == is_short).all()
+    np.testing.assert_allclose(fit.bse, np.where(is_short[:, None], np.nan, free.bse))
+    assert fit.predict(frame)["prediction"].null_count == is_short[frame.g].sum()
+    assert np.isnan(fastols.ols(x=np.eye(5, 1), y=np.arange(5.0), min_rows=6).params).all()
+    if "cov" not in options:
+        fit.save(tmp_path / "model.parquet")
+        more = rows(11, 30, 12)
+        grown = fastols.load(tmp_path / "model.parquet").update(more)
+        whole = fastols.ols(pd.concat([frame, more]), "y ~ a", by="g", min_rows=least, **options)
+        assert np.isnan(whole.params).any()
+        np.testing.assert_allclose(grown.params, whole.params)
+
+
+@pytest.mark.parametrize("every", [None, 7])
+def test_rolling_diagnostics_copy_any_column(every):
+    frame = rows(12).sample(frac=1, random_state=0)
+    fit = fastols.rolling(frame, "y ~ a", by="g", order_by="t", window=9, every=every)
+    table = fit.diagnostics(["h", "a", "residual"]).to_pandas()
+    expected = frame.iloc[fit.keys["row"].to_numpy()]
+    assert (table.h.tolist(), table.a.tolist()) == (expected.h.tolist(), expected.a.tolist())
+
+
+def test_long_integers_keep_their_digits_in_dense_predictions():
+    steps = np.arange(1000)
+    data = {"t": 17 * 10**17 + steps, "y": steps + np.sin(steps)}
+    predicted = fastols.quantile(data, "y ~ t").predict(data)["prediction"]
+    np.testing.assert_allclose(predicted, steps, atol=0.1)
+
+
+def test_the_commands(tmp_path):
+    first, second, model, out = (str(tmp_path / f"{name}.parquet") for name in "abmo")
+    rows(13).to_parquet(first)
+    rows(14).to_parquet(second)
+    fit = fastols.ols(rows(13), "y ~ a", by="g", min_rows=75)
+    fitting = [
+        "--by",
+        "g",
+        "--min-rows",
+        "75",
+        "--table",
+        "average",
+        "--average-lags",
+        "2",
+        "--save",
+    ]
+    calls = [
+        (["fit", first, "y ~ a", *fitting, model], fit.average(2)),
+        (
+            ["update", model, second, "--decay", "0.5", "--save", model],
+            fit.update(rows(14), decay=0.5),
+        ),
+    ]
+    for arguments, expected in calls:
+        result = CliRunner().invoke(main, [*arguments, "-o", out])
+        assert result.exit_code == 0, result.output
+        np.testing.assert_allclose(pd.read_parquet(out).std_error, expected.bse.ravel())
