@@ -157,12 +157,17 @@ class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
         return InstrumentedFit(two_stages(joint))
 
     def update(
-        self, data: Any = None, *, allow_repeats: bool = False, **options: Unpack[UpdateOptions]
+        self,
+        data: Any = None,
+        *,
+        decay: float = 1.0,
+        allow_repeats: bool = False,
+        **options: Unpack[UpdateOptions],
     ) -> "InstrumentedFit":
         """Give a new fit to this one's rows and some more, as `Fit.update` does."""
         if data is None:
             raise ArgumentError("Pass the new rows as a table that has the instruments.")
-        joint = update(self._to_extend(), data, dict(options), allow_repeats)
+        joint = update(self._to_extend(), data, dict(options), allow_repeats, decay)
         return InstrumentedFit(two_stages(joint))
 
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:

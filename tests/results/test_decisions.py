@@ -56,8 +56,16 @@ def quartiles(*arguments, **options):
     return fastols.quantile(*arguments, q=[0.25, 0.75], **options)
 
 
+def absorbed(data, formula, **options):
+    return fastols.ols(data, f"{formula} | f + h", **options)
+
+
+def instrumented(data, formula, **options):
+    return fastols.ols(data, f"{formula} + [v ~ w + t]", **options)
+
+
 KINDS = [fastols.ols, fastols.ridge, fastols.knn, fastols.all_subsets, fastols.stepwise]
-KINDS += [fastols.scan, fastols.compare, pooled, quartiles]
+KINDS += [fastols.scan, fastols.compare, pooled, quartiles, absorbed, instrumented]
 
 
 def main_table(result):
@@ -257,3 +265,22 @@ def test_the_commands(tmp_path):
         result = CliRunner().invoke(main, [*arguments, "-o", out])
         assert result.exit_code == 0, result.output
         np.testing.assert_allclose(pd.read_parquet(out).std_error, expected.bse.ravel())
+
+
+@pytest.mark.parametrize("right", ["a | f", "a + [b ~ z]", "a + [b ~ z] | f"])
+def test_panel_fits_decide_as_plain_ones_do(right):
+    frame = rows(15)
+    free, counts = (
+        fastols.ols(frame, f"log(v) ~ {right}", by="g"),
+        frame.g.value_counts().sort_index(),
+    )
+    fit = fastols.ols(frame, f"log(v) ~ {right}", by="g", min_rows=int(counts.median()))
+    is_short = (counts < counts.median()).to_numpy()
+    np.testing.assert_allclose(fit.params, np.where(is_short[:, None], np.nan, free.params))
+    assert ((fit.statistics().to_pandas().status == "too_few_rows") == is_short).all()
+    np.testing.assert_allclose(free.score(frame)["r2"], free.statistics()["r2"], 1e-8)
+    lift = free.statistics()["rse"].to_numpy()[frame.g] ** 2 / 2
+    expected = np.exp(free.predict(frame)["prediction"].to_numpy() + lift)
+    np.testing.assert_allclose(free.predict(frame, scale="response")["prediction"], expected)
+    residuals = free.diagnostics()["residual"].to_numpy()[frame.g.isin([0, 3])]
+    np.testing.assert_allclose(free.take([0, 3]).diagnostics()["residual"], residuals, 1e-8)

@@ -62,8 +62,11 @@ class AbsorbedFit(LeastSquares, Saved, kind="absorbed"):
 
     def _select(self, key: Any) -> Self:
         rows, labels = self._labels.select(key)
-        group = rows.start // len(self._labels.targets) if self._job.spec.grouping.names else None
-        effects = self._effects.select(group, labels.targets)
+        n_targets = len(self._labels.targets)
+        group = rows.start // n_targets if isinstance(rows, slice) else np.unique(rows // n_targets)
+        effects = self._effects.select(
+            group if self._job.spec.grouping.names else None, labels.targets
+        )
         return type(self)(self._analysis.select(key), self._absorbed.select(rows), effects)
 
     def _more_statistics(self) -> dict[str, pa.Array]:

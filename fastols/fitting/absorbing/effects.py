@@ -90,12 +90,14 @@ class Effects(NamedTuple):
     levels: Levels
     of_targets: list[TargetEffects]
 
-    def select(self, group: int | None, targets: Sequence[str]) -> "Effects":
-        """Give those of some targets, in one group or with no groups."""
+    def select(self, group: int | Ints | None, targets: Sequence[str]) -> "Effects":
+        """Give those of some targets, in one group, in some, or with no groups."""
         kept = [each for each in self.of_targets if set(targets) & set(each.explained.targets)]
         if group is None:
             return Effects(self.levels, kept)
-        levels, codes = self.levels.of_group(group)
+        levels, codes = (
+            self.levels.of_group(group) if isinstance(group, int) else self.levels.of_groups(group)
+        )
         for at, (explained, connections) in enumerate(kept):
             columns = range(len(explained.projection.shifts))
             explained = explained._replace(projection=explained.projection.select(columns, codes))

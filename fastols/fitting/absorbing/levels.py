@@ -15,7 +15,7 @@ from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.base import Source
 from fastols.data.sources.views import View
 from fastols.engine import workers
-from fastols.engine.buffers import bounds_of, empty
+from fastols.engine.buffers import bounds_of, empty, ranges
 from fastols.engine.caching import cached
 from fastols.engine.panels.linking import recoded
 from fastols.engine.sorting import tally
@@ -89,6 +89,15 @@ class Levels:
         ]
         codes = np.concatenate([*(np.arange(*pair) for pair in bounds), [self.n_levels]])
         return Levels.of(self.columns, keys), codes
+
+    def of_groups(self, groups: Ints) -> tuple["Levels", Ints]:
+        """Do the same for some rising groups, which keep their keys."""
+        codes = [ranges(starts[groups], np.diff(starts)[groups]) for starts in self.starts]
+        keys = [
+            keying.take(effect, chosen - starts[0])
+            for effect, chosen, starts in zip(self.keys, codes, self.starts, strict=True)
+        ]
+        return Levels.of(self.columns, keys), np.concatenate([*codes, [self.n_levels]])
 
     def look_up(self, rows: Rows, grouping: Grouping, threads: int) -> Codes:
         """Give each row's level of each effect."""
