@@ -22,7 +22,7 @@ _FACTORIAL_RECIPROCALS = tuple(1 / math.factorial(power) for power in reversed(r
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...], value: Vector) -> Vector:
+def polynomial(coefficients: tuple[float, ...], value: Vector) -> Vector:
     """Evaluate from the highest power down, in two chains that run side by side."""
     square, odd, even = value * value, splat(0.0), splat(0.0)
     for pair in range(len(coefficients) // 2):
@@ -35,7 +35,7 @@ def _polynomial(coefficients: tuple[float, ...], value: Vector) -> Vector:
 def log1p(value: Vector) -> Vector:
     """Give log(1 + value) for a value from 0 to 1."""
     ratio = value / (2.0 + value)
-    return 2.0 * ratio * _polynomial(_ODD_RECIPROCALS, ratio * ratio)
+    return 2.0 * ratio * polynomial(_ODD_RECIPROCALS, ratio * ratio)
 
 
 @inline
@@ -54,7 +54,7 @@ def exp(value: Vector) -> Vector:
     value = maximum(-800.0, value)
     exponent = (value * (1 / _LOG_2) + _ROUNDER) - _ROUNDER
     rest = (value - exponent * _LOG_2_HIGH) - exponent * _LOG_2_LOW
-    series = _polynomial(_FACTORIAL_RECIPROCALS, rest)
+    series = polynomial(_FACTORIAL_RECIPROCALS, rest)
     # Two steps reach the subnormal numbers.
     first = maximum(exponent, -1000.0)
     return series * power_of_two(first) * power_of_two(exponent - first)

@@ -1,0 +1,1 @@
+"""One reweighting loop, for generalised linear models and for Huber's loss."""
