@@ -16,6 +16,7 @@ from fastols_kernels.simd.vectors import (
     Mask,
     Vector,
     any_lane,
+    is_number,
     load,
     maximum,
     minimum,
@@ -188,7 +189,9 @@ def write_row_terms(family: int, expected: bool, targets: Floats, linear: Floats
     for at in range(0, len(targets), LANES):
         target = load(targets, at)
         terms = row_terms(family, target, log_of_target(target), load(linear, at), expected)
-        store(out[0], at, terms.root)
-        store(out[1], at, terms.residual)
-        store(out[2], at, 2.0 * maximum(0.0, terms.loss - least_loss(family, target)))
-        store(out[3], at, terms.pearson)
+        is_known = is_number(target + load(linear, at)) & ~is_impossible(family, target)
+        blank = where(is_known, 0.0, math.nan)
+        store(out[0], at, blank + terms.root)
+        store(out[1], at, blank + terms.residual)
+        store(out[2], at, blank + 2.0 * maximum(0.0, terms.loss - least_loss(family, target)))
+        store(out[3], at, blank + terms.pearson)

@@ -164,7 +164,6 @@ def sweep_segments(
     columns: Columns,
     extras: Columns,
     segments: Segments,
-    chosen: Ints,
     settings: Settings,
     rows: Rows,
     block: Block,
@@ -172,12 +171,12 @@ def sweep_segments(
     tables: Tables,
     sums: Sums,
 ) -> None:
-    """Sweep the chosen segments, into a row of sums for each. A segment's slot is its model."""
+    """Sweep each segment, into its row of sums. A segment's slot is its model."""
     members, tally, target = work.members, work.tally, segments.first_target
-    for index in range(len(chosen)):
-        _choose_one(work, chosen[index])
+    for index in range(len(segments.slots)):
+        _choose_one(work, index)
         pack = _open_rows(segments, settings, rows, work)
-        members[0] = segments.slots[chosen[index]]
+        members[0] = segments.slots[index]
         gather_rows(tables.records, members, LANES, work.record)
         open_whitener(tables.whiteners, members, 1, False, rows.tile, rows.whitener)
         phase = int(work.record[PHASE * LANES])

@@ -112,7 +112,6 @@ class Settings(NamedTuple):
     family: int
     frequency: bool  # the weights count rows
     has_extras: bool  # there are offsets or trials
-    observed: bool  # end with the observed information, and not the expected
     tuning: float  # Huber's
     precision: float  # the rounding error that the target came with, as a share of its values
 

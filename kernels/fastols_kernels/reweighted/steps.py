@@ -178,7 +178,7 @@ def _after_step(work: Work, chosen: Mask, growth: Vector, settings: Settings) ->
     is_small = (reach <= _TRIFLE) | (is_slow & (reach <= _SAFE_REACH) & (n_halvings == 0.0))
     has_converged = chosen & is_small & ~is_skewed
     combine(work, has_converged, COEFFICIENTS, splat(1.0), splat(1.0))
-    has_expectation = (family == families.PROBIT or family == families.GAMMA) and not settings.observed
+    has_expectation = family == families.PROBIT or family == families.GAMMA
     is_final = has_converged & first_lanes(0 if has_expectation else LANES)
     if any_lane(is_final | (chosen & is_skewed)):
         whiten_again(work, is_final | (chosen & is_skewed))

@@ -1,0 +1,1 @@
+"""`glm` and `huber`, which share one reweighting loop."""
