@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from fastols.estimators.penalised import PenalisedFit, elastic_net, lasso, ridge
     from fastols.estimators.quantile.fit import QuantileFit
     from fastols.estimators.quantile.quantile import quantile
+    from fastols.estimators.reweighted.glm import glm
+    from fastols.estimators.reweighted.glm_fit import GlmFit
+    from fastols.estimators.reweighted.huber import HuberFit, huber
     from fastols.estimators.rolling.fit import RollingFit
     from fastols.estimators.rolling.rolling import rolling
     from fastols.estimators.scan import Scan, scan
@@ -43,6 +46,8 @@ __all__ = [
     "Fit",
     "FormulaError",
     "InstrumentedFit",
+    "GlmFit",
+    "HuberFit",
     "NeighborModel",
     "PenalisedFit",
     "PooledFit",
@@ -55,6 +60,8 @@ __all__ = [
     "best_subset",
     "compare",
     "elastic_net",
+    "glm",
+    "huber",
     "knn",
     "lasso",
     "load",
@@ -86,6 +93,29 @@ _NAMES = {
     "results.fit": ["Fit"],
     "results.instrumented": ["InstrumentedFit"],
     "results.pooled_fit": ["PooledFit"],
+_HOMES = {
+    "Fit": "fastols.results.fit",
+    "InstrumentedFit": "fastols.results.instrumented",
+    "PooledFit": "fastols.results.pooled_fit",
+    "ols": "fastols.estimators.ols",
+    **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
+    **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),
+    "QuantileFit": "fastols.estimators.quantile.fit",
+    "quantile": "fastols.estimators.quantile.quantile",
+    "glm": "fastols.estimators.reweighted.glm",
+    "GlmFit": "fastols.estimators.reweighted.glm_fit",
+    **dict.fromkeys(("HuberFit", "huber"), "fastols.estimators.reweighted.huber"),
+    "RollingFit": "fastols.estimators.rolling.fit",
+    "rolling": "fastols.estimators.rolling.rolling",
+    **dict.fromkeys(("Scan", "scan"), "fastols.estimators.scan"),
+    **dict.fromkeys(("load", "merge"), "fastols.estimators.loading"),
+    "Selection": "fastols.estimators.selection.selection",
+    **dict.fromkeys(
+        ("all_subsets", "best_subset", "stepwise"), "fastols.estimators.selection.searches"
+    ),
+    **dict.fromkeys(
+        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.estimators.penalised"
+    ),
 }
 _HOMES = {name: f"fastols.{module}" for module, names in _NAMES.items() for name in names}
 

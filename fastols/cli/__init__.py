@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import fastols
-from fastols.cli import linear, neighbours, quantile, rolling, scan, selection, setup
+from fastols.cli import glm, linear, neighbours, quantile, rolling, scan, selection, setup
 from fastols.errors import FastOLSError
 
 _INTERRUPTED = 130
@@ -52,6 +52,8 @@ class _Commands(click.Group):
         linear.update,
         linear.diagnose,
         linear.report,
+        glm.glm,
+        glm.huber,
         quantile.quantile,
         selection.select,
         rolling.roll,

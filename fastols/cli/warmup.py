@@ -67,6 +67,10 @@ def steps() -> dict[str, Callable[[], object]]:
             fastols.lasso(**one, alpha="cv"),
             fastols.ridge(x=x[:, [0, 1, 1]], y=y[:, 0], alpha=1.0),
         ],
+        "reweighting": lambda: [
+            fastols.glm(x=x, y=y[:, 0] > 0).diagnostics(),
+            fastols.huber(x=np.tile(x, (9, 1)), y=np.tile(y[:, 0], 9)),
+        ],
         "quantiles": lambda: fastols.quantile(**rows).bse,
         "rolling windows": roll,
         "scans": scan,

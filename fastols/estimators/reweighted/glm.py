@@ -14,7 +14,7 @@ from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import SEPARATED, positive, quietly
 from fastols.fitting.reweighting.estimation import Reweighted, reweight
 from fastols.fitting.reweighting.job import TRIALS
-from fastols.inference.covariance import Covariance, choose_covariance
+from fastols.inference.covariance import Covariance, choose_covariance, covariance_behind
 from fastols.inference.deviance_tests import deviance_of
 from fastols.inference.working_rows import working_models
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
@@ -78,6 +78,8 @@ def _with_robust_errors(
         rows, models = slice(target, None, n_targets), working_models(fitted, family.code, target, covariance)
         assert models.robust
         matrices[rows], name = models.covariance(), models.robust.name
+        if n_targets == 1:
+            name += covariance_behind(models.robust).details(models)
         if family.has_free_dispersion:
             df[rows] = models.df_inference
         if models.robust.counts is not None:

@@ -77,6 +77,11 @@ def _choose_one(work: Work, row: int) -> None:
 
 
 @inner
+def _next_phase(work: Work) -> int:
+    return int(lane_of(least(get(work.record, PHASE)), 0))
+
+
+@inner
 def _open_rows(segments: Segments, settings: Settings, rows: Rows, work: Work) -> Pack:
     if settings.has_extras:
         open_pack(segments, work.members, work.width, rows.extras)
@@ -135,7 +140,8 @@ def fit_segments(
         gather_rows(tables.whiteners, members, width, work.whitener)
         begin(tally, load(work.spare, 0) > 0.0, settings, work)
         n_vectors, is_stale = 0, True
-        while (phase := int(lane_of(least(get(work.record, PHASE)), 0))) != DONE:
+        while _next_phase(work) != DONE:
+            phase = _next_phase(work)
             if is_stale:
                 scatter_rows(work.whitener, width, members, tables.whiteners)
                 open_whitener(tables.whiteners, members, width, False, rows.tile, rows.whitener)

@@ -79,7 +79,8 @@ def add_to_bins(rows: Rows, n_vectors: int, frequency: bool, work: Work, bins: F
         level = minimum(log(distance * (2.0 / _NEAREST)) * _PER_LOG, _BINS_A_SIDE - 0.5)
         store(work.spare, 0, where(sizes > centre, level, -level) + _BINS_A_SIDE)
         for lane in range(LANES):
-            if (count := lane_of(counts, lane)) > 0.0:
+            count = lane_of(counts, lane)
+            if count > 0.0:
                 index, size = int(work.spare[lane]), rows.sizes[at + lane]
                 bins[BIN_COUNT * N_BINS + index] += count
                 least_at, most_at = BIN_NEGATED_LEAST * N_BINS + index, BIN_GREATEST * N_BINS + index

@@ -60,6 +60,7 @@ CONVERGED, NOT_CONVERGED, SEPARATED, IMPOSSIBLE_TARGET, INFINITE, NO_MODEL = ran
     SQUARES,  # the sum of the squared Pearson residuals, or of Huber's clipped ones
     SCALE,  # Huber's, at the coefficients
     N_INLIERS,  # the rows that Huber's loss does not clip
+    ROUNDING,  # of a residual, in Huber's fit
     PHASE,
     N_SWEEPS,
     N_HALVINGS,  # of this step
@@ -76,8 +77,8 @@ CONVERGED, NOT_CONVERGED, SEPARATED, IMPOSSIBLE_TARGET, INFINITE, NO_MODEL = ran
     DAMPING,  # the share of its weight that a clipped row adds to the curvature
     N_TRIMS,
     TARGET_SHIFT,
-) = range(26)
-N_RESULTS, N_FIELDS = 10, 26
+) = range(27)
+N_RESULTS, N_FIELDS = 11, 27
 # After the fields come three lists of coordinates.
 COEFFICIENTS, DIRECTION, POINT = range(3)  # the best so far, the step from it, and the one to try
 

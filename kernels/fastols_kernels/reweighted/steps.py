@@ -232,7 +232,8 @@ def _after_measure(work: Work, chosen: Mask, precision: float) -> None:
     n_trims = get(record, records.N_TRIMS)
     has_stalled = (n_trims > 1.0) & ~(median < 0.8 * get(record, records.MEDIAN))
     change(record, records.MEDIAN, chosen, median)
-    is_exact = chosen & (median <= _residual_rounding(work, precision))
+    change(record, records.ROUNDING, chosen, _residual_rounding(work, precision))
+    is_exact = chosen & (median <= get(record, records.ROUNDING))
     is_trimming = chosen & (n_trims > 0.0)
     scale = _next_scale(work, chosen, median / _NORMAL_MEDIAN)
     change(record, records.TRIAL_SCALE, chosen, where(is_trimming, median, scale))
@@ -244,7 +245,7 @@ def _after_measure(work: Work, chosen: Mask, precision: float) -> None:
 
 
 @inner
-def _after_huber_step(work: Work, chosen: Mask, growth: Vector, precision: float) -> None:
+def _after_huber_step(work: Work, chosen: Mask, growth: Vector) -> None:
     """Take a step of Huber's fit.
 
     A clipped row has no curvature. It keeps its whole weight at first, as in plain reweighting,
@@ -272,7 +273,7 @@ def _after_huber_step(work: Work, chosen: Mask, growth: Vector, precision: float
     _go_to(work, chosen, records.MEASURE)
 
     # Rounding excuses a step only while it is too small to be the scale itself collapsing.
-    trifle = _HUBER_TRIFLE + minimum(0.25 * _residual_rounding(work, precision) / scale, 1e-3)
+    trifle = _HUBER_TRIFLE + minimum(0.25 * get(record, records.ROUNDING) / scale, 1e-3)
     has_converged = chosen & (reach <= trifle) & (abs(proposal - scale) <= trifle * scale)
     copy_list(work, has_converged, POINT, COEFFICIENTS)
     is_lost = ~(is_finite(growth) & is_finite(reach) & (n_steps < MOST_HUBER_STEPS))
@@ -341,7 +342,7 @@ def advance(phase: int, products: Floats, settings: Settings, work: Work) -> boo
         end(work, chosen, records.NOT_CONVERGED)
         end(work, chosen & is_finite(growth), records.CONVERGED)
     elif family == families.HUBER:
-        _after_huber_step(work, chosen, growth, settings.precision)
+        _after_huber_step(work, chosen, growth)
     else:
         has_changed = _after_step(work, chosen, growth, settings)
     is_endless = (n_sweeps > _MOST_SWEEPS) & (get(record, PHASE) < records.DONE)

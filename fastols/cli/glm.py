@@ -1,0 +1,83 @@
+"""The commands for generalised linear models and Huber's loss."""
+
+from typing import Any
+
+import click
+
+import fastols
+from fastols.cli import options as shared
+from fastols.cli.linear import table_of
+from fastols.cli.session import Session
+
+_TABLES = ("coefficients", "wide", "statistics", "diagnostics")
+
+
+def _finish(session: Session, fitted: Any, table: str, level: float) -> None:
+    session.check(fitted.statistics())
+    session.keep(fitted)
+    if session.is_asked and table == "diagnostics":
+        session.stream_rows(fitted.diagnostics, ["fitted"], [])
+    elif session.is_asked:
+        session.write(table_of(fitted, table, level))
+    session.say(fitted.summary())
+
+
+@click.command()
+@shared.model
+@click.option(
+    "--family",
+    type=click.Choice(["binomial", "poisson", "gamma"]),
+    help="For a yes or no (the default), a count, or a positive amount.",
+)
+@click.option(
+    "--link",
+    type=click.Choice(["logit", "probit", "log"]),
+    help="By default logit for the binomial family, and else log.",
+)
+@click.option("--trials", metavar="COLUMN", help="The trials whose successes the target counts.")
+@shared.covariance
+@shared.save
+@shared.output
+@shared.table(*_TABLES, "anova")
+@shared.level
+@shared.reading
+@shared.running
+@shared.scheduler
+def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:
+    """Fit a logistic, probit, Poisson or gamma model of FORMULA to FILES.
+
+    \b
+    Examples:
+      fastols glm visits.csv "bought ~ price + member" --family binomial
+      fastols glm sales/ "units ~ price + offset(log(days))" --family poisson --by store
+    """
+    session = Session(files, options)
+    _finish(session, fastols.glm(session.data, **session.options), table, level)
+
+
+@click.command()
+@shared.model
+@click.option(
+    "--tuning",
+    type=float,
+    help="The residual, in scales, beyond which a row has less weight; 1.345 by default.",
+)
+@click.option("--order-by", metavar="COLUMN", help="Each row's period, for lag().")
+@shared.unit
+@shared.save
+@shared.output
+@shared.table(*_TABLES)
+@shared.level
+@shared.reading
+@shared.running
+@shared.scheduler
+def huber(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:
+    """Fit FORMULA to FILES, with less weight for outliers.
+
+    \b
+    Examples:
+      fastols huber sales/ "units ~ price + promo" --by store -o slopes.parquet
+      fastols huber sales.csv "units ~ price" --table diagnostics -o weights.csv
+    """
+    session = Session(files, options)
+    _finish(session, fastols.huber(session.data, **session.options), table, level)
