@@ -25,7 +25,9 @@ class RowTerms(NamedTuple):
 
 
 @reused
-def _scratch(n_columns: int, width: int, capacity: int, has_extras: int) -> tuple[Rows, Block, Work]:
+def _scratch(
+    n_columns: int, width: int, capacity: int, has_extras: int
+) -> tuple[Rows, Block, Work]:
     rows = records.new_rows(n_columns, width, capacity, has_extras)
     return rows, records.new_block(n_columns, width), records.new_work(n_columns, width)
 

@@ -65,10 +65,17 @@ def deviance_tests(
         others = frozenset(
             place
             for place, other in enumerate(effects)
-            if (place < index if kind in (1, "I") else place != index and not effect.atoms < other.atoms)
+            if (
+                place < index
+                if kind in (1, "I")
+                else place != index and not effect.atoms < other.atoms
+            )
         )
         change = fit_with(others) - fit_with(others | {index}) + 0 * statistics["deviance"]
-        rises[:, index], dfs[:, index] = np.where(change[1] == 0, 0, np.maximum(change[0], 0)), -change[1]
+        rises[:, index], dfs[:, index] = (
+            np.where(change[1] == 0, 0, np.maximum(change[0], 0)),
+            -change[1],
+        )
     ratios = np.where(dfs > 0, rises / positive(statistics["dispersion"])[:, None], np.nan)
     df_den = np.minimum(df_den, _ENDLESS_DF).repeat(len(effects))
     p_values = f_p_values((ratios / dfs).ravel(), dfs.ravel(), df_den, job.threads)

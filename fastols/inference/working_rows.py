@@ -32,13 +32,15 @@ from fastols_kernels.layout import Columns, Floats, Ints
 
 
 class _Fits(NamedTuple):
-    """The models of one target. The arrays have a row for each term, and a column for each group."""
+    """The models of one target. Arrays have a row for each term, and a column for each group."""
 
     spec: ModelSpec
     keys: Sequence[Any]
     target: int
     family: int
-    origin: Floats  # for each term, a value that is taken off as it is read, to keep a time's digits
+    origin: (
+        Floats  # for each term, a value that is taken off as it is read, to keep a time's digits
+    )
     estimates: Floats  # 0 for an aliased term, and NaN where there is no model
     shifts: Floats  # beyond the origin
     scales: Floats  # 0 for an aliased term
@@ -118,7 +120,9 @@ def working_models(fitted: Reweighted, family: int, target: int, covariance: Cov
         factors=[],
     )
     fits = _Fits(job.spec, labels.keys, target, family, origin, *tables)
-    working = _WorkingJob(job.spec._replace(design=working_design), job.source, job.execution, fits=fits)
+    working = _WorkingJob(
+        job.spec._replace(design=working_design), job.source, job.execution, fits=fits
+    )
     at_hand = fitted.at_hand and working.working(fitted.at_hand)
     (keys, states), _, _ = reduce_chunks(
         working, covariance.purpose, factor_chunk, merge_groups, at_hand=at_hand, by_key=True

@@ -83,14 +83,21 @@ def _diagnostic_tables(
         weights = ones if job.spec.weights is None else as_floats(rows.columns[job.spec.weights])
         kinds = (weights, ones) if job.spec.frequency else (ones, weights)
         arrays = kept_columns(rows, copied)
-        for targets, (linear, errors, owners) in zip(job.design.target_values(rows), out, strict=True):
+        for targets, (linear, errors, owners) in zip(
+            job.design.target_values(rows), out, strict=True
+        ):
             is_used = (weights > 0) & ~np.isnan(linear)
-            linear, models = np.where(is_used, linear, np.nan), np.where(is_used, owners, 0).astype(int)
+            linear, models = (
+                np.where(is_used, linear, np.nan),
+                np.where(is_used, owners, 0).astype(int),
+            )
             if not len(labels):
                 arrays += [tables.floats(linear)] * len(wanted)
                 continue
             with np.errstate(all="ignore"):
-                columns, shares = diagnose(FittedRows(job, rows, targets, linear, errors, models, *kinds))
+                columns, shares = diagnose(
+                    FittedRows(job, rows, targets, linear, errors, models, *kinds)
+                )
             sums += np.bincount(models[is_used], shares[is_used], len(sums))
             arrays += [tables.floats(columns[name]) for name in wanted]
         yield tables.row_table([*copied, *names], arrays)
@@ -147,14 +154,16 @@ class ReweightedFit(DenseFit):
         analysis: Any = self._analysis._replace(models=estimates)
         return deliver_rows(analysis, make, output, source.files)
 
-    def plot(self, kind: PlotKind | None = None, terms: Names = None, *, ax: Any = None) -> "Figure":
+    def plot(
+        self, kind: PlotKind | None = None, terms: Names = None, *, ax: Any = None
+    ) -> "Figure":
         """Draw one model's residuals, or the estimates. This needs the `plot` extra.
 
         Parameters
         ----------
         kind
             ``"residuals"``, ``"qq"``, ``"scale_location"``, all three as ``"diagnostics"``, or
-            ``"coefficient"``. By default the diagnostics, if there is one model and it has its rows.
+            ``"coefficient"``. By default the diagnostics, if one model has its rows at hand.
         terms
             The term for ``"coefficient"``.
         ax
@@ -168,19 +177,27 @@ class ReweightedFit(DenseFit):
             return super().plot(kind, terms, ax=ax)
         if len(self) != 1:
             raise ArgumentError(
-                f"The {kind!r} plot shows one model. Choose one with fit[key], or plot 'coefficient'."
+                f"The {kind!r} plot shows one model. Choose one with fit[key], or plot "
+                "'coefficient'."
             )
         if not self._models.has_model[0]:
-            raise ArgumentError("There is nothing to plot: the model has no estimates. The summary says why.")
+            raise ArgumentError(
+                "There is nothing to plot: the model has no estimates. The summary says why."
+            )
         if kind == "diagnostics" and ax is not None:
-            raise ArgumentError("The 'diagnostics' plot has three panels. Choose one to draw on ax=.")
+            raise ArgumentError(
+                "The 'diagnostics' plot has three panels. Choose one to draw on ax=."
+            )
         table = self.diagnostics()
         used = np.flatnonzero(table["fitted"].is_valid())
         fitted, residual, standard = (
-            table[name].to_numpy()[used] for name in ("fitted", self._PLOTTED_RESIDUAL, "std_residual")
+            table[name].to_numpy()[used]
+            for name in ("fitted", self._PLOTTED_RESIDUAL, "std_residual")
         )
         unused = np.full(len(used), np.nan)
-        rows = residuals.Residuals(fitted, residual, standard, unused, unused, unused, used, 0, None)
+        rows = residuals.Residuals(
+            fitted, residual, standard, unused, unused, unused, used, 0, None
+        )
         panels = list(_PANELS) if kind == "diagnostics" else [kind]
         size = (13, 4.5) if kind == "diagnostics" else (7, 5)
         with new_figure(self._headline(), [panels], size, ax) as (figure, axes):

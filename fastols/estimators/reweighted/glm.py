@@ -55,7 +55,9 @@ def _runs_off(fitted: Reweighted, estimates: DenseEstimates) -> Floats:
     """Mark the terms that take part in each separated model's direction."""
     outcomes, first = fitted.outcomes, 1 - fitted.job.design.intercept
     parts = np.nan_to_num(abs(outcomes.estimates / outcomes.scales))[:, first:]
-    is_part = (parts > _NO_PART * parts.max(axis=1, keepdims=True)) & (estimates.status == SEPARATED)[:, None]
+    is_part = (parts > _NO_PART * parts.max(axis=1, keepdims=True)) & (
+        estimates.status == SEPARATED
+    )[:, None]
     if fitted.job.design.intercept:  # a shift ties it to the others, so it is named only alone
         is_part[:, 0] &= ~is_part[:, 1:].any(axis=1)
     return is_part.astype(np.float64)
@@ -75,7 +77,10 @@ def _with_robust_errors(
     counts, name = np.full(len(df), np.nan), covariance.kind
     n_targets = len(fitted.job.design.targets)
     for target in range(n_targets if fitted.has_fit.any() else 0):
-        rows, models = slice(target, None, n_targets), working_models(fitted, family.code, target, covariance)
+        rows, models = (
+            slice(target, None, n_targets),
+            working_models(fitted, family.code, target, covariance),
+        )
         assert models.robust
         matrices[rows], name = models.covariance(), models.robust.name
         if n_targets == 1:
@@ -87,7 +92,9 @@ def _with_robust_errors(
     if fitted.job.spec.clusters:
         statistics["n_clusters"] = np.where(fitted.has_fit, counts, np.nan)
     # The estimates' scale already holds the root of the dispersion.
-    matrices /= np.where(statistics["dispersion"] > 0, statistics["dispersion"], np.inf)[:, None, None]
+    matrices /= np.where(statistics["dispersion"] > 0, statistics["dispersion"], np.inf)[
+        :, None, None
+    ]
     matrices[~(statistics["df_resid"] > 0)] = np.nan
     return replace(classical, matrices=matrices, df_inference=df), name
 

@@ -42,9 +42,15 @@ def _diagnose(
     trials = trials_of(rows.job, rows.rows)
     targets = rows.targets if trials is None else rows.targets / trials
     precisions = rows.precisions if trials is None else rows.precisions * trials
-    terms, dispersion = row_terms(family.code, targets, rows.linear), positive(dispersions[rows.models])
+    terms, dispersion = (
+        row_terms(family.code, targets, rows.linear),
+        positive(dispersions[rows.models]),
+    )
     mean, deviance = family.inverse_link(rows.linear)[0], precisions * terms.deviance
-    residual, pearson = np.copysign(np.sqrt(deviance), terms.pearson), np.sqrt(precisions) * terms.pearson
+    residual, pearson = (
+        np.copysign(np.sqrt(deviance), terms.pearson),
+        np.sqrt(precisions) * terms.pearson,
+    )
     leverage = precisions * (terms.root * rows.errors) ** 2 / dispersion
     leverage[1 - leverage <= LEAST_SLACK] = 1
     slack = positive(1 - leverage)
@@ -152,7 +158,7 @@ class GlmFit(ReweightedFit, kind="glm"):
         notes = [f"Family {family.name}, link {family.link}. Tests use the {tests} distribution."]
         notes += [f"Standard errors: {errors}"] if errors else []
         if (is_separated := self._models.status == SEPARATED).any():
-            is_named = self._statistics["_runs_off"].any(axis=0)
+            is_named: Any = self._statistics["_runs_off"].any(axis=0)
             names = [term for term, named in zip(self.terms, is_named, strict=True) if named]
             notes.append(
                 f"The estimates run off to infinity{self._scope(is_separated)}, along "

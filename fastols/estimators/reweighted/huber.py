@@ -107,7 +107,11 @@ def huber(
     >>> fastols.huber(data, "y ~ x").params.round(1).tolist()
     [0.1, 1.0]
     """
-    if isinstance(tuning, bool) or not isinstance(tuning, numbers.Real) or not 0 < tuning < math.inf:
+    if (
+        isinstance(tuning, bool)
+        or not isinstance(tuning, numbers.Real)
+        or not 0 < tuning < math.inf
+    ):
         raise ArgumentError(f"tuning must be a positive number, such as 1.345, not {tuning!r}.")
     given = {"order_by": order_by, "unit": unit}
     roles = {role: value for role, value in given.items() if value is not None}
@@ -119,4 +123,6 @@ def huber(
         "_rounding": fitted.result(records.ROUNDING),
     }
     estimates = fitted.estimates(_spread(fitted), np.inf)
-    return HuberFit(fitted.job, fitted.first.labels, estimates, statistics, {"tuning": float(tuning)})
+    return HuberFit(
+        fitted.job, fitted.first.labels, estimates, statistics, {"tuning": float(tuning)}
+    )

@@ -21,7 +21,18 @@ from fastols.fitting.passes import Visit
 from fastols.fitting.reducing import reduce_chunks
 from fastols.fitting.reweighting.job import Extras, ReweightedJob, changed_since_fit
 from fastols.fitting.reweighting.outcomes import Outcomes, Start, numbered
-from fastols_kernels.layout import ADDRESS, BIT_OFFSET, KIND, SHIFT, STRIDE, Columns, Flags, Floats, Ints, Segments
+from fastols_kernels.layout import (
+    ADDRESS,
+    BIT_OFFSET,
+    KIND,
+    SHIFT,
+    STRIDE,
+    Columns,
+    Flags,
+    Floats,
+    Ints,
+    Segments,
+)
 from fastols_kernels.simd.memory import ONES
 
 COPIED_CELLS = 2**24  # at a time, from files
@@ -45,7 +56,9 @@ class _Found(NamedTuple):
 
 
 def _merge(pieces: Sequence[_Found], _: Job) -> _Found:
-    return _Found(*([item for piece in lists for item in piece] for lists in zip(*pieces, strict=True)))
+    return _Found(
+        *([item for piece in lists for item in piece] for lists in zip(*pieces, strict=True))
+    )
 
 
 def _origin(start: Start) -> Floats:
@@ -68,7 +81,9 @@ def _copy(
     origin, values = _origin(start)[first:], empty(n_columns + 2 * bool(extras), lengths.sum())
     values[0] = 1
     if len(starts) <= _FEW_SEGMENTS:
-        for row, length, at in zip(starts, lengths.tolist(), bounds_of(lengths).tolist(), strict=False):
+        for row, length, at in zip(
+            starts, lengths.tolist(), bounds_of(lengths).tolist(), strict=False
+        ):
             moved = layout.copy()
             moved[:, ADDRESS] += row * moved[:, STRIDE]
             moved[:, BIT_OFFSET] += row
@@ -171,7 +186,7 @@ def fit_in_cache(
 
     make_pass(is_chosen, n_cells <= budget)
     left = np.flatnonzero(is_left)
-    for span in workers.balanced_spans(cells[left], budget):
+    for span in workers.balanced_spans(cells[left], int(budget)):
         is_wanted = np.zeros_like(is_left)
         is_wanted[left[span]] = True
         make_pass(is_wanted, True)

@@ -18,7 +18,12 @@ from fastols_kernels.reweighted.fitting import Sums, Tables
 
 
 def _sweep_chunk(
-    start: Start, slots: Ints, tables: Tables, extras: Extras | None, chunk: Chunk, job: ReweightedJob
+    start: Start,
+    slots: Ints,
+    tables: Tables,
+    extras: Extras | None,
+    chunk: Chunk,
+    job: ReweightedJob,
 ) -> Sums:
     extras, n_targets = extras or job.extras(chunk), len(job.design.targets)
     with_bins = records.MEASURE in tables.records[:, records.PHASE]

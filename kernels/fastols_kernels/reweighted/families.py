@@ -181,7 +181,9 @@ def starting_mean(family: int, target: Vector, trials: Vector) -> Vector:
 
 
 @kernel
-def write_row_terms(family: int, expected: bool, targets: Floats, linear: Floats, out: Floats) -> None:
+def write_row_terms(
+    family: int, expected: bool, targets: Floats, linear: Floats, out: Floats
+) -> None:
     """Write a row of `out` for each of `RowTerms`, but the deviance for the loss.
 
     The arrays hold whole vectors.

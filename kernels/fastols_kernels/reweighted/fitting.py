@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inner, kernel
 from fastols_kernels.inference.projection import open_whitener
-from fastols_kernels.layout import Columns, Flags, Floats, Ints, Segments
+from fastols_kernels.layout import Columns, Flags, Floats, Segments
 from fastols_kernels.linalg.packs import (
     EMPTY,
     Plan,
@@ -202,7 +202,9 @@ def sweep_segments(
 
 
 @kernel
-def advance_models(is_new: bool, settings: Settings, work: Work, tables: Tables, sums: Sums) -> None:
+def advance_models(
+    is_new: bool, settings: Settings, work: Work, tables: Tables, sums: Sums
+) -> None:
     """Start each model if they are new, and else move it on by its row of sums."""
     members = work.members
     for model in range(len(tables.records)):

@@ -83,5 +83,8 @@ def add_to_bins(rows: Rows, n_vectors: int, frequency: bool, work: Work, bins: F
             if count > 0.0:
                 index, size = int(work.spare[lane]), rows.sizes[at + lane]
                 bins[BIN_COUNT * N_BINS + index] += count
-                least_at, most_at = BIN_NEGATED_LEAST * N_BINS + index, BIN_GREATEST * N_BINS + index
+                least_at, most_at = (
+                    BIN_NEGATED_LEAST * N_BINS + index,
+                    BIN_GREATEST * N_BINS + index,
+                )
                 bins[least_at], bins[most_at] = max(bins[least_at], -size), max(bins[most_at], size)

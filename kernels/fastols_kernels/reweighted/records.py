@@ -210,7 +210,7 @@ def place(work: Work, which: int, coordinate: int) -> int:
 
 @inner
 def combine(work: Work, chosen: Mask, out: int, coefficients: Vector, direction: Vector) -> None:
-    """Set one of the lists to the sum of a multiple of the coefficients and one of the direction."""
+    """Set one of the lists to a combination of the coefficients and the direction."""
     for at in range(work.size):
         value = get(work.record, place(work, COEFFICIENTS, at)) * coefficients
         value = multiply_add(get(work.record, place(work, DIRECTION, at)), direction, value)

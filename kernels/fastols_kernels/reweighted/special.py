@@ -3,7 +3,7 @@
 import math
 
 from fastols_kernels.compiler.jit import inline, inner
-from fastols_kernels.simd.elementary import polynomial, log
+from fastols_kernels.simd.elementary import log, polynomial
 from fastols_kernels.simd.vectors import Vector, maximum, minimum, splat, where
 
 _HALF_LOG_2_PI = math.log(2 * math.pi) / 2

@@ -66,7 +66,9 @@ def _drop_needless_shifts(work: Work) -> None:
 
 
 @inner
-def _start_from_discriminant(work: Work, chosen: Mask, mean: Vector, r2: Vector, family: int) -> None:
+def _start_from_discriminant(
+    work: Work, chosen: Mask, mean: Vector, r2: Vector, family: int
+) -> None:
     """Step from the null model to Fisher's linear discriminant, a multiple of least squares."""
     record, unit = work.record, ones_coordinate(work)
     null = families.rough_link(families.LOGIT, mean)

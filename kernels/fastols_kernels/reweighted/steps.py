@@ -163,7 +163,9 @@ def _after_step(work: Work, chosen: Mask, growth: Vector, settings: Settings) ->
     shrink = where(n_halvings < 3.0, 0.5, 0.125)
     # The first step is only a guess, and may not lead downhill at all.
     shrink = where((get(record, N_STEPS) == 0.0) & (n_halvings > 0.0), 0.0, shrink)
-    chosen = _accept_or_shorten(work, chosen, rises & (last_reach > _SAFE_REACH), shrink, records.STEP)
+    chosen = _accept_or_shorten(
+        work, chosen, rises & (last_reach > _SAFE_REACH), shrink, records.STEP
+    )
     take_solution(work, chosen, splat(1.0), DIRECTION)
     reach = length_of(work, DIRECTION, splat(1.0)) * sqrt(get(tally, records.LONGEST_SQUARED))
     change(record, REACH, chosen, reach)
@@ -188,7 +190,7 @@ def _after_step(work: Work, chosen: Mask, growth: Vector, settings: Settings) ->
 
     is_suspect = chosen & is_slow & (reach > 0.02) & (n_steps > 5.0) & _is_every(work, N_STEPS, 2)
     if family != families.GAMMA and any_lane(is_suspect):
-        # Rows that ran off long ago have no say in the step, so the coefficients take turns with it.
+        # Rows that ran off long ago have no say in the step, so the coefficients take turns.
         is_late = (n_steps > 10.0) & _is_every(work, N_STEPS, 4)
         combine(work, is_suspect, POINT, where(is_late, 0.25, 0.0), where(is_late, 0.0, 20.0))
         change(record, PHASE, is_suspect, splat(records.PROBE))
@@ -238,7 +240,9 @@ def _after_measure(work: Work, chosen: Mask, precision: float) -> None:
     scale = _next_scale(work, chosen, median / _NORMAL_MEDIAN)
     change(record, records.TRIAL_SCALE, chosen, where(is_trimming, median, scale))
     change(record, PHASE, chosen, where(is_trimming, records.TRIM, records.STEP))
-    change(record, PHASE, is_trimming & (has_stalled | (n_trims > _MOST_TRIMS)), splat(records.DONE))
+    change(
+        record, PHASE, is_trimming & (has_stalled | (n_trims > _MOST_TRIMS)), splat(records.DONE)
+    )
     copy_list(work, is_exact, POINT, COEFFICIENTS)
     change(record, records.SCALE, is_exact, splat(0.0))
     end(work, is_exact, records.CONVERGED)

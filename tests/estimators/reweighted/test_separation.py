@@ -1,0 +1,100 @@
+"""A model is `separated` exactly when a linear program says that it is."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastols
+from tests.naive import reweighted as naive
+from tests.reweighted_samples import fit_kind, outcomes, statuses
+
+KINDS = {"logit": {}, "probit": {"link": "probit"}, "poisson": {"family": "poisson"}}
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ([1, 2, 3, 4], [0, 0, 1, 1]),
+        ([1, 2, 3, 3, 4, 5], [0, 0, 0, 1, 1, 1]),
+        ([0.1, 0.2, 0.3, 0.3, 0.3, 0.300001, 900], [0, 0, 0, 1, 1, 1, 1]),
+        (1.7e9 + np.array([1, 2, 3, 3, 4, 5]), [0, 0, 0, 1, 1, 1]),
+        ([1, 2, 3, 4], [0, 0, 0, 0]),
+        ([1, 2, 3, 4], [1, 1, 1, 1]),
+        ([1, 2, 3], [0, 0.5, 1]),
+    ],
+)
+def test_separated_rows_give_no_numbers(x, y, link):
+    fit = fastols.glm(x=x, y=y, link=link)
+    assert statuses(fit) == ["separated"]
+    assert np.isnan([fit.params, fit.bse, fit.pvalues]).all()
+    assert fit.predict(x=x)["prediction"].null_count == len(x)
+    assert fit.statistics()["deviance"].null_count == 1
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ([1, 2, 3.001, 3, 4, 5], [0, 0, 0, 1, 1, 1]),
+        ([1, 2, 3 + 1e-8, 3, 4, 5], [0, 0, 0, 1, 1, 1]),
+        ([*range(100)], [0] * 49 + [1, 0] + [1] * 49),
+        ([1, 2, 3, 4, 5, 6, 999_999_999], [0, 0, 1, 0, 1, 1, 1]),
+        ([999_999_999, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6], [1, 0, 0, 1, 0, 1, 1]),
+    ],
+)
+def test_the_least_overlap_is_enough(x, y):
+    fit = fastols.glm(x=x, y=y)
+    assert statuses(fit) == ["ok"]
+    expected = naive.newton(np.column_stack([np.ones(len(x)), x]), y, "binomial", fit.params)
+    assert_allclose([fit.params, fit.bse], expected, rtol=1e-6)
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("level", ["p", "r"])
+@pytest.mark.parametrize(
+    ("kind", "column"), [("poisson", "count"), ("logit", "yes"), ("trials", "hits")]
+)
+def test_a_level_of_zeros_spoils_only_its_group(kind, column, level):
+    frame = outcomes(900, 3)
+    expected = fit_kind(kind, frame, by="g")
+    frame.loc[(frame.g == 1) & (frame.a == level), column] = 0
+    fit = fit_kind(kind, frame, by="g", cov="HC1")
+    assert statuses(fit) == ["ok", "separated", "ok"]
+    assert np.array_equal(fit.params[::2], expected.params[::2])
+    assert np.isnan(fit.bse).any(axis=1).tolist() == [False, True, False]
+    named = "'a[T.r]'" if level == "r" else "'a[T.q]', 'a[T.r]'"
+    assert f"along {named}." in fit.summary().replace(" and ", ", ")
+
+
+def tiny_groups(kind, columns, n_groups, n_rows, seed):
+    rng = np.random.default_rng(seed)
+    shape = n_groups, n_rows, 3
+    x = {
+        "normal": rng.normal(size=shape),
+        "heavy tails": rng.standard_cauchy(shape),
+        "few values": rng.integers(0, 3, shape) * 0.1,
+        "dummies": np.concatenate(
+            [rng.random(shape)[..., 1:] < 0.2, rng.normal(size=shape)[..., :1]], axis=2
+        ),
+    }[columns]
+    linear = np.clip(x @ [1, -1, 0.5], -4, 3) - 1
+    if kind == "poisson":
+        return x, rng.poisson(np.exp(linear - 0.5))
+    return x, rng.random(linear.shape) < 1 / (1 + np.exp(-linear))
+
+
+@pytest.mark.parametrize("columns", ["normal", "heavy tails", "few values", "dummies"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_tiny_groups_agree_with_a_linear_program(kind, columns):
+    x, y = tiny_groups(kind, columns, 60, 14, 0)
+    found = np.array(statuses(fastols.glm(x=x, y=y, **KINDS[kind])))
+    top = np.inf if kind == "poisson" else 1
+    expected = [
+        naive.is_separated(np.c_[np.ones(14), rows], ends, top)
+        for rows, ends in zip(x, y, strict=True)
+    ]
+    assert (found == "separated").tolist() == expected
+    assert 0 < sum(expected) < 60
+    assert "not_converged" not in found
