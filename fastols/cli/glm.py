@@ -9,10 +9,11 @@ from fastols.cli import options as shared
 from fastols.cli.linear import table_of
 from fastols.cli.session import Session
 
-_TABLES = ("coefficients", "wide", "statistics", "diagnostics")
+TABLES = ("coefficients", "wide", "statistics", "diagnostics")
 
 
-def _finish(session: Session, fitted: Any, table: str, level: float) -> None:
+def finish(session: Session, fitted: Any, table: str, level: float) -> None:
+    """Check, save and deliver a fit that is not of least squares."""
     session.check(fitted.statistics())
     session.keep(fitted)
     if session.is_asked and table == "diagnostics":
@@ -38,7 +39,7 @@ def _finish(session: Session, fitted: Any, table: str, level: float) -> None:
 @shared.covariance
 @shared.save
 @shared.output
-@shared.table(*_TABLES, "anova")
+@shared.table(*TABLES, "anova")
 @shared.level
 @shared.reading
 @shared.running
@@ -52,7 +53,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
       fastols glm sales/ "units ~ price + offset(log(days))" --family poisson --by store
     """
     session = Session(files, options)
-    _finish(session, fastols.glm(session.data, **session.options), table, level)
+    finish(session, fastols.glm(session.data, **session.options), table, level)
 
 
 @click.command()
@@ -66,7 +67,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
 @shared.unit
 @shared.save
 @shared.output
-@shared.table(*_TABLES)
+@shared.table(*TABLES)
 @shared.level
 @shared.reading
 @shared.running
@@ -80,4 +81,4 @@ def huber(files: tuple[str, ...], table: str, level: float, **options: Any) -> N
       fastols huber sales.csv "units ~ price" --table diagnostics -o weights.csv
     """
     session = Session(files, options)
-    _finish(session, fastols.huber(session.data, **session.options), table, level)
+    finish(session, fastols.huber(session.data, **session.options), table, level)

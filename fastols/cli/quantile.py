@@ -6,7 +6,7 @@ import click
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.linear import table_of
+from fastols.cli.glm import TABLES, finish
 from fastols.cli.session import Session
 
 
@@ -30,7 +30,7 @@ def _quantiles(_: Any, __: Any, texts: tuple[str, ...]) -> float | list[float]:
 @shared.unit
 @shared.save
 @shared.output
-@shared.table("coefficients", "wide", "statistics")
+@shared.table(*TABLES)
 @shared.level
 @shared.reading
 @shared.running
@@ -43,9 +43,4 @@ def quantile(files: tuple[str, ...], table: str, level: float, **options: Any) -
       fastols quantile sales/ "units ~ price" --by store -q 0.1 -q 0.9 --save bands.parquet
     """
     session = Session(files, options)
-    fitted = fastols.quantile(session.data, **session.options)
-    session.check(fitted.statistics())
-    session.keep(fitted)
-    if session.is_asked:
-        session.write(table_of(fitted, table, level))
-    session.say(fitted.summary())
+    finish(session, fastols.quantile(session.data, **session.options), table, level)

@@ -16,6 +16,7 @@ from fastols.data.columns.numbers import Numbers, describe
 from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.reweighting import row_terms
+from fastols.engine.whitening import Whitener
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import quietly
 from fastols.fitting.gathering import copy_columns
@@ -98,6 +99,26 @@ class _WorkingJob(Job):
         return map(self.working, self._original().chunks(more))
 
 
+@dataclass
+class _AsGiven(Models):
+    """Working models whose whiteners lead to the estimates of the columns as they were given.
+
+    The repair of a covariance that is not positive semi-definite depends on the columns' units.
+    """
+
+    shifts: Any = None
+    scales: Any = None
+
+    def whitener(self, packed: Floats, rows: Any) -> Whitener:
+        whitener = super().whitener(packed, rows)
+        scales, inverse = self.scales[rows], whitener.inverse[:, 1:]
+        whitener.scale = whitener.scale.copy()
+        whitener.scale[:, 1:] *= np.where(scales > 0, scales, 1)
+        moves = self.shifts[rows] * whitener.scale[:, 1:] / whitener.scale[:, 1:2]
+        inverse[:, 0] -= np.einsum("mi,mij->mj", moves, inverse)
+        return whitener
+
+
 def working_models(fitted: Reweighted, family: int, target: int, covariance: Covariance) -> Models:
     """Give one target's working models, with their robust covariance.
 
@@ -130,6 +151,8 @@ def working_models(fitted: Reweighted, family: int, target: int, covariance: Cov
     if len(states) != len(has_fit):
         raise changed_since_fit()
     models = working.models(states[:, 0])
-    analysis = Analysis(working, models, working.labels(keys))
+    terms, fields = slice(1 - design.intercept, None), Models.__getstate__(models)
+    as_given = _AsGiven(**fields, shifts=shifts[:, terms], scales=scales[:, terms])
+    analysis: Analysis = Analysis(working, as_given, working.labels(keys))
     models.robust = robust_covariance(analysis, covariance, at_hand)
     return models

@@ -60,7 +60,7 @@ def test_estimates_and_statistics(kind, extra):
     assert_allclose(fit.covariance(), expected.cov_params(), rtol=1e-6)
     assert_allclose(fit.bse, expected.bse, rtol=2e-8)
     law = stats.t(expected.df_resid) if kind == "gamma" else stats.norm
-    assert_allclose(fit.pvalues, 2 * law.sf(abs(fit.tvalues)), rtol=1e-9)
+    assert_allclose(fit.pvalues, 2 * law.sf(abs(fit.tvalues)), rtol=1e-9, atol=np.finfo(float).tiny)
     row = only_row(fit.statistics())
     names = ["deviance", "null_deviance", "pearson_chi2", "dispersion", "log_lik", "aic", "bic"]
     others = ["deviance", "null_deviance", "pearson_chi2", "scale", "llf", "aic", "bic_llf"]
@@ -94,6 +94,19 @@ def test_robust_errors(kind):
         assert_allclose(fit.covariance(), bread @ rows.T @ rows @ bread, rtol=1e-6)
     assert only_row(fit.statistics())["n_clusters"] == 15
     assert "clustered by firm" in fit.summary()
+
+
+def test_clusters_in_two_ways_are_repaired_in_the_units_of_the_terms():
+    expected = oracle("logit")
+    scores, bread = pd.DataFrame(expected.model.score_obs(expected.params)), expected.cov_params()
+    meat = 0
+    for sign, ways in ((1, ["firm"]), (1, ["copies"]), (-1, ["firm", "copies"])):
+        sums = scores.groupby([FRAME[way] for way in ways]).sum().to_numpy()
+        meat += sign * sums.T @ sums
+    values, vectors = np.linalg.eigh(bread @ meat @ bread * 3 / 2 * 399 / 395)
+    assert values.min() < 0
+    fit = fit_kind("logit", FRAME, cluster=["firm", "copies"])
+    assert_allclose(fit.covariance(), vectors * values.clip(0) @ vectors.T, rtol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"cov": "HC3"}, {"cluster": ["firm", "tries"]}])
