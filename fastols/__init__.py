@@ -84,6 +84,9 @@ _NAMES = {
     "estimators.penalised": ["PenalisedFit", "elastic_net", "lasso", "ridge"],
     "estimators.quantile.fit": ["QuantileFit"],
     "estimators.quantile.quantile": ["quantile"],
+    "estimators.reweighted.glm": ["glm"],
+    "estimators.reweighted.glm_fit": ["GlmFit"],
+    "estimators.reweighted.huber": ["HuberFit", "huber"],
     "estimators.rolling.fit": ["RollingFit"],
     "estimators.rolling.rolling": ["rolling"],
     "estimators.scan": ["Scan", "scan"],
@@ -93,29 +96,6 @@ _NAMES = {
     "results.fit": ["Fit"],
     "results.instrumented": ["InstrumentedFit"],
     "results.pooled_fit": ["PooledFit"],
-_HOMES = {
-    "Fit": "fastols.results.fit",
-    "InstrumentedFit": "fastols.results.instrumented",
-    "PooledFit": "fastols.results.pooled_fit",
-    "ols": "fastols.estimators.ols",
-    **dict.fromkeys(("NeighborModel", "knn"), "fastols.estimators.neighbours.model"),
-    **dict.fromkeys(("Comparison", "compare"), "fastols.estimators.neighbours.comparison"),
-    "QuantileFit": "fastols.estimators.quantile.fit",
-    "quantile": "fastols.estimators.quantile.quantile",
-    "glm": "fastols.estimators.reweighted.glm",
-    "GlmFit": "fastols.estimators.reweighted.glm_fit",
-    **dict.fromkeys(("HuberFit", "huber"), "fastols.estimators.reweighted.huber"),
-    "RollingFit": "fastols.estimators.rolling.fit",
-    "rolling": "fastols.estimators.rolling.rolling",
-    **dict.fromkeys(("Scan", "scan"), "fastols.estimators.scan"),
-    **dict.fromkeys(("load", "merge"), "fastols.estimators.loading"),
-    "Selection": "fastols.estimators.selection.selection",
-    **dict.fromkeys(
-        ("all_subsets", "best_subset", "stepwise"), "fastols.estimators.selection.searches"
-    ),
-    **dict.fromkeys(
-        ("PenalisedFit", "elastic_net", "lasso", "ridge"), "fastols.estimators.penalised"
-    ),
 }
 _HOMES = {name: f"fastols.{module}" for module, names in _NAMES.items() for name in names}
 
