@@ -53,7 +53,7 @@ def _check_extensible(analysis: Analysis) -> None:
             "A search chose these terms, and on more rows it might choose others. Search again, "
             "or fit the chosen terms with ols."
         )
-    n_targets = sum(len(atom.labels or "y") for atom in job.spec.parsed.targets)
+    n_targets = sum(len(atom.labels or [atom.name]) for atom in job.spec.parsed.targets)
     if len(labels.fields) != len(job.spec.grouping.names) or len(labels.targets) != n_targets:
         raise ArgumentError("This is one model out of a batch. Use the whole batch.")
     if atom := first_shifted(job.spec.parsed.atoms()):

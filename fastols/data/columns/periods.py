@@ -1,7 +1,7 @@
 """A period's number: what makes two values of `order_by` so many periods apart.
 
-Whole numbers, pandas' periods and ordered categories carry their own count. Dates and times do
-not, so each group's step is found from the gaps between the rows of its units.
+Whole numbers, pandas' periods and ordered categories carry their own count, and so does text such
+as 2024Q1. Dates and times do not, so each group's step is found from the gaps within its units.
 """
 
 import re
@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastols.data.columns.kinds import NUMBER, kind_of
+from fastols.data.columns.kinds import FACTOR, NUMBER, kind_of
 from fastols.data.columns.numbers import tick_seconds
 from fastols.data.columns.rows import Column, decoded, is_dated, one_array, plain_type
 from fastols.data.columns.values import in_zone, without_nans
@@ -23,6 +24,8 @@ _MONTH_DAYS = 365.25 / 12
 _MONTHLY = [(MONTHS, length, length * _MONTH_DAYS, 5) for length in (12, 6, 3, 1)]
 _WEEKLY = (WEEKS, 1, 7, 0)
 _REGULAR_SHARE = 0.9  # of the gaps. The others come from holidays, or from a change of fiscal year
+_YEARS = range(1500, 3000)  # in which a number such as 202412 is taken for a month
+_SPELT_PERIOD = r"^(?P<year>\d{4})[- ]?(?:[Qq](?P<quarter>[1-4])|[Mm](?P<month>0[1-9]|1[0-2]))$"
 _THURSDAY = 3  # 1970-01-01, counting from Monday
 
 
@@ -53,6 +56,38 @@ def _not_periods(name: str, held: str) -> ColumnError:
     )
 
 
+def _of_whole_numbers(numbers: Ints, has_time: Flags) -> Times:
+    """Numbers count themselves, unless all spell months or dates: 202501 follows 202412."""
+    known = numbers if has_time.all() else numbers[has_time]
+    lowest, highest = int(known.min(initial=2**62)), int(known.max(initial=0))
+    for per_year in (100, 10_000):
+        if lowest // per_year not in _YEARS or highest // per_year not in _YEARS:
+            continue
+        spelt = np.where(has_time, numbers, lowest)
+        year_months, days = np.divmod(spelt, 100) if per_year > 100 else (spelt, None)
+        years, months = np.divmod(year_months, 100)
+        if not 1 <= months.min() <= months.max() <= 12:
+            break
+        counted = (years - 1970) * 12 + months - 1
+        if days is None:
+            return Times(counted)
+        dates = counted.astype("M8[M]").astype("M8[D]").view(np.int64) + days - 1
+        if (_count_months(dates) == counted).all():
+            return Times(dates, dates, 86_400 * 10**9)
+    return Times(numbers)
+
+
+def _of_text(name: str, texts: pa.Array) -> Times:
+    """Number quarters or months that are spelt as 2024Q1 or 2024M01."""
+    encoded = texts.dictionary_encode()
+    found = pc.extract_regex(encoded.dictionary, _SPELT_PERIOD).to_pylist()
+    for part, per_year in (("quarter", 4), ("month", 12)):
+        if all(spelt and spelt[part] for spelt in found):
+            counts = [int(spelt["year"]) * per_year + int(spelt[part]) for spelt in found]
+            return Times(_integers(pa.array(counts, pa.int64()).take(encoded.indices)))
+    raise _not_periods(name, "text")
+
+
 def read_times(name: str, column: Column, arrow_type: pa.DataType) -> tuple[Times, Flags]:
     """Give a column's times, and mark the rows that have one."""
     kind = kind_of(arrow_type)
@@ -66,9 +101,11 @@ def read_times(name: str, column: Column, arrow_type: pa.DataType) -> tuple[Time
         return Times(_integers(array) // multiple), has_time
     if kind == NUMBER:
         try:
-            return Times(_integers(array)), has_time
+            return _of_whole_numbers(_integers(array), has_time), has_time
         except pa.ArrowInvalid:
             raise _not_periods(name, "numbers that are fractional or too large") from None
+    if kind == FACTOR:
+        return _of_text(name, array), has_time
     if kind.unit is None:
         raise _not_periods(name, str(kind))
     days = None

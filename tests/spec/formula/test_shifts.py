@@ -99,6 +99,9 @@ def _sessions(t):
 CLOCKS = {
     "floats": lambda t: t + 1990.0,
     "huge numbers": lambda t: t + 2**62,
+    "months as numbers": lambda t: 100 * (2019 + (t + 8) // 12) + (t + 8) % 12 + 1,
+    "dates as numbers": lambda t: _sessions(t).dt.strftime("%Y%m%d").astype(int),
+    "quarters as text": lambda t: pd.period_range("2019Q3", periods=20, freq="Q")[t].astype(str),
     "years": lambda t: pd.to_datetime({"year": 1965 + t, "month": 12, "day": 31}),
     "quarters": lambda t: pd.date_range("1968-02-01", periods=20, freq="3MS")[t],
     "month ends": lambda t: pd.date_range("2019-09-30", periods=20, freq="ME")[t].date,
@@ -220,6 +223,42 @@ def test_rolling_fits_take_lags():
         column(fit.predict(frame), "prediction"),
         column(expected.predict(with_columns(frame)), "prediction"),
     )
+
+
+def test_a_rolling_fit_sees_no_later_period():
+    options = {"by": "g", "window": 20, **PANEL}
+    with pytest.raises(FastOLSError, match="later period"):
+        fastols.rolling(make_panel(), "y ~ z:log(lead(lag(x), 2))", **options)
+    assert fastols.rolling(make_panel(), "y ~ lead(lag(x, 2))", **options).terms[1:]
+
+
+@pytest.mark.parametrize(
+    ("formula", "plain"),
+    [
+        ("diff(y) ~ lag(x) | firm + t", "I(y - y1) ~ x1 | firm + t"),
+        ("y ~ z + [lag(x) ~ lag(x, 2) + lag(z)]", "y ~ z + [x1 ~ x2 + z1]"),
+    ],
+)
+def test_shifts_beside_effects_and_instruments(formula, plain):
+    frame, options = make_panel(9), {"by": "g", "cluster": "firm"}
+    fit = fastols.ols(frame, formula, **options, **PANEL)
+    expected = fastols.ols(with_columns(frame), plain, **options)
+    assert_allclose(fit.params, expected.params, rtol=1e-9)
+    assert_allclose(fit.bse, expected.bse, rtol=1e-9)
+    assert_allclose(
+        column(fit.predict(frame), "prediction"),
+        column(expected.predict(with_columns(frame)), "prediction"),
+    )
+
+
+def test_scores_find_a_shifted_target_among_the_new_rows():
+    frame, new = make_panel(10), make_panel(11)
+    fit = fastols.ols(frame, "diff(y) ~ x", by="g", **PANEL)
+    expected = fastols.ols(with_columns(frame), "I(y - y1) ~ x", by="g")
+    assert_allclose(
+        column(fit.score(new), "rmse"), column(expected.score(with_columns(new)), "rmse")
+    )
+    assert len(fit.predict(new[["g", "x"]])) == len(new)
 
 
 def test_many_rows_give_the_same_bits_on_any_thread_count():
