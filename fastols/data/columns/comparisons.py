@@ -6,6 +6,7 @@ float32's 0.2 and '2024-03-01' is a date. Columns of different kinds cannot be c
 
 import datetime
 import decimal
+import functools
 import math
 import numbers
 from fractions import Fraction
@@ -206,6 +207,15 @@ def compare_with_constant(name: str, array: pa.Array, operation: str, constant: 
     return pc.call_function(operation, [values, value.cast(values.type)])
 
 
+@functools.lru_cache(maxsize=8)
+def _listed(
+    name: str, stored: pa.DataType, compared: pa.DataType, constants: tuple[Any, ...]
+) -> pa.Array:
+    bounds = [bound(name, stored, "equal", constant) for constant in constants]
+    wanted = [value.cast(compared) for operation, value in bounds if operation == "equal"]
+    return pa.array(wanted, compared)
+
+
 def is_among(name: str, array: pa.Array, constants: list[Any]) -> pa.Array:
     """Tell whether each value equals one of some constants."""
     if pa.types.is_dictionary(array.type):
@@ -213,9 +223,7 @@ def is_among(name: str, array: pa.Array, constants: list[Any]) -> pa.Array:
     values = _comparable(array)
     if pa.types.is_null(values.type):
         return pa.nulls(len(array), pa.bool_())
-    bounds = [bound(name, array.type, "equal", constant) for constant in constants]
-    wanted = [value.cast(values.type) for operation, value in bounds if operation == "equal"]
-    known = pa.array(wanted, values.type)
+    known = _listed(name, array.type, values.type, tuple(constants))
     if pa.types.is_floating(values.type):  # or -0.0 would not be among 0.0
         values, known = pc.add(values, 0.0), pc.add(known, 0.0)
     return pc.if_else(values.is_valid(), pc.is_in(values, known), pa.scalar(None, pa.bool_()))

@@ -1,7 +1,7 @@
 """A filter's condition as a small tree, read from text or from tuples."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from fastols.data.columns.comparisons import MIRRORED
@@ -68,6 +68,8 @@ def _test(name: str, operation: str, other: Any) -> Condition:
         if isinstance(other, str | bytes | Field) or not hasattr(other, "__iter__"):
             raise ValueError("`in` takes a list of values")
         constants = [value for value in other if value is not None]
+        if not all(isinstance(value, Hashable) for value in constants):
+            raise ValueError("`in` takes a list of single values")
         among = Condition("in", name, constants)
         has_null = len(constants) < len(other)
         return Condition("or", parts=(among, Condition("is_null", name))) if has_null else among
