@@ -19,7 +19,9 @@ from fastols.fitting.models import Models, Robust
 from fastols.inference.covariance import Covariance
 from fastols.inference.covariance.estimation import sum_meats
 from fastols.inference.covariance.meats import Meats
-from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.layout import Flags, Floats, Ints
+
+WEAK_F = 10
 
 
 class Strength(NamedTuple):
@@ -144,6 +146,17 @@ def strength(models: TwoStageModels) -> Strength:
     """Test the first stages, under the fit's covariance."""
     values = _strength(models, None) if models.robust_strength is None else models.robust_strength
     return Strength(*map(np.ascontiguousarray, values.transpose(1, 0, 2)))
+
+
+def is_weak(models: TwoStageModels) -> Flags:
+    """Mark the endogenous columns whose conditional F is below Staiger and Stock's (1997) limit.
+
+    Where too few clusters leave no robust F, the classical one decides.
+    """
+    f = strength(models).conditional_f
+    if models.robust and np.isnan(f).any():
+        f = np.where(np.isnan(f), _strength(models, None)[:, -1], f)
+    return f < WEAK_F
 
 
 def first_stage_table(analysis: Analysis[TwoStageModels]) -> pa.Table:

@@ -20,7 +20,7 @@ from fastols.fitting.instruments import (
 )
 from fastols.fitting.merging import batches_of, merge_analyses, update
 from fastols.inference import collinearity, rowwise
-from fastols.inference.instruments import first_stage_table, instrument_checks, strength
+from fastols.inference.instruments import WEAK_F, first_stage_table, instrument_checks, is_weak
 from fastols.results.base import Names, Path
 from fastols.results.fit import Fit, LeastSquares, UpdateOptions
 from fastols.results.model_file.container import Contents
@@ -33,7 +33,6 @@ from fastols.spec.checks import column_names
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WEAK_F = 10  # Staiger and Stock's (1997) rule of thumb
 _DIAGNOSTICS = ("fitted", "residual")
 # These need leverages, or fitted values that are independent of the errors.
 _UNDEFINED_CHECKS = (
@@ -72,11 +71,11 @@ def instrument_blocks(analysis: Analysis[TwoStageModels]) -> list[list[str] | Gr
             "repeat one another, or explain nothing of some endogenous term. So every estimate is "
             "null."
         )
-    if (is_weak := strength(models).conditional_f < _WEAK_F).any():
-        terms = np.array(analysis.terms[-is_weak.shape[1] :])[is_weak.any(axis=0)].tolist()
+    if (weak := is_weak(models)).any():
+        terms = np.array(analysis.terms[-weak.shape[1] :])[weak.any(axis=0)].tolist()
         lines.append(
-            f"The instruments are weak for {listing(terms)}{_scope(is_weak.any(axis=1))}: the "
-            f"conditional F of first_stage() is below {_WEAK_F}. The estimates lean toward "
+            f"The instruments are weak for {listing(terms)}{_scope(weak.any(axis=1))}: the "
+            f"first stage's conditional F is below {WEAK_F}. The estimates lean toward "
             "ordinary least squares, and their errors and tests are unreliable. Use stronger "
             "instruments, or fewer."
         )

@@ -270,6 +270,7 @@ def test_the_summary_says_when_instruments_are_weak():
     frame = market().assign(noise=np.random.default_rng(5).normal(size=360))
     assert "weak" not in fastols.ols(frame, FORMULA).summary()
     assert "weak for 'a'" in fastols.ols(frame, "y ~ [a ~ noise]").summary()
+    assert "weak" in fastols.ols(frame, "y ~ [a ~ noise + C(k)]", cluster="g").summary()
     # Each term has a strong instrument, but it is the same one.
     fit = fastols.ols(frame.eval("c = a + b / 99 + w"), "y ~ [a + c ~ z1 + noise]")
     assert min(fit.first_stage()["f"].to_pylist()) > 10
@@ -366,3 +367,14 @@ def test_the_command_line_fits_and_writes_the_first_stage(tmp_path):
         main, ["fit", str(path), "y ~ x", "--table", "first_stage", "--to", "csv"]
     )
     assert "needs instruments" in result.stderr
+
+
+def test_decay_take_and_min_rows_reach_both_stages():
+    frame = market().assign(w=np.repeat([0.5, 1], 180))
+    decayed = fastols.ols(frame[:180], FORMULA).update(frame[180:], decay=0.5)
+    assert_allclose(decayed.params, fastols.ols(frame, FORMULA, weights="w").params)
+    for formula in (FORMULA, f"{FORMULA} | year"):
+        batch = fastols.ols(frame[1:], formula, by="g", cluster="firm", min_rows=120)
+        assert batch.statistics()["status"].to_pylist().count("too_few_rows") == 1
+        assert "too few instruments" not in batch.summary()
+        assert batch.take([2]).first_stage().equals(batch[2].first_stage())
