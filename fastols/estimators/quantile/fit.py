@@ -8,12 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.numbers import as_floats
+from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
 from fastols.errors import ColumnError, DataError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import positive, quietly
+from fastols.fitting.job import Job
+from fastols.inference.accuracy import Loss
 from fastols.inference.prediction import linear_predictions
+from fastols.inference.response import Spreads
 from fastols.inference.rowwise import RowTables, kept_columns
 from fastols.results.base import Names, Path
 from fastols.results.delivery import deliver_rows
@@ -24,13 +28,22 @@ from fastols_kernels.layout import Floats
 DIAGNOSTICS = ("fitted", "residual", "loss")
 
 
+def _check_loss(observed: Floats, fitted: Floats, q: float) -> Floats:
+    """Give r (q - [r < 0]) for each residual r (Koenker and Bassett 1978)."""
+    residual = observed - fitted
+    return abs(residual * (q - (residual < 0)))
+
+
+def _no_spreads(analysis: Analysis[Any], rows: Rows) -> Floats:
+    return np.zeros((analysis.labels.per_group, rows.n_rows))
+
+
 @quietly
 def _row_values(observed: Floats, fitted: Floats, weights: Floats, q: float) -> dict[str, Floats]:
-    """Give one model's diagnostics. The loss is w r (q - [r < 0]) (Koenker and Bassett 1978)."""
+    """Give one model's diagnostics."""
     fitted = np.where(np.isnan(weights), np.nan, fitted)
-    residual = observed - fitted
-    loss = weights * abs(residual * (q - (residual < 0)))
-    return {"fitted": fitted, "residual": residual, "loss": loss}
+    loss = weights * _check_loss(observed, fitted, q)
+    return {"fitted": fitted, "residual": observed - fitted, "loss": loss}
 
 
 def _diagnostics(
@@ -87,6 +100,14 @@ class QuantileFit(DenseFit, kind="quantile"):
     def _headline(self) -> str:
         headline = super()._headline()
         return headline if self._labels.variants else f"{headline} at q = {self._quantiles[0]}"
+
+    def _loss(self) -> Loss:
+        quantiles = np.repeat(self._quantiles, len(self._labels.targets))
+        return lambda observed, fitted, output: _check_loss(observed, fitted, quantiles[output])
+
+    def _spreads(self, job: Job) -> Spreads:
+        """Add no correction: the logarithm of a quantile is the quantile of the logarithm."""
+        return _no_spreads
 
     def _notes(self) -> list[str]:
         notes = ["Errors are from Powell's kernel sandwich."]

@@ -291,6 +291,10 @@ def test_the_command_fits_saves_and_predicts(tmp_path):
     assert pq.read_table(out).equals(fit.coefficients())
     run("predict", model, data, "-o", out)
     assert pq.read_table(out).equals(fit.predict(TABLE))
+    run("predict", model, data, "--interval", "confidence", "-o", out)
+    assert pq.read_table(out).equals(fit.predict(TABLE, "confidence"))
+    run("quantile", data, FORMULA, "--table", "diagnostics", "-o", out)
+    assert pq.read_table(out).equals(fastols.quantile(TABLE, FORMULA).diagnostics())
     assert "at q = 0.5" in run("quantile", data, FORMULA).stdout
     assert run("quantile", data, FORMULA, "-q", "half").exit_code == 2
     assert "between 0 and 1" in run("quantile", data, FORMULA, "-q", 50).stderr
@@ -310,3 +314,28 @@ def test_stacks_many_targets_and_other_types_of_column():
         assert_array_equal(fit.params, expected.params)
         assert_allclose(fit.bse, expected.bse)
         assert_allclose(fit.diagnostics()["loss"], expected.diagnostics()["loss"], atol=1e-12)
+
+
+def test_the_score_has_the_mean_loss_and_models_can_be_taken():
+    fit = fastols.quantile(TABLE, "y + z ~ x0 + x1", by="g", q=[0.1, 0.7]).take([0, 4])
+    statistics = fit.statistics()
+    assert statistics["g"].to_pylist() == [0] * 4 + [4] * 4
+    assert_allclose(fit.score(TABLE)["loss"], np.divide(statistics["loss"], statistics["n"]))
+    assert fit.diagnostics()["z_q0.7_loss"].drop_null().length() == 41 + 2500
+    assert_array_equal(fit.bse[4:], fit[4].bse)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_logarithm_is_undone_with_no_correction(weights):
+    frame = mixed()
+    fit = fastols.quantile(frame, "log(y) ~ x", q=0.8, weights=weights)
+    expected = np.exp(fit.predict(frame)["prediction"])
+    assert_allclose(fit.predict(frame, scale="response")["prediction"], expected)
+
+
+def test_nanoseconds_keep_their_digits_in_residuals():
+    rng = np.random.default_rng(0)
+    ticks = rng.integers(0, 1000, 50)
+    rows = {"t": 1_700_000_000_000_000_000 + ticks, "y": ticks + rng.normal(size=50)}
+    expected = fastols.quantile(rows | {"t": ticks}, "y ~ t").diagnostics()["residual"]
+    assert_allclose(fastols.quantile(rows, "y ~ t").diagnostics()["residual"], expected, atol=1e-11)
