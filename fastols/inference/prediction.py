@@ -11,7 +11,7 @@ from fastols.data.columns.rows import Rows
 from fastols.data.grouping.chunks import Part
 from fastols.data.output import tables
 from fastols.engine import workers
-from fastols.engine.buffers import empty, sizes_of
+from fastols.engine.buffers import as_slice, empty, ranges, sizes_of
 from fastols.engine.progress import Progress
 from fastols.engine.whitening import lengths
 from fastols.fitting.analysis import Analysis
@@ -20,12 +20,13 @@ from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.gathering import choose_origin, copy_columns
 from fastols.fitting.passes import groups_of
 from fastols.inference.rowwise import RowTables, kept_columns
+from fastols_kernels.inference.linear_forms import linear_forms
 from fastols_kernels.layout import Flags, Floats, Ints
 
 # It is monotone, and gives the mean at a linear predictor, and the mean's slope there.
 InverseLink: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
-_SLAB_CELLS = 2**17
+_SLAB_CELLS = 2**16
 _FAR = 2**24
 _TIE_ROUNDING = 1e-12
 
@@ -51,28 +52,49 @@ def _is_undetermined(dense: DenseEstimates, models: Ints, columns: Floats, terms
     return np.count_nonzero(is_broken, axis=1) > 0
 
 
+def _errors(dense: DenseEstimates, models: Ints, terms: Floats) -> Floats:
+    """Give √(x'Vx) for each row x of shifted terms."""
+    vectors, largest = scaled_to_one(terms * dense.units[models])
+    images = _times_matrices(dense.shifted_covariance, models, vectors)
+    sizes = lengths(vectors * dense.unit_errors[models]) ** 2
+    return sure_root(np.einsum("rt,rt->r", vectors, images), sizes) * largest
+
+
 def _evaluate(
     dense: DenseEstimates,
     is_deficient: Flags,
+    per_model: Floats | None,
+    bounds: Ints,
     models: Ints,
     columns: Floats,
     origin: Floats,
     out: Floats,
 ) -> None:
-    """Write x'b and, if `out` has a second row, its error. `columns` has each x less `origin`."""
-    terms = columns[:, -dense.estimates.shape[1] :]
-    if dense.shift is not None:
-        terms = terms - (dense.shift.take(models, axis=0) - origin)
-    np.einsum("rt,rt->r", terms, dense.known_estimates.take(models, axis=0), out=out[0])
-    if len(out) > 1:
-        vectors, largest = scaled_to_one(terms * dense.units[models])
-        images = _times_matrices(dense.shifted_covariance, models, vectors)
-        sizes = lengths(vectors * dense.unit_errors[models]) ** 2
-        out[1] = sure_root(np.einsum("rt,rt->r", vectors, images), sizes) * largest
-    if len(rows := np.flatnonzero(is_deficient[models])):
-        out[0, rows[_is_undetermined(dense, models[rows], columns[rows] + origin, terms[rows])]] = (
-            np.nan
-        )
+    """Write the values of `linear_predictions` for some segments, whose models may be -1.
+
+    `columns` has a row for the ones and for each predictor, less its `origin`.
+    """
+    n_terms, known = dense.estimates.shape[1], np.maximum(models, 0)
+    shifts = (
+        np.zeros((len(models), n_terms)) if dense.shift is None else dense.shift[known] - origin
+    )
+    models = np.where(dense.has_model[known], models, -1)
+    linear_forms(columns[-n_terms:], bounds, models, dense.known_estimates[known], shifts, out[0])
+    is_wanted = is_deficient[known] | (per_model is not None)
+    sizes = sizes_of(bounds)[is_wanted]
+    wanted, segments = (
+        ranges(bounds[:-1][is_wanted], sizes),
+        np.flatnonzero(is_wanted).repeat(sizes),
+    )
+    for span in workers.spans(len(wanted), max(_SLAB_CELLS // len(columns), 1)):
+        rows, owners = as_slice(wanted[span]), known[segments[span]]
+        given = columns[:, rows].T
+        terms = given[:, -n_terms:] - shifts[segments[span]]
+        if per_model is not None:
+            out[1, rows], out[2:, rows] = _errors(dense, owners, terms), per_model[owners].T
+        if len(some := np.flatnonzero(is_deficient[owners])):
+            is_void = _is_undetermined(dense, owners[some], given[some] + origin, terms[some])
+            out[0, wanted[span][some[is_void]]] = np.nan
 
 
 def linear_predictions(
@@ -96,22 +118,20 @@ def linear_predictions(
     @quietly
     def fill(out: Floats, groups: Ints, origin: Floats, part: Part) -> None:
         numbers = part.numbers()
-        values = np.empty((len(origin), numbers.columns.n_rows))
+        values = empty(len(origin), numbers.columns.n_rows)
         copy_columns(numbers.columns, origin, values)
         values[0] = 1  # the weights give way to the ones
-        of_rows = np.repeat(groups[part.segments], sizes_of(part.bounds))
-        for span in workers.spans(len(of_rows), max(_SLAB_CELLS // size, 1)):
-            columns, first = values[:size, span].T, np.maximum(of_rows[span], 0) * n_outputs
-            for output in range(n_outputs):
-                results, models = out[output, :, part.span][:, span], first + output
-                _evaluate(dense, is_deficient, models, columns, origin[:size], results[:2])
-                if per_model is not None:
-                    results[2:] = per_model[models].T
-                # A target is null where a level is unknown, or where the fit dropped the row.
-                is_known = np.isfinite(results[0]) & ~np.isnan(
-                    values[size + output % n_targets, span]
-                )
-                results[:, ~(is_known & dense.has_model[models] & (of_rows[span] >= 0))] = np.nan
+        of_segments, columns = groups[part.segments], values[:size]
+        for output in range(n_outputs):
+            models = np.where(of_segments < 0, -1, of_segments * n_outputs + output)
+            results = out[output, :, part.span]
+            _evaluate(
+                dense, is_deficient, per_model, part.bounds, models, columns, origin[:size], results
+            )
+            # A target is null where a level is unknown, or where the fit dropped the row.
+            is_known = np.isfinite(results[0]) & ~np.isnan(values[size + output % n_targets])
+            if not is_known.all():
+                results[:, ~is_known] = np.nan
 
     with Progress("Predicting", job.source.n_rows, job.execution.progress and None) as progress:
         for chunk in job.chunks(more):
