@@ -22,6 +22,7 @@ from fastols_kernels.simd.vectors import (
     Mask,
     Vector,
     any_lane,
+    first_lanes,
     is_finite,
     load,
     maximum,
@@ -33,6 +34,9 @@ from fastols_kernels.simd.vectors import (
     unit_scale,
     where,
 )
+
+SOLVED, WAITING, LACKS_ROOM = range(3)
+_SCALE, _ERROR, _LEAST, _ALLOWED, _IS_ACTIVE, STATE_SIZE = range(0, 6 * LANES, LANES)
 
 # Squared errors, as shares of a column's squared norm.
 _WANTED = 2.0**-84
@@ -74,6 +78,18 @@ class Vectors(NamedTuple):
     direction: Floats
     product: Floats
     spare: Floats
+    shares: Floats  # a row for each part of a product that threads share; else no rows
+    state: Floats  # `STATE_SIZE` numbers that pass from step to step
+
+
+class Method(NamedTuple):
+    """How to precondition, and for how long to try."""
+
+    is_factored: bool
+    graph: Graph
+    factor: Factor
+    firsts: Ints  # the first pivot of each pair
+    most_steps: int
 
 
 @inline
@@ -107,39 +123,52 @@ def _explained(system: System, level: int, values: Floats, base: int) -> Vector:
     return result
 
 
+@inline
+def _scaled(sums: Floats, level: int, scale: Vector) -> Vector:
+    return where(scale > 0.0, load(sums, level * LANES) * scale, 0.0)
+
+
 @inner
-def _multiply(
-    system: System, group: int, values: Floats, sums: Floats, scale: Vector, out: Floats
+def _multiply_share(
+    system: System, group: int, sums: Floats, work: Vectors, step: int, share: int, out: Floats
 ) -> None:
-    """Multiply by the Schur complement, and take off its right side in lanes that have a scale."""
-    starts, has_sums = system.starts, any_lane(scale > 0.0)
-    base, n_others = starts[1, 0], len(starts) - 1
+    """Write what a share of effect 0's levels adds to the product. See `_multiply_rest`."""
+    starts, base, scale = system.starts, system.starts[1, 0], load(work.state, _SCALE)
     for effect in range(1, len(starts)):
-        for level in range(starts[effect, group], starts[effect, group + 1]):
-            value = load(values, (level - base) * LANES) * system.weights[level]
-            if has_sums:
-                value -= _scaled(sums, level, scale)
-            store(out, (level - base) * LANES, value)
-    for level in range(starts[0, group], starts[0, group + 1]):
+        for at in _places(system, effect, group):
+            store(out, at, splat(0.0))
+    first, count = starts[0, group], starts[0, group + 1] - starts[0, group]
+    n_shares = max(len(work.shares), 1)
+    for level in range(first + count * share // n_shares, first + count * (share + 1) // n_shares):
         if system.weights[level] > 0:
-            value = -_explained(system, level, values, base)
-            if has_sums:
+            value = -_explained(system, level, work.direction, base)
+            if not step:
                 value += _scaled(sums, level, scale)
             value *= 1.0 / system.weights[level]
-            for pair in range(n_others):
+            for pair in range(len(starts) - 1):
                 links = _links(system.bounds[pair], level)
                 _spread(value, base, system.partners[pair], system.shared[pair], links, out)
-    for pair in range(n_others, len(system.pairs)):
+
+
+@inner
+def _multiply_rest(system: System, group: int, sums: Floats, work: Vectors, step: int) -> None:
+    """Finish the Schur complement times the direction. In step 0, take off the right side."""
+    starts, base, scale = system.starts, system.starts[1, 0], load(work.state, _SCALE)
+    values, out = work.direction, work.product
+    for effect in range(1, len(starts)):
+        for level in range(starts[effect, group], starts[effect, group + 1]):
+            at = (level - base) * LANES
+            value = splat(0.0) if len(work.shares) else load(out, at)
+            for share in range(len(work.shares)):
+                value += load(work.shares[share], at)
+            value = multiply_add(system.weights[level], load(values, at), value)
+            store(out, at, value if step else value - _scaled(sums, level, scale))
+    for pair in range(len(starts) - 1, len(system.pairs)):
         effect, partners, shared = system.pairs[pair, 0], system.partners[pair], system.shared[pair]
         for level in range(starts[effect, group], starts[effect, group + 1]):
             links = _links(system.bounds[pair], level - starts[effect, 0])
             add_to(out, level - base, 1.0, _times(values, base, partners, shared, links))
             _spread(load(values, (level - base) * LANES), base, partners, shared, links, out)
-
-
-@inline
-def _scaled(sums: Floats, level: int, scale: Vector) -> Vector:
-    return where(scale > 0.0, load(sums, level * LANES) * scale, 0.0)
 
 
 @inline
@@ -230,50 +259,61 @@ def _inner_product(system: System, group: int, left: Floats, right: Floats) -> V
 
 
 @inner
-def _iterate(
-    system: System,
-    group: int,
-    panel: Panel,
-    scale: Vector,
-    factor: Factor,
-    firsts: Ints,
-    is_factored: bool,
-    most_steps: int,
-    work: Vectors,
-) -> Mask:
-    """Solve for the other levels, in units where a column's norm is 1. Mask the failures."""
-    n_effects, offset = len(system.starts), system.starts[1, 0] * LANES
-    for effect in range(1, n_effects):
+def _begin(system: System, group: int, panel: Panel, work: Vectors) -> None:
+    """Bring the first guess to units in which a column's norm is 1, and make it the direction."""
+    scale, offset = load(work.state, _SCALE), system.starts[1, 0] * LANES
+    for effect in range(1, len(system.starts)):
         for at in _places(system, effect, group):
             guess = load(panel.estimates, offset + at)
             store(work.direction, at, where(is_finite(guess), guess * scale, 0.0))
             store(panel.estimates, offset + at, load(work.direction, at))
-    _multiply(system, group, work.direction, panel.sums, scale, work.residual)
-    error = least = allowed = _precondition(system, group, factor, firsts, is_factored, work)
-    is_active, kept_share = error > _WANTED, splat(0.0)
-    for step in range(most_steps):
-        is_slow = (
-            step >= _TRIAL_STEPS and not is_factored and any_lane(is_active & (least > allowed))
-        )
-        if is_slow or not any_lane(is_active):
-            break
-        for effect in range(1, n_effects):
-            for at in _places(system, effect, group):
-                value = multiply_add(kept_share, load(work.direction, at), load(work.product, at))
-                store(work.direction, at, where(is_active, value, 0.0))
-        _multiply(system, group, work.direction, panel.sums, splat(0.0), work.product)
+
+
+@inner
+def _move(system: System, group: int, panel: Panel, work: Vectors, step: int) -> Mask:
+    """Use the product: move along the direction, or in step 0 take the first residual."""
+    is_active, length = first_lanes(LANES), splat(0.0)
+    if step:
         curvature = _inner_product(system, group, work.direction, work.product)
-        is_active &= curvature > 0.0
-        length = where(is_active, -error / curvature, 0.0)
-        for effect in range(1, n_effects):
-            for at in _places(system, effect, group):
-                add_to(panel.estimates, (offset + at) // LANES, length, load(work.direction, at))
+        is_active = (load(work.state, _IS_ACTIVE) > 0.0) & (curvature > 0.0)
+        length = where(is_active, -load(work.state, _ERROR) / curvature, 0.0)
+    for effect in range(1, len(system.starts)):
+        for at in _places(system, effect, group):
+            if step:
+                level = system.starts[1, 0] + at // LANES
+                add_to(panel.estimates, level, length, load(work.direction, at))
                 add_to(work.residual, at // LANES, length, load(work.product, at))
-        last, error = error, _precondition(system, group, factor, firsts, is_factored, work)
-        kept_share, least, allowed = error / last, minimum(error, least), allowed * _SLOWEST_RATE
-        # In a singular system, rounding leaves a residual that no step can remove.
-        is_active &= (error > _WANTED) & ((least > _ACCEPTED) | (error < _DIVERGING * least))
-    return ~(error <= _ACCEPTED * _DIVERGING) | (is_active & (error > _WANTED))
+            else:
+                store(work.residual, at, load(work.product, at))
+    return is_active
+
+
+@inner
+def _take_step(
+    system: System, group: int, panel: Panel, method: Method, work: Vectors, step: int
+) -> bool:
+    """Take a step of conjugate gradients, and tell whether to take another."""
+    state, is_active = work.state, _move(system, group, panel, work, step)
+    error = _precondition(system, group, method.factor, method.firsts, method.is_factored, work)
+    kept_share = error / load(state, _ERROR) if step else splat(0.0)
+    least = minimum(error, load(state, _LEAST)) if step else error
+    allowed = load(state, _ALLOWED) * _SLOWEST_RATE if step else error
+    # In a singular system, rounding leaves a residual that no step can remove.
+    is_active &= (error > _WANTED) & ((least > _ACCEPTED) | (error < _DIVERGING * least))
+    is_slow = step >= _TRIAL_STEPS and any_lane(is_active & (least > allowed))
+    if step == method.most_steps or (is_slow and not method.is_factored) or not any_lane(is_active):
+        has_failed = (is_active | ~(error <= _ACCEPTED * _DIVERGING)) & (load(state, _SCALE) > 0.0)
+        store(panel.failures, group * LANES, where(has_failed, 1.0, 0.0))
+        return False
+    store(state, _ERROR, error)
+    store(state, _LEAST, least)
+    store(state, _ALLOWED, allowed)
+    store(state, _IS_ACTIVE, where(is_active, 1.0, 0.0))
+    for effect in range(1, len(system.starts)):
+        for at in _places(system, effect, group):
+            value = multiply_add(kept_share, load(work.direction, at), load(work.product, at))
+            store(work.direction, at, where(is_active, value, 0.0))
+    return True
 
 
 @inner
@@ -311,35 +351,48 @@ def _finish(system: System, group: int, panel: Panel, scale: Vector) -> None:
 
 
 @kernel
+def multiply_share(
+    system: System, group: int, sums: Floats, work: Vectors, step: int, share: int
+) -> None:
+    """Write one of `work.shares`, for a step that `solve_groups` is waiting on."""
+    _multiply_share(system, group, sums, work, step, share, work.shares[share])
+
+
+@kernel
 def solve_groups(
-    system: System,
-    groups: Ints,
-    panel: Panel,
-    graph: Graph,
-    factor: Factor,
-    firsts: Ints,
-    most_steps: int,
-    work: Vectors,
-) -> bool:
-    """Solve some groups, with the pairs' factors if `factor` has any room. Tell if it had enough.
+    system: System, groups: Ints, panel: Panel, method: Method, work: Vectors, ready_step: int
+) -> int:
+    """Solve some groups, and give `SOLVED`, or `LACKS_ROOM` if the factor is too small.
+
+    If `work` has shares, threads multiply for one large group. This then gives `WAITING` at each
+    step, and is called again with the step whose shares are ready, which at first is -1.
 
     A column with an infinity gets estimates of zero, so that its rows still show the infinity.
     """
-    is_factored = len(factor.vertices) > 0
+    graph, factor, has_others = method.graph, method.factor, len(system.starts) > 1
     graph.counters[CAPACITY] = len(factor.shares)
     for group in groups:
-        norm = _measure(system, group, panel)
-        store(panel.norms, group * LANES, norm)
-        scale = where(is_finite(norm) & (norm > 0.0), unit_scale(norm), 0.0)
-        if len(system.starts) > 1:
-            if is_factored and not _factor_pairs(system, group, graph, factor, firsts):
-                return False
-            has_failed = _iterate(
-                system, group, panel, scale, factor, firsts, is_factored, most_steps, work
-            )
-            store(panel.failures, group * LANES, where(has_failed & (scale > 0.0), 1.0, 0.0))
-        _finish(system, group, panel, scale)
-    return True
+        if ready_step < 0:
+            norm = _measure(system, group, panel)
+            store(panel.norms, group * LANES, norm)
+            store(work.state, _SCALE, where(is_finite(norm) & (norm > 0.0), unit_scale(norm), 0.0))
+            if method.is_factored and not _factor_pairs(
+                system, group, graph, factor, method.firsts
+            ):
+                return LACKS_ROOM
+            if has_others:
+                _begin(system, group, panel, work)
+        step, goes_on = max(ready_step, 0), has_others
+        while goes_on:
+            if not len(work.shares):
+                _multiply_share(system, group, panel.sums, work, step, 0, work.product)
+            elif step > ready_step:
+                return WAITING
+            _multiply_rest(system, group, panel.sums, work, step)
+            goes_on = _take_step(system, group, panel, method, work, step)
+            step += 1
+        _finish(system, group, panel, load(work.state, _SCALE))
+    return SOLVED
 
 
 @kernel
