@@ -11,7 +11,7 @@ from fastols.engine.buffers import empty
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.panels import levels as kernels
-from fastols_kernels.panels.solving import System
+from fastols_kernels.panels.solving import LINKS_AHEAD, System
 
 ONES = np.empty(0)  # as weights or counts
 
@@ -88,7 +88,8 @@ def link(codes: Codes, cell_weights: Floats, weights: Floats, starts: Ints, thre
     pairs, n_cells = list(combinations(range(len(codes)), 2)), codes.shape[1]
     sizes = starts[:, -1] - starts[:, 0]
     # Only the pages of distinct links are ever touched, if the cells are in order.
-    partners, shared = empty(len(pairs), n_cells, dtype=np.int32), empty(len(pairs), n_cells)
+    partners = empty(len(pairs), n_cells + LINKS_AHEAD, dtype=np.int32)
+    shared = empty(len(pairs), n_cells)
     bounds = np.zeros((len(pairs), sizes.max() + 1), np.int64)
 
     def link_pair(pair: int) -> Codes:

@@ -17,6 +17,7 @@ from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.panels import elimination
 from fastols_kernels.panels.elimination import CAPACITY, N_DRAWS, N_EDGES, N_PIVOTS, Factor, Graph
 from fastols_kernels.panels.rows import add_to
+from fastols_kernels.simd.memory import address_of, prefetch
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     Mask,
@@ -35,6 +36,7 @@ from fastols_kernels.simd.vectors import (
     where,
 )
 
+LINKS_AHEAD = 24  # whose levels are prefetched. A row of partners has so many spare places
 SOLVED, WAITING, LACKS_ROOM = range(3)
 _SCALE, _ERROR, _LEAST, _ALLOWED, _IS_ACTIVE, STATE_SIZE = range(0, 6 * LANES, LANES)
 
@@ -93,9 +95,15 @@ class Method(NamedTuple):
 
 
 @inline
+def _look_ahead(values: Floats, level: int) -> None:
+    prefetch(address_of(values, 0) + level * LANES * 8)
+
+
+@inline
 def _times(values: Floats, base: int, partners: Codes, shared: Floats, links: range) -> Vector:
     result = splat(0.0)
     for link in links:
+        _look_ahead(values, partners[link + LINKS_AHEAD] - base)
         result = multiply_add(shared[link], load(values, (partners[link] - base) * LANES), result)
     return result
 
@@ -105,6 +113,7 @@ def _spread(
     value: Vector, base: int, partners: Codes, shared: Floats, links: range, out: Floats
 ) -> None:
     for link in links:
+        _look_ahead(out, partners[link + LINKS_AHEAD] - base)
         add_to(out, partners[link] - base, shared[link], value)
 
 
