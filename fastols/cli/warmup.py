@@ -41,6 +41,12 @@ def steps() -> dict[str, Callable[[], object]]:
         keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
         return [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
 
+    def absorb() -> object:
+        # Threads share the solve only for many links. A level with one row is a singleton.
+        levels = dict(zip("abc", rng.integers(0, [[10**5], [99], [9]], (3, 400_000)), strict=True))
+        panel = dict(zip("xy", rng.normal(size=(2, 400_000)), strict=True)) | levels
+        return fastols.ols(panel, "y ~ x | a + b", cluster="c")
+
     return {
         "least squares": lambda: (
             fastols.ols(x=x[:99], y=x[:99, 0] + 1e-9 * y[:99, 0]),
@@ -71,6 +77,7 @@ def steps() -> dict[str, Callable[[], object]]:
             fastols.glm(x=x, y=y[:, 0] > 0).diagnostics(),
             fastols.huber(x=np.tile(x, (9, 1)), y=np.tile(y[:, 0], 9)),
         ],
+        "absorbed effects": absorb,
         "quantiles": lambda: fastols.quantile(**rows).bse,
         "rolling windows": roll,
         "scans": scan,

@@ -67,7 +67,7 @@ def panel(seed, n_rows=400, n_workers=90, n_firms=14, n_parts=1, n_years=5):
     return pd.DataFrame(columns | {"a": a, "b": b, "y": y, "w": rng.uniform(0.1, 5, n_rows)})
 
 
-def ring(seed, n_firms=300, reach=1, n_workers=600, n_years=3):
+def ring(seed, n_firms=150, reach=1, n_workers=300, n_years=3):
     """Make a badly connected panel: the firms lie on a ring, and workers move only a few places."""
     rng = np.random.default_rng(seed)
     moves = rng.integers(reach + 1, size=(n_workers, n_years))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import check_fits, empty
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.panels import levels as kernels
@@ -59,6 +59,14 @@ class Links(NamedTuple):
     system: System
     parts: dict[tuple[int, int], Codes]
 
+    def lightest(self) -> Floats:
+        """Give the least weight of a link between the first two effects, in each group."""
+        bounds = self.system.bounds[0, self.system.starts[0]]
+        least, has_links = np.full(len(bounds) - 1, np.nan), np.diff(bounds) > 0
+        weights = self.system.shared[0, : bounds[-1]]
+        least[has_links] = np.minimum.reduceat(weights, bounds[:-1][has_links])
+        return least
+
     def rank(self, is_counted: Sequence[Flags] | None = None) -> Floats:
         """Bound the rank of each group's dummies, or of those of the effects that are marked.
 
@@ -87,6 +95,8 @@ def link(codes: Codes, cell_weights: Floats, weights: Floats, starts: Ints, thre
     """Link the levels of each pair of effects. `weights` has each level's total."""
     pairs, n_cells = list(combinations(range(len(codes)), 2)), codes.shape[1]
     sizes = starts[:, -1] - starts[:, 0]
+    what = f"Linking {len(codes):,} effects in {n_cells:,} rows"
+    check_fits(12 * len(pairs) * n_cells if len(pairs) > 1 else 0, what, "Absorb fewer effects.")
     # Only the pages of distinct links are ever touched, if the cells are in order.
     partners = empty(len(pairs), n_cells + LINKS_AHEAD, dtype=np.int32)
     shared = empty(len(pairs), n_cells)

@@ -12,13 +12,14 @@ from fastols.data.output import tables
 from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import conform
-from fastols.errors import ArgumentError
+from fastols.errors import ArgumentError, ColumnError, suggestion
 from fastols.estimators.absorbed.summary import summarise
 from fastols.fitting.absorbing.counts import Absorbed
 from fastols.fitting.absorbing.effects import Effects
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.inference import absorbed as rowwise
+from fastols.results.average import Averageable
 from fastols.results.base import Names, Path, Predictions, Saved
 from fastols.results.delivery import deliver_rows
 from fastols.results.fit import LeastSquares
@@ -27,12 +28,13 @@ from fastols.results.model_file.container import Contents
 from fastols.results.model_file.effects import effects_contents, restore_effects
 from fastols.results.model_file.linear import linear_contents, restore_linear
 from fastols.spec.checks import column_names
+from fastols.spec.roles import numbered
 from fastols_kernels.layout import Floats
 
 _AS_DUMMIES = "or fit the effects as dummies, with C()."
 
 
-class AbsorbedFit(LeastSquares, Saved, kind="absorbed"):
+class AbsorbedFit(LeastSquares, Averageable, Saved, kind="absorbed"):
     """Models with absorbed effects, sorted by key and then by target.
 
     Estimates, errors and tests are those of the regression on the effects' dummies. `anova`, `vif`
@@ -52,6 +54,8 @@ class AbsorbedFit(LeastSquares, Saved, kind="absorbed"):
         f"all the rows again, {_AS_DUMMIES}",
         "checks": "checks() needs each row's leverage and the dummies, which absorbed effects do "
         f"not give. Look at the residuals from diagnostics(), {_AS_DUMMIES}",
+        "pool": "pool() needs each group's own intercept, which absorbed effects replace. Use "
+        f"average(), {_AS_DUMMIES}",
         "report": "report() needs each row's leverage, which absorbed effects do not give. Use "
         f"summary(), {_AS_DUMMIES}",
     }
@@ -95,11 +99,16 @@ class AbsorbedFit(LeastSquares, Saved, kind="absorbed"):
                 f"Leave out interval=, {_AS_DUMMIES}"
             )
         names, learnt = job.spec.parsed.absorbed_columns(), job.design.learnt
-        job.source.check_names(names)
+        if missing := [name for name in names if name not in job.source.names]:
+            raise ColumnError(
+                f"A prediction needs each row's absorbed levels, so pass a table that has the "
+                f"column {missing[0]!r}. {suggestion(missing[0], job.source.names)}"
+            )
         source, _ = conform(job.source, learnt.kinds, names, learnt.text)
+        job = replace(job, source=source).with_spec(roles=numbered("absorb", names))
         slack = self._absorbed.slack
         make = partial(rowwise.predictions, effects=self._effects, slack=slack, keep=keep)
-        return self._analysis._replace(job=replace(job, source=source)), make
+        return self._analysis._replace(job=job), make
 
     def _more_contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Give further arrays for the model file, and more of its description."""

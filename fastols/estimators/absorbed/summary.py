@@ -12,9 +12,9 @@ from fastols.fitting.absorbing.effects import Effects
 from fastols.fitting.analysis import Analysis
 from fastols.inference.covariance import covariance_behind
 from fastols.results import summary
-from fastols.results.explanations import MEANINGS, explain_nulls
+from fastols.results.explanations import explain_nulls, explain_status
 
-_MEANINGS = MEANINGS | {
+_MEANINGS = {
     "rank_deficient": "a term follows from the effects and earlier terms, so it has no estimate",
     "saturated": "there are as many estimates and effects as rows, so there are no errors or tests",
     "too_few_rows": "without the singletons, there are fewer usable rows than terms and effects",
@@ -90,7 +90,13 @@ def summarise(
         details = covariance_behind(models.robust).details(models)
         opening.append(f"Standard errors: {models.robust.name}{details}")
     statuses = summary.count_statuses(models.status)
-    opening += [f"{status}: {_MEANINGS[status]}" for status in statuses if status != "ok"]
+    opening += [
+        f"{status}: {_MEANINGS[status]}"
+        if status in _MEANINGS
+        else explain_status(status, analysis, True)
+        for status in statuses
+        if status != "ok"
+    ]
     if not len(labels):
         return Report.of([opening])
     body = (_one_model if len(labels) == 1 else _batch)(analysis, statistics)

@@ -13,7 +13,9 @@ from fastols.fitting.estimates import quietly
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.regroup import Codes
 
-_NULL_ROUNDING = 1e-6
+# A null vector's sum over a row's levels is rounding below the first, and real above the second.
+_NULL_ROUNDING, _LEAST_GAP = 1e-6, 1e-3
+_SOLVE_ERROR = 1e-11
 
 
 class Connections(NamedTuple):
@@ -32,7 +34,13 @@ class Connections(NamedTuple):
         parts = [labels for pair, labels in structure.links.parts.items() if anchor in pair]
         if len(parts) < 2:
             return cls(anchor, parts, None)
-        return cls(anchor, parts, column_of(projection.layers[0], len(projection.shifts)))
+        # The solve bounds a weighted error, which leaves most room in the lightest rows.
+        errors = _SOLVE_ERROR * np.sqrt(structure.weight_sums / structure.links.lightest())
+        null_vector = column_of(projection.layers[0], len(projection.shifts))
+        if np.any(errors > _NULL_ROUNDING):
+            shrinkage = _NULL_ROUNDING / np.clip(errors, _NULL_ROUNDING, _LEAST_GAP)
+            null_vector = null_vector * shrinkage[structure.levels.groups]
+        return cls(anchor, parts, null_vector)
 
     def others(self) -> list[tuple[int, Codes]]:
         """Give each effect but the anchor, with its labels."""

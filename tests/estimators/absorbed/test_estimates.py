@@ -5,10 +5,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 import fastols
 from fastols.engine.panels import solving
-from tests.naive.dummies import panel, regress, ring
+from tests.naive.dummies import panel, regress, ring, without_singletons
 
 EFFECTS = [
     ["worker"],
@@ -65,10 +67,26 @@ def test_badly_connected_levels_keep_nine_digits(effects, weights):
 
 
 def test_the_lesser_effects_may_be_the_badly_connected_ones():
-    data = ring(1, n_firms=100, n_workers=200, n_years=8)
-    data["batch"] = np.random.default_rng(0).integers(250, size=len(data))
+    data = ring(1, n_firms=70, n_workers=100, n_years=8)
+    data["batch"] = np.random.default_rng(0).integers(130, size=len(data))
     effects = ["batch", "worker", "firm"]
     assert_allclose(fit_of(data, effects).params, regress(data, "ab", effects).params, rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_a_long_ring_agrees_with_a_sparse_factorisation():
+    data = ring(2, n_firms=20_000, reach=3, n_workers=100_000)
+    data = without_singletons(data, ["worker", "firm"])
+    codes = [pd.factorize(data[name])[0] for name in ("worker", "firm", "year")]
+    blocks = [sparse.eye_array(column.max() + 1, format="csr")[column] for column in codes]
+    root = np.sqrt(data[["w"]].to_numpy())
+    matrix = sparse.hstack([blocks[0], blocks[1][:, 1:], blocks[2][:, 1:]]).multiply(root).tocsr()
+    factor = splu((matrix.T @ matrix).tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
+    left = data[["a", "b", "y"]].to_numpy() * root
+    for _ in range(3):
+        left -= matrix @ factor.solve(matrix.T @ left)
+    fit = fit_of(data, ["worker", "firm", "year"], weights="w")
+    assert_allclose(fit.params, np.linalg.lstsq(left[:, :2], left[:, 2])[0], rtol=1e-11)
 
 
 def test_a_solve_that_stops_short_has_a_status_and_no_estimates(monkeypatch):

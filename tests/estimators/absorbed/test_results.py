@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import fastols
 from fastols.data.sources import base
-from tests.naive.dummies import dummies, panel, regress
+from tests.naive.dummies import dummies, panel, regress, ring
 
 FORMULA = "y ~ a + b | year + worker + firm"
 
@@ -96,6 +96,29 @@ def test_a_row_that_changes_a_spanned_term_predicts_null():
     for name in ("school", "age"):
         changed = data.assign(**{name: data[name] + 1e-3})
         assert fit.predict(changed)["prediction"].null_count == len(data)
+
+
+def test_light_rows_are_predicted_among_heavy_ones():
+    data = ring(0, n_firms=3000, n_workers=6000).assign(w=lambda frame: frame.w**2)
+    fit = fastols.ols(data, FORMULA, weights="w")
+    assert fit.predict(data)["prediction"].null_count == fit.diagnostics()["fitted"].null_count
+
+
+def test_scores_and_averages_use_the_effects():
+    data = panel(0, n_firms=5)
+    fit = fastols.ols(data, "y ~ a + b | firm", by="year")
+    assert_allclose(fit.score(data)["r2"], fit.rsquared)
+    assert_allclose(fit.average().params, fit.params.mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    "options", [{"cov": "HC0"}, {"cov": "HAC"}, {"cov": "HAC", "unit": "worker"}]
+)
+def test_robust_errors_are_those_of_the_dummies(options):
+    data = ring(0, n_firms=10, n_workers=30, n_years=8).sample(frac=0.9, random_state=0)
+    options = options | ({"lags": 2, "order_by": "year"} if options["cov"] == "HAC" else {})
+    full = fastols.ols(data, "y ~ a + b + C(worker) + C(firm)", **options)
+    assert_allclose(fastols.ols(data, "y ~ a + b | worker + firm", **options).bse, full.bse[1:3])
 
 
 def test_tests_are_those_of_the_dummies():
@@ -213,6 +236,8 @@ def test_the_summary_names_the_effects_and_the_singletons():
     ("ask", "reason"),
     [
         (lambda fit, data: fit.update(data), "change the absorbed effects"),
+        (lambda fit, data: fit.pool(), "intercept"),
+        (lambda fit, data: fit.predict(x=data[["a", "b"]].to_numpy()), "absorbed levels"),
         (lambda fit, data: fit.checks(), "leverage"),
         (lambda fit, data: fit.report("page.html"), "leverage"),
         (lambda fit, data: fit.diagnostics("leverage"), "leverage"),
