@@ -190,6 +190,7 @@ class Predictor(JobResults):
     """Models that predict new rows."""
 
     predict: Callable[..., pa.Table]  # each kind spells out its own arguments
+    _WEIGHS_RESPONSE: ClassVar[bool] = True  # undoing a logarithm needs each new row's weight
 
     @abstractmethod
     def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
@@ -287,7 +288,9 @@ class Predictor(JobResults):
         is_undone = self._undoes_logarithms(scale)
         # Listed as offsets, the columns are checked and converted as the predictors' are.
         widened = fitted.with_spec(design=replace(design, offsets=[*design.offsets, *needed]))
-        job = NewRows(data, x, by, read_options=read_options).job(widened, is_undone)
+        job = NewRows(data, x, by, read_options=read_options).job(
+            widened, is_undone and self._WEIGHS_RESPONSE
+        )
         more = job.design.predictor_inputs
         job = job.with_spec(design=replace(design, target_atoms=targets, learnt=job.design.learnt))
         if weights is None and spec.frequency and spec.weights in job.source.names:

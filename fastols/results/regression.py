@@ -241,7 +241,7 @@ class Regression(Coefficients, LinearPredictor):
         if interval is not None:
             check_choice("interval", interval, get_args(Interval))
         is_undone = self._undoes_logarithms(scale)
-        job = rows.job(self._job, is_undone or interval == "prediction")
+        job = rows.job(self._job, (is_undone and self._WEIGHS_RESPONSE) or interval == "prediction")
         predictions = self._predictions(job, interval, check_level(level), rows.kept, **choices)
         if is_undone:
             predictions = self._undone(predictions, interval, rows.kept)

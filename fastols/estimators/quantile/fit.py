@@ -87,6 +87,7 @@ class QuantileFit(DenseFit, kind="quantile"):
     The standard errors take a second pass over the rows, when they are first needed.
     """
 
+    _WEIGHS_RESPONSE = False
     _REFUSALS: ClassVar[Mapping[str, str]] = {
         "update": "A quantile fit cannot be updated, since new rows move it by amounts that depend "
         "on each of the old rows, which it does not keep. Fit again, on all the rows."

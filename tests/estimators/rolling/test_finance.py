@@ -133,7 +133,7 @@ def test_robust_errors_are_those_of_statsmodels(cov):
         np.testing.assert_allclose(fit.covariance()[row], expected.cov_params(), 1e-8)
 
 
-@pytest.mark.parametrize("more", [{"cov": "HC3"}, {"cov": "HAC", "lags": 2}])
+@pytest.mark.parametrize("more", [{"cov": "HC3"}, {"cov": "HAC", "lags": 2}, {"cov": "HAC"}])
 @pytest.mark.parametrize("half_life", [None, "20d"])
 def test_a_robust_window_is_ols_on_its_rows(more, half_life, monkeypatch, tmp_path):
     monkeypatch.setattr("fastols.estimators.rolling.robust._BATCH_CELLS", 5000)
