@@ -188,7 +188,7 @@ def _candidate(term: tuple[Atom, ...], request: Request) -> Atom:
     for node, name, _ in term:
         kind = request.source.types(node.value)[0] if node.operation == "column" else pa.null()
         is_factor = (is_text(kind) or pa.types.is_dictionary(kind)) and not request.text.were_given
-        if is_factor or node.operation in ("C", "poly", "powers", "offset"):
+        if is_factor or not node.is_one_number:
             raise FormulaError(
                 f"{name} cannot be a candidate, which is one column of numbers. A factor can be a "
                 "control. For numbers stored as text, pass decimal= or missing=."

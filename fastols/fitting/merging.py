@@ -22,7 +22,7 @@ from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.fitting.labels import as_formula
 from fastols.fitting.new_data import with_remembered
-from fastols.fitting.recoding import check_recodable, recode, unit_ratio
+from fastols.fitting.recoding import check_recodable, check_same_zones, recode, unit_ratio
 from fastols.fitting.states import Groups, merge_groups
 from fastols.spec.arguments import make_request
 from fastols.spec.execution import Execution
@@ -226,6 +226,7 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
     for analysis in analyses:
         _check_extensible(analysis)
         _check_same_model(analyses[0].job, analysis.job)
+        check_same_zones(analyses[0].job.design, analysis.job.design.learnt)
         added = batches_of(analysis)
         batches.check_new(added, () if allow_repeats else held)
         held += added

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.kinds import DATE, NUMBER, SECONDS_PER_DAY
+from fastols.data.columns.values import are_same_clock
 from fastols.engine import workers
 from fastols.engine.whitening import refactored, shifted_factors
 from fastols.errors import ArgumentError, ColumnError
@@ -21,7 +22,7 @@ from fastols.spec.formula.coding import Use
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.learnt import POOLED, Learnt
 from fastols.spec.formula.moments import transformed
-from fastols.spec.formula.syntax import MOST_DEGREE, TRANSFORMS, Node
+from fastols.spec.formula.syntax import CALENDAR, MOST_DEGREE, TRANSFORMS, Node
 from fastols_kernels.layout import N_COUNTS, N_ROWS, SHIFT, Floats, state_size
 
 _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
@@ -31,20 +32,21 @@ _TASK_CELLS = 2**20
 
 
 def _has_transform(node: Node) -> bool:
-    return any(inner.operation in TRANSFORMS for inner in node.walk())
+    return any(inner.learns for inner in node.walk())
 
 
 def _refusal(name: str) -> ArgumentError:
     return ArgumentError(
         f"{name} depends on all the rows, and cannot be restated for more of them from what a fit "
-        "keeps. Fit all the rows again, or use fixed numbers, as in I((x - 50) / 10)."
+        "keeps. Fit all the rows again, or use fixed numbers, as in I((x - 50) / 10), or a "
+        "spline's knots, lower_bound and upper_bound."
     )
 
 
 def _is_polynomial(node: Node) -> bool:
     """Tell whether an expression is a polynomial in its transforms."""
     if not any(map(_has_transform, node.operands)):
-        return True
+        return node.operation in TRANSFORMS or not node.learns
     last = node.operands[-1]
     if node.operation == "power":
         is_known = last.operation == "constant" and last.value in range(MOST_DEGREE + 1)
@@ -65,10 +67,28 @@ def check_recodable(design: Design) -> None:
             raise _refusal(atom.name)
 
 
+def _reads_wall_clock(node: Node) -> bool:
+    return node.operation in (*CALENDAR, "fourier") and node.operands[0].operation == "column"
+
+
+def check_same_zones(design: Design, other: Learnt) -> None:
+    """Refuse to join fits that took their seasons from different clocks."""
+    for atom in [*design.predictor_atoms, *design.target_atoms]:
+        for name in (
+            node.operands[0].value for node in atom.node.walk() if _reads_wall_clock(node)
+        ):
+            ours, theirs = design.learnt.kinds[name], other.kinds[name]
+            if not are_same_clock(ours, theirs) or (ours.zone and theirs.zone and ours != theirs):
+                raise ColumnError(
+                    f"{atom.name} was taken from {ours} in one fit, and from {theirs} in another. "
+                    "Convert the column and fit again, or use update."
+                )
+
+
 def unit_ratio(node: Node, old: Learnt, new: Learnt) -> float:
     """Give what turns an expression's values from one design's units of time into another's."""
     inner = node.operands[0] if node.operation in ("pooled", "positive") else node
-    if inner.compares_columns or inner in new.levels:
+    if inner.compares_columns or inner in new.levels or _reads_wall_clock(inner):
         return 1.0
     if inner.operation != "column":
         if any(unit_ratio(operand, old, new) != 1 for operand in inner.operands):
@@ -156,6 +176,9 @@ class _Algebra:
                 return self._dummies(use, learnt)
             if labels is not None:
                 return [self._variable((node, label)) for label in labels]
+            if node.suffixes and node.operation not in ("poly", "powers"):
+                unit_ratio(node, self._old, learnt)  # which refuses a change of unit
+                return [self._variable((node, at)) for at in node.suffixes[use.is_reduced :]]
             return self._values(node, learnt, groups)
 
         for piece in design.pieces:

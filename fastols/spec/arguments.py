@@ -94,9 +94,9 @@ def _of_formula(
     return parsed
 
 
-def _controls(controls: Any) -> Parsed:
+def _controls(controls: Any, source: Source) -> Parsed:
     if isinstance(controls, str) and "~" in controls:
-        return parse_right_side(controls.partition("~")[2], ())
+        return parse_right_side(controls.partition("~")[2], (), source.names)
     return _additive(dict.fromkeys(column_names("controls", controls)), {}, None)
 
 
@@ -163,7 +163,7 @@ def _of_data(
     effects = () if absorb is None else named_effects(absorb, source.names)
     source.check_names(keys)
     names = {role: one_column(role, value, source) for role, value in roles.items()}
-    controls = None if model.controls is None else _controls(model.controls)
+    controls = None if model.controls is None else _controls(model.controls, source)
     if isinstance(formula, Parsed):
         parsed = formula
     elif formula is None:

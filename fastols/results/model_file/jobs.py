@@ -17,6 +17,7 @@ from fastols.data.grouping.chunks import Grouping
 from fastols.data.grouping.panel import Steps
 from fastols.data.sources.base import AbsentSource
 from fastols.data.sources.locations import Location
+from fastols.engine.buffers import bounds_of
 from fastols.fitting.batches import Batch
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels, as_formula
@@ -30,23 +31,14 @@ from fastols.spec.formula.learnt import Learnt, Rounding
 from fastols.spec.formula.levels import Seen
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import Atom, Parsed, unbundled
-from fastols.spec.formula.syntax import MOST_DEGREE, OPERATIONS, Coding, Node
+from fastols.spec.formula.quantiles import Sorted
+from fastols.spec.formula.syntax import restored_node
 from fastols.spec.model import ModelSpec
 from fastols_kernels.layout import Ints
 
 
-def _node(tree: list[Any]) -> Node:
-    operation, value, operands = tree
-    # Operations name NumPy functions, so a file must not be free to choose them.
-    if operation not in OPERATIONS or (operation in ("poly", "powers") and value > MOST_DEGREE):
-        raise ValueError(f"{operation!r} is not an operation that formulas have")
-    if operation == "C":
-        value = Coding(value[0], value[1], None if value[2] is None else tuple(value[2]))
-    return Node(operation, value, tuple(map(_node, operands)))
-
-
 def _atom(tree: list[Any]) -> Atom:
-    return Atom(_node(tree[0]), str(tree[1]), None if tree[2] is None else tuple(tree[2]))
+    return Atom(restored_node(tree[0]), str(tree[1]), None if tree[2] is None else tuple(tree[2]))
 
 
 def _optional(convert: Any, value: Any) -> Any:
@@ -79,11 +71,26 @@ def _unpacked_steps(packed: list[Any]) -> Steps:
 def transform_columns(job: Job, groups: Ints) -> dict[str, pa.Array]:
     """Give a column for each transform that is learnt by group, given each row's group."""
     learnt = job.design.learnt
-    return {
+    columns = {
         f"transform_{number}": container.lists(_packed(moments)[groups])
         for number, (node, moments) in enumerate(learnt.moments.items())
         if learnt.is_by_group(node)
     }
+    # A group may keep all its values, so they are written once, in its first row.
+    for number, (node, kept) in enumerate(learnt.quantiles.items()):
+        owners = groups * learnt.is_by_group(node.operands[0])
+        firsts, sizes = np.sort(np.unique(owners, return_index=True)[1]), np.zeros_like(groups)
+        values, bounds = kept.take(owners[firsts])
+        sizes[firsts] = np.diff(bounds)
+        columns[f"quantiles_{number}"] = pa.LargeListArray.from_arrays(bounds_of(sizes), values)
+    return columns
+
+
+def _restored_quantiles(column: pa.ChunkedArray, groups: Ints) -> Sorted:
+    lists = column.take(np.unique(groups, return_index=True)[1]).combine_chunks()
+    return Sorted(
+        np.array(lists.flatten(), np.float64), bounds_of(np.asarray(lists.value_lengths()))
+    )
 
 
 def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
@@ -131,6 +138,7 @@ def describe_job(job: Job, labels: Labels) -> dict[str, Any]:
         "precision": design.precision,
         "noise": design.noise,
         "sizes": list(learnt.sizes.items()),
+        "quantiles": [[node, learnt.is_by_group(node.operands[0])] for node in learnt.quantiles],
         "steps": _optional(_packed_steps, learnt.steps),
         "batches": [batch._asdict() for batch in job.batches or ()],
         "keys": keys,
@@ -163,11 +171,11 @@ def _learnt(
             *(column[field] for field in ("kind", "unit", "zone", "typical"))
         )
         learnt.precisions[column["name"]] = float(column["precision"])
-    learnt.sizes = {_node(tree): float(size) for tree, size in description["sizes"]}
+    learnt.sizes = {restored_node(tree): float(size) for tree, size in description["sizes"]}
     learnt.steps = _optional(_unpacked_steps, description.get("steps"))
     degrees = transform_degrees(parsed)
     for number, transform in enumerate(description["transforms"]):
-        node = _node(transform["node"])
+        node = restored_node(transform["node"])
         rows: Any = [transform["moments"]]
         if transform["moments"] is None:
             groups, learnt.keys = restore_keys(table, fields)
@@ -176,8 +184,15 @@ def _learnt(
             rows = container.numbers(firsts, 2 * degrees[node] + 2)
         learnt.moments[node] = _unpacked(rows)
         learnt.roundings[node] = Rounding(*map(float, transform["rounding"]))
+    for number, (tree, is_by_group) in enumerate(description.get("quantiles", ())):
+        groups = np.zeros(table.num_rows, np.int64)
+        if is_by_group:
+            groups, learnt.keys = restore_keys(table, fields)
+            learnt.key_names = tuple(field.name for field in fields)
+        column = table[f"quantiles_{number}"]
+        learnt.quantiles[restored_node(tree)] = _restored_quantiles(column, groups)
     for factor in description["factors"]:
-        node, declared = _node(factor["node"]), _optional(unpack_array, factor["declared"])
+        node, declared = restored_node(factor["node"]), _optional(unpack_array, factor["declared"])
         seen = Seen(unpack_array(factor["levels"]), declared, factor["is_ordered"])
         levels = levels_of(Atom(node, ""), seen, learnt)
         learnt.levels[node] = levels._replace(names=list(map(str, factor["names"])))

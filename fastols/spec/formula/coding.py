@@ -48,7 +48,8 @@ def _joined(pieces: list[Piece]) -> list[Piece]:
 def _is_absorbed(piece: Piece, effects: Effects) -> bool:
     """Tell whether a piece has only factors, on the columns of one absorbed effect."""
     columns = {name for use in piece for name in use.atom.node.columns()}
-    return all(use.is_reduced for use in piece) and any(map(columns.issubset, effects))
+    is_factor = (use.is_reduced and not use.atom.node.spans_constant for use in piece)
+    return all(is_factor) and any(map(columns.issubset, effects))
 
 
 def code_terms(
@@ -60,7 +61,7 @@ def code_terms(
     """Give the pieces of each term."""
 
     def choices(atom: Atom) -> list[Piece]:
-        if atom.node not in factors:
+        if atom.node not in factors and not atom.node.spans_constant:
             return [(Use(atom, False),)]
         is_always_reduced = absorbed and atom.node.coding.baseline is not None
         return [(Use(atom, True),)] if is_always_reduced else [(Use(atom, True),), ()]

@@ -16,7 +16,9 @@ from fastols.errors import ColumnError
 from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.levels import MOST_LEVELS, see
 from fastols.spec.formula.parse import Atom, Parsed
-from fastols.spec.formula.syntax import Node
+from fastols.spec.formula.syntax import CALENDAR, Node
+
+_MOST_DAYS = 36_525  # a longer period must have been meant in seconds
 
 
 def _is_typed_comparison(node: Node, source: Source) -> bool:
@@ -111,14 +113,31 @@ def _unit(node: Node, source: Source) -> str | None:
     return units.pop() if is_additive and units else None
 
 
+def _check_season(node: Node, source: Source) -> None:
+    (operand,) = node.operands
+    if operand.operation != "column":
+        return
+    kind = kind_of(source.types(operand.value)[0])
+    if node.operation == "fourier":
+        if kind.is_dated and node.value[0] > _MOST_DAYS:
+            raise ColumnError(
+                "the period of dates and timestamps is in days, such as 1, 7 or 365.25."
+            )
+    elif kind.name not in ("time", "period", "time of day" if node.operation == "hour" else "date"):
+        wanted = "timestamps or times of day" if node.operation == "hour" else "dates or timestamps"
+        raise ColumnError(f"{operand.value!r} holds {kind}, and {node.operation}() needs {wanted}.")
+
+
 def check_kinds(atoms: Sequence[Atom], source: Source) -> None:
-    """Refuse comparisons between different kinds, and sums of days and seconds."""
+    """Refuse comparisons of different kinds, sums of days and seconds, and seasons of no date."""
     for atom in (atom for atom in atoms if atom.node.operands):
         try:
             _unit(atom.node, source)
             for node in atom.node.walk():
                 if _is_typed_comparison(node, source):
                     _check_comparison(node, source)
+                elif node.operation in (*CALENDAR, "fourier"):
+                    _check_season(node, source)
         except ColumnError as error:
             raise ColumnError(f"In {atom.name}: {error}") from None
 

@@ -183,7 +183,7 @@ class Design:
         blocks = (
             self.learnt.levels[node].columns(codes[node], is_reduced)
             if node in codes
-            else np.atleast_2d(evaluator.numbers(node))
+            else np.atleast_2d(evaluator.numbers(node))[is_reduced:]
             for (node, _, _), is_reduced in piece
         )
         return functools.reduce(_product, blocks)
@@ -244,8 +244,8 @@ def _labels(use: Use, learnt: Learnt) -> Sequence[str]:
     node, name, labels = use.atom
     if node in learnt.levels:
         return [name + label for label in learnt.levels[node].labels(use.is_reduced)]
-    if node.operation in ("poly", "powers"):  # formulaic counts raw powers from 0
-        return [f"{name}[{index + (node.operation == 'poly')}]" for index in range(node.value)]
+    if suffixes := node.suffixes:
+        return [f"{name}[{suffix}]" for suffix in suffixes[use.is_reduced :]]
     return [name] if labels is None else labels
 
 

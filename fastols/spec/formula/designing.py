@@ -30,7 +30,9 @@ def design_for(
         learnt = learn(parsed, text, survey, other_names, earlier)
         design = make_design(parsed, learnt)
         has_text = any(is_text(source.types(name)[0]) for name in parsed.columns())
-        has_learnt = learnt.levels or learnt.moments or learnt.sizes or panel_of(source)
+        has_learnt = (
+            learnt.levels or learnt.moments or learnt.quantiles or learnt.sizes or panel_of(source)
+        )
         is_fixed = not (earlier or has_learnt or has_text)
         if is_fixed and len(design.terms) + len(design.targets) <= _MOST_NAMES:
             if len(_known) >= _MOST_DESIGNS:

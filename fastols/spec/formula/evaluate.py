@@ -15,7 +15,9 @@ from fastols.data.grouping import keys as keying
 from fastols.engine.caching import cached
 from fastols.spec.formula.learnt import POOLED, Learnt
 from fastols.spec.formula.moments import cleared, transformed
-from fastols.spec.formula.syntax import TESTS, TRANSFORMS, Node
+from fastols.spec.formula.quantiles import applied, spline_columns
+from fastols.spec.formula.seasons import calendar_part, fourier_terms, wall_clock
+from fastols.spec.formula.syntax import CALENDAR, ORDERED, TESTS, TRANSFORMS, Node
 
 _CONSTANT_MARGIN = 8  # how far one value may lie from the mean, in bounds of their spread
 
@@ -40,7 +42,7 @@ class Evaluator:
         self._rows, self._learnt, self._values = rows, learnt, dict[Node, Any]()
 
     def numbers(self, node: Node) -> Any:
-        """Give a value for each row; for a polynomial, a row of values for each degree."""
+        """Give a value for each row; for a node with several columns, a row of values for each."""
         if node not in self._values:
             self._values[node] = self._compute(node)
         return self._values[node]
@@ -55,7 +57,7 @@ class Evaluator:
             return values.cast(pa.bool_())
         return (
             values.cast(pa.int64(), safe=False)
-            if all(map(self._keeps_integers, node.walk()))
+            if node.operation in CALENDAR or all(map(self._keeps_integers, node.walk()))
             else values
         )
 
@@ -72,17 +74,44 @@ class Evaluator:
 
     @cached
     def _groups(self) -> Any:
-        """Each row's place among the groups that have their own moments."""
-        keys = [one_array(self._rows.columns[name]) for name in self._learnt.key_names]
+        """Each row's place among the groups that transforms learnt from, or -1."""
+        learnt = self._learnt
+        keys = [one_array(self._rows.columns[name]) for name in learnt.key_names]
         places, distinct = keying.rank_by_runs(keys)
-        return self._learnt.groups_of(distinct)[places]
+        return keying.find(learnt.key_names, distinct, learnt.keys)[places]
+
+    def _ordered(self, node: Node, values: Any) -> Any:
+        if not node.learns:
+            return spline_columns(node.operation, node.value, values, node.value.fixed_knots(), 0)
+        kept = self._learnt.quantiles[node.unshifted]
+        if len(kept.bounds) == 1 or not len(values):  # there are no groups, or no rows
+            return np.tile(values, (len(node.suffixes), 1)) if node.suffixes else values
+        if not self._learnt.is_by_group(node.operands[0]):
+            return applied(node, values, kept, 0)
+        # A row whose group has no model must not be judged by another group's bounds.
+        values = np.where(self._groups < 0, np.nan, values)
+        return applied(node, values, kept, np.maximum(self._groups, 0))
+
+    def _season(self, node: Node) -> Any:
+        (operand,) = node.operands
+        kind = (
+            self._learnt.kinds.get(operand.value, NUMBER)
+            if operand.operation == "column"
+            else NUMBER
+        )
+        if node.operation == "fourier" and not kind.is_dated:
+            return fourier_terms(self.numbers(operand), 0.0, *node.value)
+        clock = wall_clock(self._rows.columns[operand.value], kind)
+        if node.operation == "fourier":
+            return fourier_terms(*clock, *node.value)
+        return calendar_part(node.operation, *clock)
 
     def _transform(self, node: Node, values: Any) -> Any:
         operand = node.operands[0]
         moments, degree = self._learnt.moments[operand], node.value or 1
         if not len(moments.n_values):  # there are no groups, so no row has a model
             return values if node.value is None else np.tile(values, (degree, 1))
-        groups = self._groups if self._learnt.is_by_group(operand) else POOLED
+        groups = np.maximum(self._groups, 0) if self._learnt.is_by_group(operand) else POOLED
         if not moments.spreads[0].all():  # a constant must give zeros, not its rounding errors
             noises = _CONSTANT_MARGIN * self._learnt.roundings[operand].at(moments.centres[0])
             centres, limits = (
@@ -148,6 +177,10 @@ class Evaluator:
             return as_floats(matrix.column(node.value) if is_table else matrix[:, node.value])
         if operation in TRANSFORMS:
             return self._transform(node, self.numbers(node.operands[-1]))
+        if operation in ORDERED:
+            return self._ordered(node, self.numbers(node.operands[-1]))
+        if operation in CALENDAR or operation == "fourier":
+            return self._season(node)
         operands = [self.numbers(operand) for operand in node.operands]
         if operation in ("offset", "positive", "pooled"):
             return operands[0]

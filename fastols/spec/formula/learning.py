@@ -27,9 +27,11 @@ from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.levels import MOST_LEVELS, Levels, Seen, choose_levels
 from fastols.spec.formula.moments import Moments
 from fastols.spec.formula.parse import Atom, Parsed
+from fastols.spec.formula.quantiles import learn_from_sorted
 from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
+from fastols.spec.formula.sorted_survey import sort_values
 from fastols.spec.formula.survey import Survey, survey_rows
-from fastols.spec.formula.syntax import TRANSFORMS, Node
+from fastols.spec.formula.syntax import ORDERED, TRANSFORMS, Node
 
 _SAMPLE_RUNS, _SAMPLE_ROWS = 8, 128
 # A low quantile, so that groups of large values do not lend their rounding to those of small ones.
@@ -38,19 +40,15 @@ _TYPICAL = 0.25
 
 def learnt_transforms(parsed: Parsed) -> dict[Node, Atom]:
     """Find the transforms whose parameters come from the data, each with an atom that has it."""
-    return {
-        node: atom
-        for atom in parsed.atoms()
-        for node in atom.node.walk()
-        if node.operation in TRANSFORMS
-    }
+    return {node: atom for atom in parsed.atoms() for node in atom.node.walk() if node.learns}
 
 
 def transform_degrees(parsed: Parsed) -> dict[Node, int]:
     """Give each transform's operand, with the highest degree that is learnt of it."""
     degrees: dict[Node, int] = {}
     for node in learnt_transforms(parsed):
-        degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)
+        if node.operation in TRANSFORMS:
+            degrees[node.operands[0]] = max(degrees.get(node.operands[0], 1), node.value or 1)
     return degrees
 
 
@@ -71,9 +69,9 @@ def note_moments(learnt: Learnt, moments: dict[Node, Moments], errors: ErrorMode
 def check_degrees(parsed: Parsed, learnt: Learnt) -> None:
     """Refuse a polynomial that the values cannot support. For one group, its status says so."""
     for node, atom in learnt_transforms(parsed).items():
-        moments = learnt.moments[node.operands[0]]
         if node.operation != "poly" or learnt.is_by_group(node.operands[0]):
             continue
+        moments = learnt.moments[node.operands[0]]
         n_distinct = np.count_nonzero(moments.spreads) + 1
         if moments.n_values[0] and n_distinct <= node.value:
             raise FormulaError(
@@ -153,8 +151,22 @@ def _factors(parsed: Parsed, learnt: Learnt, source: Source, earlier: Learnt | N
 
 
 def _is_ready(node: Node, learnt: Learnt) -> bool:
-    transforms = (inner for inner in node.walk() if inner.operation in TRANSFORMS)
-    return all(inner.operands[0] in learnt.moments for inner in transforms)
+    return all(
+        inner.operands[0] in learnt.moments
+        if inner.operation in TRANSFORMS
+        else inner.unshifted in learnt.quantiles
+        for inner in node.walk()
+        if inner.learns
+    )
+
+
+def _learn_quantiles(nodes: list[Node], learnt: Learnt, survey: Survey, errors: ErrorModel) -> None:
+    operands = list(dict.fromkeys(node.operands[0] for node in nodes))
+    found, keys = sort_values(operands, learnt, survey)
+    learnt.keys = keys or learnt.keys
+    for node in nodes:
+        (operand,) = node.operands
+        learnt.quantiles[node] = learn_from_sorted(node, found[operand], errors.of(operand).at)
 
 
 def _without_baseline(atom: Atom) -> Atom:
@@ -189,7 +201,7 @@ def learn(
             learnt.levels[atom.node] = levels_of(atom, None, learnt)
     factors = [atom for atom in factors if atom.node not in learnt.levels]
     degrees = transform_degrees(parsed)
-    if any(operand.operation != "pooled" for operand in degrees):
+    if any(node.operands[0].operation != "pooled" for node in transforms):
         learnt.key_names = survey.key_names
     if factors or transforms:
         source.check_rereadable(
@@ -199,7 +211,14 @@ def learn(
             else f"Learning {next(iter(transforms.values())).name}"
         )
     errors = ErrorModel(learnt, lambda node: _typical_size(node, source, learnt))
-    while factors or degrees:  # a transform of a transform needs a pass of its own
+    ordered = list(
+        dict.fromkeys(node.unshifted for node in transforms if node.operation in ORDERED)
+    )
+    while factors or degrees or ordered:  # a transform of a transform needs another pass
+        if sortable := [node for node in ordered if _is_ready(node.operands[0], learnt)]:
+            _learn_quantiles(sortable, learnt, survey, errors)
+            ordered = [node for node in ordered if node not in sortable]
+            continue
         ready = [atom for atom in factors if _is_ready(atom.node, learnt)]
         ready_degrees = {
             node: degree for node, degree in degrees.items() if _is_ready(node, learnt)

@@ -14,6 +14,7 @@ from fastols.data.grouping.panel import Steps
 from fastols.data.sources.panel import stored_name
 from fastols.spec.formula.levels import Levels
 from fastols.spec.formula.moments import Moments
+from fastols.spec.formula.quantiles import Sorted
 from fastols.spec.formula.syntax import Node
 
 POOLED = slice(0, 1)  # the moments of all rows, as an index that broadcasts
@@ -40,8 +41,9 @@ class Learnt:
     levels: dict[Node, Levels] = field(default_factory=dict)  # of each atom that is a factor
     moments: dict[Node, Moments] = field(default_factory=dict)  # of each transform's operand
     roundings: dict[Node, Rounding] = field(default_factory=dict)  # of those operands
+    quantiles: dict[Node, Sorted] = field(default_factory=dict)  # of each transform that needs any
     sizes: dict[Node, float] = field(default_factory=dict)  # typical, where rounding depends on it
-    # The groups that have moments of their own. There are none if no transform needs them.
+    # The groups that transforms learn from apart. There are none if no transform needs them.
     key_names: tuple[str, ...] = ()
     keys: list[pa.Array] = field(default_factory=list)
     steps: Steps | None = None  # between the periods that lags follow, if those are dates or times
@@ -52,7 +54,7 @@ class Learnt:
         return frozenset(stored_name(name) for name, kind in self.kinds.items() if kind == FACTOR)
 
     def is_by_group(self, operand: Node) -> bool:
-        """Tell whether each group has its own moments of a transform's operand."""
+        """Tell whether a transform's operand is learnt in each group apart."""
         return bool(self.key_names) and operand.operation != "pooled"
 
     def groups_of(self, keys: Sequence[pa.Array]) -> Any:
@@ -61,14 +63,22 @@ class Learnt:
             return POOLED
         return np.maximum(keying.find(self.key_names, keys, self.keys), 0)
 
+    def for_groups(self, keys: Sequence[pa.Array]) -> "Learnt":
+        """Keep what the transforms learnt of some groups, whose keys are distinct and in order."""
+        if not self.key_names:
+            return self
+        groups = self.groups_of(keys)
+        moments = {
+            operand: found.take(groups) if self.is_by_group(operand) else found
+            for operand, found in self.moments.items()
+        }
+        quantiles = {
+            node: found.take(groups) if self.is_by_group(node.operands[0]) else found
+            for node, found in self.quantiles.items()
+        }
+        return replace(self, moments=moments, quantiles=quantiles, keys=list(keys))
+
     def for_group(self, key: Sequence[pa.Array]) -> "Learnt":
         """Give what one group's rows alone would have taught."""
         steps = self.steps and self.steps.for_group(key)
-        if not self.key_names:
-            return replace(self, steps=steps)
-        group = self.groups_of(key)
-        moments = {
-            operand: moments.take(group) if self.is_by_group(operand) else moments
-            for operand, moments in self.moments.items()
-        }
-        return replace(self, moments=moments, key_names=(), keys=[], steps=steps)
+        return replace(self.for_groups(key), key_names=(), keys=[], steps=steps)

@@ -13,14 +13,14 @@ from fastols.data.columns.bundles import BUNDLE
 from fastols.data.columns.names import CONSTANTS, STRING, StandIns, backticked
 from fastols.errors import FormulaError
 from fastols.spec.formula import parts
-from fastols.spec.formula.syntax import read_expression
+from fastols.spec.formula.expressions import read_expression
 from fastols.spec.formula.terms import Atom as Atom
 from fastols.spec.formula.terms import Expander, Term, has_dot, summands, symbol_of, term_name
 from fastols.spec.formula.terms import column_atom as column_atom
 
 _SUM_OF_NAMES = r" *{0}(?: *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+")
 _PLAIN_FORMULA = re.compile(f"{_SUM_OF_NAMES}~{_SUM_OF_NAMES}")
-_DEPENDS_ON_COLUMNS = re.compile(r"(?<!\w)\.(?!\w)|" + "|".join(CONSTANTS))
+_DEPENDS_ON_COLUMNS = re.compile(r"(?<!\w)\.(?!\w)|\bpi\b|" + "|".join(CONSTANTS))
 
 
 class Parsed(NamedTuple):
@@ -113,7 +113,7 @@ class _Text(StandIns):
             return column_atom(self.column_name(token.token))
         shown = self.shown(token.token)
         if token.kind.value == "python":
-            node = read_expression(token.token, shown, self.column_name)
+            node = read_expression(token.token, shown, self.column_name, self._columns)
             if node.columns():
                 return Atom(node, shown)
         name = shown.strip("'\"")
@@ -134,7 +134,7 @@ def _targets(tree: Any, text: _Text) -> Iterator[Atom]:
                 f"{text.shown(symbol or part.token)!r} has no meaning there. For arithmetic, write "
                 "I(a - b) ~ x. Put a name that is not one word, or is a number, in backticks."
             )
-        elif (atom := text.atom(part)).node.operation in ("C", "poly", "powers", "offset"):
+        elif not (atom := text.atom(part)).node.is_one_number:
             raise FormulaError(f"{atom.name} cannot be a target, which is one column of numbers.")
         else:
             yield atom

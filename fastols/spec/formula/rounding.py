@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fastols.data.columns.kinds import NUMBER
 from fastols.spec.formula.learnt import Learnt, Rounding
-from fastols.spec.formula.syntax import TESTS, TRANSFORMS, Node
+from fastols.spec.formula.syntax import CALENDAR, SPLINES, TESTS, TRANSFORMS, Node
 
 ROUNDOFF = 2.0**-51  # of a float64 that a few operations gave
 _MOST_SHARED = 1e-5  # the most rounding that one odd group can lend to the others
@@ -59,11 +60,29 @@ class ErrorModel:
         unit = {"center": spreads[0], "scale": 1, "poly": moments.n_values[0] ** -0.5}
         return Rounding(error.relative, float(shares[0] * unit[node.operation]))
 
+    def _spline(self, node: Node, error: Rounding) -> Rounding:
+        """A column rises by about 1 from one knot to the next."""
+        spline, kept = node.value, self._learnt.quantiles.get(node.unshifted)
+        if kept is not None and not len(kept.values):
+            return Rounding()
+        knots = spline.fixed_knots() if kept is None else kept.table
+        lower, upper = knots[:, 0], knots[:, spline.n_knots + 1]
+        shares = error.at(np.maximum(abs(lower), abs(upper))) / (upper - lower) + ROUNDOFF
+        worst = min(shares.max(), max(np.median(shares), _MOST_SHARED))
+        return Rounding(0, float(worst) * (spline.n_knots + 1))
+
     def _carried(self, node: Node, errors: list[Rounding]) -> Rounding:
         operation, first, last = node.operation, node.operands[0], node.operands[-1]
         (relative, absolute), other = errors[0], errors[-1]
         if operation in TRANSFORMS:
             return self._transform(node, errors[0])
+        if operation in SPLINES:
+            return self._spline(node, errors[0])
+        if operation == "fourier":
+            period, order = node.value
+            is_dated = self._learnt.kinds.get(first.value, NUMBER).is_dated
+            moved = 0.0 if is_dated else self._times(relative, first) + absolute
+            return Rounding(0, 2 * math.pi * order * (moved / period + 2 * ROUNDOFF))
         if operation in ("add", "subtract"):
             return self._sum(node.operands, errors)
         if operation == "multiply":
@@ -89,7 +108,7 @@ class ErrorModel:
 
     def of(self, node: Node) -> Rounding:
         """Give the rounding of a node's values."""
-        if node in self._learnt.levels or node.operation in (*TESTS, "C"):
+        if node in self._learnt.levels or node.operation in (*TESTS, *CALENDAR, "C", "rank"):
             return Rounding()
         if node.operation == "constant":
             return Rounding(0.0 if float(node.value).is_integer() else ROUNDOFF)

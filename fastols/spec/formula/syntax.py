@@ -1,25 +1,23 @@
-"""The expressions inside a formula, as trees over a fixed list of functions.
-
-Python's parser reads the text. Nothing is ever compiled or run.
-"""
+"""The expressions inside a formula, as trees over a fixed list of functions."""
 
 import ast
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fastols.data.sources.panel import shifted_name
-from fastols.errors import FormulaError, listing, suggestion
+from fastols.spec.formula.splines import Spline
 
-ELEMENTWISE = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs", "sin", "cos")
+ELEMENTWISE = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs", "sin", "cos", "arcsinh")
 SHIFTS = ("lag", "lead", "diff")
-FUNCTIONS = ("I", *ELEMENTWISE, "center", "scale", "poly", *SHIFTS, "offset", "C")
-TRANSFORMS = ("center", "scale", "poly")  # these learn from the rows
+CALENDAR = ("month", "quarter", "weekday", "hour")
+TRANSFORMS = ("center", "scale", "poly")  # these learn the moments of their operand
+SPLINES = ("bs", "cr")
+ORDERED = (*SPLINES, "winsor", "rank")  # and these learn from its values in order
+FUNCTIONS = ("I", *ELEMENTWISE, *TRANSFORMS, *ORDERED, *SHIFTS, *CALENDAR, "fourier", "offset", "C")
 MOST_DEGREE = 30
-_MOST_PERIODS = 10**9
-_MOST_NODES = 10_000  # each diff doubles the expression inside it
+MOST_COLUMNS = 1000  # the knots of a spline, or the order of Fourier terms
 
-_OPERATORS = {
+OPERATORS = {
     ast.Add: "add",
     ast.Sub: "subtract",
     ast.Mult: "multiply",
@@ -40,12 +38,8 @@ _OPERATORS = {
 }
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 TESTS = (*COMPARISONS, "logical_and", "logical_or")
-OPERATIONS = {*_OPERATORS.values(), *FUNCTIONS, "column", "constant", "pooled", "powers"}
+OPERATIONS = {*OPERATORS.values(), *FUNCTIONS, "column", "constant", "pooled", "powers"}
 OPERATIONS -= {*SHIFTS}  # these leave no node of their own
-_SYNONYMS = {"ln": "log", "factor": "C", "as.factor": "C", "standardize": "scale"}
-_SYNONYMS |= {"shift": "lag", "l": "lag", "L": "lag", "d": "diff", "D": "diff"}
-_SUM_CODINGS = ("Sum", "contr.sum")
-_DUMMY_CODINGS = ("Treatment", "contr.treatment")
 
 
 class Coding(NamedTuple):
@@ -64,7 +58,7 @@ class Node(NamedTuple):
     """
 
     operation: str
-    value: Any = None  # a column's name, a constant, a polynomial's degree, or a Coding
+    value: Any = None  # a column's name, a constant, or a function's settings
     operands: tuple["Node", ...] = ()
 
     @property
@@ -77,6 +71,44 @@ class Node(NamedTuple):
         """Whether the node compares a column, as it is, with a constant or with another."""
         sides = {operand.operation for operand in self.operands}
         return self.operation in COMPARISONS and sides in ({"column"}, {"column", "constant"})
+
+    @property
+    def suffixes(self) -> list[str] | None:
+        """What tells the node's columns apart, as in formulaic, if it can have several."""
+        operation, value = self.operation, self.value
+        if operation == "fourier":
+            return [f"{wave}{k + 1}" for k in range(value[1]) for wave in ("sin", "cos")]
+        if operation == "bs":
+            numbers = range(1 - value.spans_constant, value.n_knots + value.degree + 1)
+        elif operation == "cr":
+            numbers = range(1, value.n_knots + 3 - value.is_centred)
+        elif operation in ("poly", "powers"):  # raw powers count from 0
+            numbers = range(operation == "poly", value + (operation == "poly"))
+        else:
+            return None
+        return list(map(str, numbers))
+
+    @property
+    def is_one_number(self) -> bool:
+        """Whether the node is one column of numbers, as a target must be."""
+        return self.operation not in ("C", "offset") and self.suffixes is None
+
+    @property
+    def spans_constant(self) -> bool:
+        """Whether its columns add up to 1 and, like a factor's, lose one beside an intercept."""
+        return self.operation == "bs" and self.value.spans_constant
+
+    @property
+    def learns(self) -> bool:
+        """Whether the node's values depend on all the rows."""
+        if self.operation in SPLINES:
+            return not self.value.is_fixed
+        return self.operation in TRANSFORMS or self.operation in ORDERED
+
+    @property
+    def unshifted(self) -> "Node":
+        """A transform as it was learnt, apart from any lag at which it is applied."""
+        return self._replace(operands=self.operands[:1])
 
     def walk(self) -> Iterator["Node"]:
         """Give this node and every node below it."""
@@ -94,182 +126,24 @@ class Node(NamedTuple):
         """Give the expression as it is so many periods ahead, by shifting each column in it."""
         if self.operation == "column":
             return self._replace(value=shifted_name(self.value, ahead))
-        if self.operation in TRANSFORMS:
+        if self.learns:
             operands = dict.fromkeys([self.operands[0], self.operands[-1].shifted(ahead)])
             return self._replace(operands=tuple(operands))
         return self._replace(operands=tuple(operand.shifted(ahead) for operand in self.operands))
 
 
-def _dotted(tree: ast.expr) -> str | None:
-    if isinstance(tree, ast.Attribute) and (owner := _dotted(tree.value)):
-        return f"{owner}.{tree.attr}"
-    return tree.id if isinstance(tree, ast.Name) else None
-
-
-def _joined(operation: str, nodes: list[Node]) -> Node:
-    if len(nodes) == 1:
-        return nodes[0]
-    half = len(nodes) // 2
-    return Node(
-        operation, None, (_joined(operation, nodes[:half]), _joined(operation, nodes[half:]))
-    )
-
-
-class _Reader:
-    def __init__(self, shown: str, column_name: Callable[[str], str]) -> None:
-        self._shown, self._column_name = shown, column_name
-
-    def _fault(self, cause: str) -> FormulaError:
-        return FormulaError(f"In {self._shown}: {cause}")
-
-    def _literal(self, tree: ast.expr) -> Any:
-        try:
-            return ast.literal_eval(tree)
-        except (ValueError, TypeError) as error:
-            raise self._fault(f"{ast.unparse(tree)} must be a constant.") from error
-
-    def _arguments(self, call: ast.Call, *names: str) -> dict[str, ast.expr]:
-        given = dict(zip(names, call.args, strict=False))
-        given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
-        if len(given) < len(call.args) + len(call.keywords) or not set(given) <= set(names):
-            raise self._fault(
-                f"{_dotted(call.func)}() takes only {listing(names) or 'no arguments'}."
-            )
-        if "x" in names and "x" not in given:
-            raise self._fault(f"{_dotted(call.func)}() needs a column.")
-        return given
-
-    def _flag(self, given: dict[str, ast.expr], name: str) -> bool:
-        value = self._literal(given[name]) if name in given else False
-        if value not in (True, False):
-            raise self._fault(f"{name} must be True or False.")
-        return bool(value)
-
-    def _coding(self, given: dict[str, ast.expr]) -> Coding:
-        levels = self._literal(given["levels"]) if "levels" in given else None
-        if levels is not None and not (
-            isinstance(levels, list | tuple)
-            and {type(level) for level in levels} in ({str}, {int}, {float}, {int, float}, {bool})
-            and len(set(levels)) == len(levels)
-        ):
-            raise self._fault("levels must be a list of distinct values of one type.")
-        coding = Coding(levels=None if levels is None else tuple(levels))
-        contrast = given.get("contrasts", ast.Name("Treatment"))
-        call = contrast if isinstance(contrast, ast.Call) else ast.Call(contrast, [], [])
-        if _dotted(call.func) in _SUM_CODINGS:
-            self._arguments(call)
-            return coding._replace(is_sum=True)
-        if _dotted(call.func) not in _DUMMY_CODINGS:
-            raise self._fault("the coding must be Sum, Treatment, or Treatment('the baseline').")
-        chosen = self._arguments(call, "base" if _dotted(call.func) != "Treatment" else "reference")
-        baseline = self._literal(*chosen.values()) if chosen else None
-        if not isinstance(baseline, str | int | float | None):
-            raise self._fault("the baseline must be one level.")
-        return coding._replace(baseline=baseline)
-
-    def _shift(self, name: str, call: ast.Call, is_whole: bool) -> Node:
-        given, fewest = self._arguments(call, "x", "k"), int(name == "diff")
-        k = self._literal(given["k"]) if "k" in given else 1
-        if type(k) is not int or not fewest <= k <= _MOST_PERIODS:
-            raise self._fault(
-                f"k must be a whole number of periods, from {fewest} to {_MOST_PERIODS:,}. lag() "
-                "looks back, and lead() looks ahead."
-            )
-        node = self.read(given["x"], is_whole and name != "diff")
-        if next(itertools.islice(node.walk(), _MOST_NODES, None), None):
-            raise self._fault("too many differences are nested.")
-        moved = node.shifted(k if name == "lead" else -k)
-        return Node("subtract", None, (node, moved)) if name == "diff" else moved
-
-    def _call(self, call: ast.Call, is_whole: bool) -> Node:
-        name = (
-            (_dotted(call.func) or ast.unparse(call.func))
-            .removeprefix("np.")
-            .removeprefix("numpy.")
-        )
-        if name not in FUNCTIONS:
-            hint = suggestion(name, FUNCTIONS, 20, synonyms=_SYNONYMS)
-            raise self._fault(f"there is no function {name!r}. {hint}")
-        if name in SHIFTS:
-            return self._shift(name, call, is_whole)
-        if name in ("poly", "offset", "C") and not is_whole:
-            raise self._fault(f"{name}() cannot stand inside another expression.")
-        options = {"poly": ("degree", "raw"), "C": ("contrasts", "levels")}.get(name, ())
-        given = self._arguments(call, "x", *options, *["pooled"] * (name in TRANSFORMS))
-        operands = (self.read(given["x"]),)
-        if self._flag(given, "pooled") and not self._flag(given, "raw"):
-            operands = (Node("pooled", None, operands),)
-        if name == "poly":
-            degree = self._literal(given["degree"]) if "degree" in given else 1
-            if type(degree) is not int or not 1 <= degree <= MOST_DEGREE:
-                raise self._fault(f"the degree must be a whole number from 1 to {MOST_DEGREE}.")
-            return Node(
-                "powers" if self._flag(given, "raw") else name,
-                degree,
-                operands,
-            )
-        return Node(
-            "positive" if name == "I" else name,
-            self._coding(given) if name == "C" else None,
-            operands,
-        )
-
-    def _side(self, tree: ast.expr) -> Node:
-        """Read one side of a comparison. A constant stays as written, to take its column's type."""
-        number = tree.operand if isinstance(tree, ast.UnaryOp) else tree
-        if isinstance(number, ast.Constant) and isinstance(number.value, int | float | str):
-            value = self._literal(tree)
-            return Node(
-                "constant", value if isinstance(value, str) else max(min(value, 1e308), -1e308)
-            )
-        return self.read(tree)
-
-    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Node:
-        if (
-            isinstance(sign, ast.In | ast.NotIn)
-            and isinstance(right, ast.List | ast.Tuple)
-            and right.elts
-        ):
-            is_in = isinstance(sign, ast.In)
-            tests = [
-                self._comparison(left, ast.Eq() if is_in else ast.NotEq(), item)
-                for item in right.elts
-            ]
-            return _joined("logical_or" if is_in else "logical_and", tests)
-        if type(sign) not in _OPERATORS:
-            raise self._fault("compare by ==, !=, <, <=, >, >=, or `in` with a list.")
-        sides = self._side(left), self._side(right)
-        for side, other in (sides, sides[::-1]):
-            is_text = side.operation == "constant" and isinstance(side.value, str)
-            if is_text and other.operation != "column":
-                raise self._fault("text can only be compared with a column.")
-        return Node(_OPERATORS[type(sign)], None, sides)
-
-    def read(self, tree: ast.expr, is_whole: bool = False) -> Node:
-        """Turn Python's tree into ours."""
-        if (name := _dotted(tree)) is not None:
-            return Node("column", self._column_name(name))
-        if isinstance(tree, ast.Constant) and isinstance(tree.value, int | float):
-            return Node("constant", float(min(tree.value, 1e308)))
-        if isinstance(tree, ast.Call):
-            return self._call(tree, is_whole)
-        if isinstance(tree, ast.BinOp) and type(tree.op) in _OPERATORS:
-            return Node(
-                _OPERATORS[type(tree.op)], None, (self.read(tree.left), self.read(tree.right))
-            )
-        if isinstance(tree, ast.UnaryOp) and type(tree.op) in _OPERATORS:
-            return Node(_OPERATORS[type(tree.op)], None, (self.read(tree.operand),))
-        if isinstance(tree, ast.Compare):
-            sides = [tree.left, *tree.comparators]
-            return _joined("logical_and", list(map(self._comparison, sides, tree.ops, sides[1:])))
-        raise self._fault(
-            f"{ast.unparse(tree)} is not allowed. Use columns, numbers, arithmetic, comparisons, "
-            f"and the functions {', '.join(FUNCTIONS)}."
-        )
-
-
-def read_expression(text: str, shown: str, column_name: Callable[[str], str]) -> Node:
-    """Read one factor of a formula. `shown` names it in errors."""
-    return _Reader(shown, column_name).read(
-        ast.parse(text.strip(), mode="eval").body, is_whole=True
-    )
+def restored_node(tree: list[Any]) -> Node:
+    """Give the node that JSON turned into lists. The file that held them is not trusted."""
+    operation, value, operands = tree
+    if operation == "C":
+        value = Coding(value[0], value[1], None if value[2] is None else tuple(value[2]))
+    elif operation in SPLINES:
+        value = Spline(value[0], None if value[1] is None else tuple(value[1]), *value[2:])
+    elif operation == "fourier":
+        value = tuple(value)
+    degree = value if operation in ("poly", "powers") else getattr(value, "degree", 0)
+    count = value[1] if operation == "fourier" else getattr(value, "n_knots", 0)
+    # Operations name NumPy functions, so a file must not be free to choose them.
+    if operation not in OPERATIONS or degree > MOST_DEGREE or count > MOST_COLUMNS:
+        raise ValueError(f"{operation!r} is not an operation that formulas have")
+    return Node(operation, value, tuple(map(restored_node, operands)))
