@@ -79,6 +79,10 @@ def steps() -> dict[str, Callable[[], object]]:
         ],
         "absorbed effects": absorb,
         "quantiles": lambda: fastols.quantile(**rows).bse,
+        "many dummies": lambda: fastols.ols(
+            {"k": np.arange(30_000) % 200, "x": 1e4 + np.tile(x[:, 0], 5), "y": y[:, :5].ravel()},
+            "y ~ C(k) + x + I(x^2)",
+        ),
         "rolling windows": roll,
         "scans": scan,
         "pooling": lambda: fastols.ols(**rows).pool(),

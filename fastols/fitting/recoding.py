@@ -205,7 +205,10 @@ def _is_same(old: Design, new: Design) -> bool:
     for atom in [*new.target_atoms, *new.offsets]:  # these cannot change their unit
         unit_ratio(Node("negative", None, (atom.node,)), first, second)
     return (
-        all(unit_ratio(Node("column", name), first, second) == 1 for name in new.predictor_inputs)
+        old.terms == new.terms
+        and all(
+            unit_ratio(Node("column", name), first, second) == 1 for name in new.predictor_inputs
+        )
         and first.keys == second.keys
         and all(moments.equals(second.moments[node]) for node, moments in first.moments.items())
         and all(

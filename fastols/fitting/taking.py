@@ -129,15 +129,8 @@ class _GroupsView(GroupView):
 
 
 def _for_groups(job: Job, keys: Sequence[pa.Array], targets: Sequence[str]) -> Job:
-    grouping, learnt = Grouping(job.spec.grouping.names), job.design.learnt
+    grouping, learnt = Grouping(job.spec.grouping.names), job.design.learnt.for_groups(keys)
     source = StackView(job.source, job.spec.grouping) if job.spec.grouping.n_stacks else job.source
-    if learnt.key_names:
-        groups = learnt.groups_of(keys)
-        moments = {
-            operand: found.take(groups) if learnt.is_by_group(operand) else found
-            for operand, found in learnt.moments.items()
-        }
-        learnt = replace(learnt, moments=moments, keys=list(keys))
     design = replace(job.design.for_targets(targets), learnt=learnt)
     spec = job.spec._replace(design=design, grouping=grouping)
     return replace(job, spec=spec, source=_GroupsView(source, grouping, keys))

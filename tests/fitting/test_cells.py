@@ -174,3 +174,14 @@ def test_ill_conditioned_models_are_refined_to_the_same_digits(formula, by, answ
 def test_a_level_that_is_not_listed_is_still_refused():
     with pytest.raises(FastOLSError, match="89, which its levels do not list"):
         fastols.ols(make_rows(6), f"y ~ x + C(k, levels={list(range(89))})")
+
+
+@pytest.mark.slow
+def test_dask_workers_fit_and_refine_their_cells(tmp_path, answered):
+    distributed = pytest.importorskip("distributed")
+    rows, formula = make_rows(8, 60_000), "y ~ C(k) + I(x + 1e4) + I((x + 1e4)^2) + winsor(y2)"
+    pq.write_table(pa.table(rows), tmp_path / "rows.parquet", row_group_size=7000)
+    with distributed.Client(processes=False, n_workers=2, dashboard_address=None) as client:
+        fit = fastols.ols(tmp_path / "rows.parquet", formula, by="g", client=client)
+    assert answered == [True]
+    assert_allclose(fit.params, fastols.ols(rows, formula, by="g").params, rtol=1e-11)

@@ -190,7 +190,7 @@ def test_only_a_slip_or_a_synonym_of_a_function_is_corrected():
     def advice(name):
         return suggestion(name, FUNCTIONS, 20, {"ln": "log"})
 
-    for name in ("tan", "lag", "bs", "cs", "sign", "cosh", "asin", "logit", "expm1", "log3"):
+    for name in ("tan", "cumsum", "te", "sign", "cosh", "asin", "logit", "expm1", "log3"):
         assert advice(name).startswith("The choices are")
     meant = {"ln": "log", "lgo": "log", "LOG": "log", "centre": "center", "ofset": "offset"}
     assert [advice(name) for name in meant] == [f"Did you mean {n!r}?" for n in meant.values()]

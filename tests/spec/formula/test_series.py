@@ -124,6 +124,30 @@ def test_winsor_and_rank_within_groups_or_pooled(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda *job, **by: fastols.ols(*job, **by).take([2, 1]),
+        lambda *job, **by: fastols.ols(*job, **by)[1],
+        lambda *job, **by: fastols.ridge(*job, **by, alpha=0.1),
+        lambda *job, **by: fastols.quantile(*job, **by, q=[0.3, 0.6]),
+        lambda *job, **by: fastols.knn(*job, **by, k=5),
+        lambda *job, **by: fastols.stepwise(*job, **by).best(),
+    ],
+    ids=["take", "one", "ridge", "quantile", "knn", "stepwise"],
+)
+def test_every_kind_of_model_keeps_its_groups_knots(make, tmp_path):
+    rows, formula = make_rows(11), "y ~ bs(x, 4) + rank(z) + winsor(x, 0.2, pooled=True):z"
+    part, model = rows[rows.g == 1], make(rows, formula, by="g")
+    model.save(tmp_path / "model")
+    before, after = (
+        one.predict(part).to_pandas().filter(like="prediction")
+        for one in (model, fastols.load(tmp_path / "model"))
+    )
+    assert before.notna().all(axis=None)
+    assert_allclose(after, before)
+
+
 def test_a_new_value_ranks_between_its_neighbours():
     data = {"g": [0] * 4 + [1] * 3, "x": [10, 20, 20, 30, 1, 2, 3], "y": [1, 2.5, 2.5, 4, 1, 2, 3]}
     new = {"g": [0, 0, 0, 0, 1, 7], "x": [5, 15, 20, 99, 99, 1]}
@@ -141,7 +165,7 @@ def test_a_lagged_rank_is_the_rank_that_the_earlier_row_had():
 def test_calendar_factors_follow_the_columns_zone(name, tmp_path):
     rows = make_rows(5)
     rows.loc[3, "t"] = pd.Timestamp("2020-12-31 23:59:59", tz="Australia/Sydney")
-    by_hand = rows.assign(part=getattr(rows.t.dt, name))
+    by_hand = rows.assign(part=getattr(rows.t.dt, name.replace("weekday", "day_of_week")))
     expected = fastols.ols(by_hand, "y ~ C(part) + x:I(part > 2)")
     fit = fastols.ols(rows, f"y ~ {name}(t) + x:I({name}(t) > 2)")
     assert fit.terms[1] == expected.terms[1].replace("C(part)", f"{name}(t)")

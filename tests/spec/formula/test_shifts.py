@@ -237,6 +237,7 @@ def test_a_rolling_fit_sees_no_later_period():
     [
         ("diff(y) ~ lag(x) | firm + t", "I(y - y1) ~ x1 | firm + t"),
         ("y ~ z + [lag(x) ~ lag(x, 2) + lag(z)]", "y ~ z + [x1 ~ x2 + z1]"),
+        ("y ~ [diff(x) ~ lag(x, 2)] | firm", "y ~ [I(x - x1) ~ x2] | firm"),
     ],
 )
 def test_shifts_beside_effects_and_instruments(formula, plain):
