@@ -14,7 +14,7 @@ import statsmodels.api as sm
 import fastols
 from bench import revisions
 from bench.agreement import assert_allclose
-from bench.targets.growth import BACKWARD, CLUSTERED_TARGETS, FORMULA_TARGETS, SERIAL
+from bench.targets.growth import CLUSTERED_TARGETS, FORMULA_TARGETS, SERIAL, STEPWISE
 from bench.turns import Contender
 from bench.workloads import sized
 
@@ -45,23 +45,26 @@ def test_targets_in_a_formula(contest, case):
     contest(lambda: by_formula(table), check, rivals)
 
 
-@pytest.mark.parametrize("case", [BACKWARD])
-def test_backward_stepwise(contest, case):
-    rng, n_terms = np.random.default_rng(0), sized(600, 60)
-    x = rng.normal(size=(2_000, n_terms))
-    y = x[:, :10].sum(axis=1) + rng.normal(size=len(x))
-    third = x[:, : n_terms // 3].copy()
+@pytest.mark.parametrize("case", STEPWISE)
+def test_stepwise(contest, case):
+    rng, n_terms, direction = np.random.default_rng(0), sized(600, 60), STEPWISE[case]
 
-    def search(columns):
-        return fastols.stepwise(x=columns, y=y, direction="backward").best()
+    def contender(n_terms):
+        # The path is long either way: most terms leave, or half of them enter.
+        x, n_real = (
+            rng.normal(size=(2_000, n_terms)),
+            10 if direction == "backward" else n_terms // 2,
+        )
+        y = x[:, :n_real].sum(axis=1) + rng.normal(size=len(x))
 
-    def check(fit):
-        chosen = [int(term.removeprefix("x")) for term in fit.terms[1:]]
-        assert set(range(10)) <= set(chosen)
-        assert_allclose(fit.params, sm.OLS(y, sm.add_constant(x[:, chosen])).fit().params)
+        def check(fit):
+            chosen = [int(term.removeprefix("x")) for term in fit.terms[1:]]
+            assert set(range(n_real)) <= set(chosen)
+            assert_allclose(fit.params, sm.OLS(y, sm.add_constant(x[:, chosen])).fit().params)
 
-    rivals = [Contender("200 terms", lambda: search(third), check, compiles=True)]
-    contest(lambda: search(x), check, rivals)
+        return lambda: fastols.stepwise(x=x, y=y, direction=direction).best(), check
+
+    contest(*contender(n_terms), [Contender("200 terms", *contender(n_terms // 3), compiles=True)])
 
 
 @pytest.mark.parametrize("case", [CLUSTERED_TARGETS])

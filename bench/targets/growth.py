@@ -5,7 +5,7 @@ from bench.targets.layout import Figures, Target
 PLACE = 90
 
 FORMULA_TARGETS = "20,000 targets in a formula"
-BACKWARD = "backward stepwise, 600 terms"
+STEPWISE = {f"{way} stepwise, 600 terms": way for way in ("backward", "forward", "mixed")}
 CLUSTERED_TARGETS = "clustered errors, 21 targets on 400,000 rows"
 
 
@@ -20,7 +20,7 @@ SECTIONS = {
     "Growth": [
         Target(FORMULA_TARGETS, "2,000 targets", 0, 12),
         Target(FORMULA_TARGETS, "y="),
-        Target(BACKWARD, "200 terms", 0, 27),
+        *(Target(case, "200 terms", 0, 27) for case in STEPWISE),
         Target(CLUSTERED_TARGETS, "HC2", 0, 3),
     ],
 }
@@ -36,4 +36,4 @@ FIGURES = {
         {"Serial share": 0.05},
     ),
 }
-UNGUARDED = {FORMULA_TARGETS, BACKWARD}  # the release is too slow for them
+UNGUARDED = {FORMULA_TARGETS, *STEPWISE}  # the release is too slow for them
