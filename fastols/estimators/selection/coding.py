@@ -16,6 +16,7 @@ from fastols.estimators.selection import submodels
 from fastols.estimators.selection.candidates import Candidates
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
+from fastols.fitting.recoding import recode
 from fastols.spec.formula.design import Design, make_design
 from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import Flags
@@ -77,14 +78,33 @@ def fresh_fits(usual: Analysis, full: Analysis, names: list[str], chosen: Flags)
     subsets = [set(itertools.compress(names, subset)) for subset in np.unique(chosen, axis=0)]
     if not any(_loses_a_level(design, subset) for subset in subsets):
         return submodels.of_columns(full, _columns(design, names, chosen))
+    if len(subsets) == 1:
+        recoded = _recoded(usual, subsets[0])
+        return submodels.of_columns(recoded, _columns(recoded.job.design, names, chosen))
     terms = ["0"] * (not design.intercept) + list(
         itertools.compress(names, chosen[is_usual.argmin()])
     )
     raise ArgumentError(
         f"The subset {' + '.join(terms)} codes its factors in another way than the full model, "
-        "because it lacks an intercept or an interaction's lower terms. Fit the terms that "
-        "models() lists with ols, or search with an intercept and with every lower term."
+        "and than other models of the batch. Take one model at a time, as in found[key].best(), "
+        "or search with an intercept and with every lower term."
     )
+
+
+def _recoded(usual: Analysis, subset: set[str]) -> Analysis:
+    """Restate the full models with a subset's terms first, which codes them as if alone."""
+    job, models, labels = usual
+    atoms = {effect.atoms for effect in job.design.effects if effect.name in subset}
+    terms = sorted(
+        job.spec.parsed.terms, key=lambda term: frozenset(atom.node for atom in term) not in atoms
+    )
+    parsed = job.spec.parsed._replace(terms=tuple(terms))
+    design = make_design(parsed, job.design.learnt)
+    states = models.states.reshape(labels.n_groups, len(labels.targets), -1)
+    states = recode(states, labels.keys, job.design, design, job.threads)
+    job = job.with_spec(parsed=parsed, design=design)
+    restated = replace(job.models(states.reshape(len(labels), -1)), snapshot=models.snapshot)
+    return Analysis(job, restated, labels)
 
 
 def _loses_a_level(design: Design, subset: set[str]) -> bool:

@@ -59,12 +59,12 @@ def test_each_subset_equals_a_fit_of_its_terms(search, intercept, terms, hierarc
             assert row[name] == pytest.approx(only_row(fresh.statistics())[name], rel=1e-9)
 
 
-def test_the_best_is_coded_as_a_fresh_fit_or_refused(tmp_path):
+def test_the_best_is_coded_as_a_fresh_fit(tmp_path):
     frame = mixed(200)
     frame["f"] = "k" + frame["k"].astype(str)
     frame["y"] = 5.0 * frame["k"] + 2 * (frame["g"] == 1) + frame["w"] / 10
     found = fastols.best_subset(frame, "y ~ 0 + a + f + C(g)")
-    for size, terms in ((1, "f"), (3, "a + f + C(g)")):
+    for size, terms in ((1, "f"), (2, "f + C(g)"), (3, "a + f + C(g)")):
         found.best(size=size).save(tmp_path / "model.parquet")
         best, fresh = (
             fastols.load(tmp_path / "model.parquet"),
@@ -72,8 +72,24 @@ def test_the_best_is_coded_as_a_fresh_fit_or_refused(tmp_path):
         )
         assert best.terms == fresh.terms
         assert_allclose(best.params, fresh.params)
-    with pytest.raises(fastols.ArgumentError, match=r"0 \+ f \+ C\(g\) codes its factors"):
-        found.best(size=2)
+
+
+@pytest.mark.parametrize(
+    "terms", ["0 + a + C(k) + C(g) + offset(z)", "a * C(g) + x:a", "0 + a + C(k) + C(g) + scale(x)"]
+)
+def test_a_subset_with_its_own_coding_equals_a_fresh_fit(terms, tmp_path):
+    frame = mixed(400).assign(half=np.arange(400) % 2)
+    frame["y"] += 40.0 * frame["k"] + 90 * (frame["g"] == 1) * (frame["a"] == frame["a"][0])
+    options = {"by": "half", "weights": "w"}
+    found = fastols.best_subset(frame, f"y ~ {terms}", hierarchy=False, min_size=1, **options)[1]
+    for row in found.models().to_pylist():
+        found.best(size=row["size"]).save(tmp_path / "model.parquet")
+        fixed = [part for part in ("0", "offset(z)") if part in terms]
+        fresh = fastols.ols(frame, f"y ~ {' + '.join(fixed + row['terms'])}", **options)[1]
+        best, rows = fastols.load(tmp_path / "model.parquet"), frame[frame.half == 1]
+        assert best.terms == fresh.terms
+        assert_allclose([best.params, best.bse], [fresh.params, fresh.bse], rtol=1e-8)
+        assert_allclose(best.predict(rows)["prediction"], fresh.predict(rows)["prediction"])
 
 
 @pytest.mark.parametrize("flaw", ["none", "close", "duplicate", "sum"])
