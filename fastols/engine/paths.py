@@ -11,7 +11,7 @@ from fastols_kernels.selection.paths import HeldOut, Problems, follow_paths
 from fastols_kernels.simd.primitives import LANES
 
 _STEPS_PER_COLUMN = 100  # at one alpha; a fit seldom takes as many as 3
-_NONE_HELD = HeldOut(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
+_NONE_HELD = HeldOut(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)), np.empty(0))
 _NO_SLOPES = np.empty((0, 0, 0))
 
 
@@ -81,15 +81,19 @@ def fit_paths(
 def held_out_squares(
     unit_factors: UnitFactors, problems: Problems, positive: bool, models: Ints, held: HeldOut
 ) -> Floats:
-    """Sum the squared errors of each owner's folds at each alpha. `models` is in owners' order."""
+    """Sum the squared errors of each owner's folds at each alpha, and then their scaled squares.
+
+    `models` is in owners' order.
+    """
+    n_owners, n_points = problems.alphas.shape
 
     def sum_span(span: slice) -> tuple[int, Floats]:
         first, last = problems.owners[models[span][[0, -1]]].tolist()
-        sums = np.zeros((last + 1 - first, problems.alphas.shape[1]))
+        sums = np.zeros((last + 1 - first, 2 * n_points))
         _follow(problems, positive, models[span], held, first, _NO_SLOPES, sums)
         return first, sums
 
-    totals = np.zeros(problems.alphas.shape)
+    totals = np.zeros((n_owners, 2 * n_points))
     for first, sums in unit_factors.run(sum_span, len(models), _repeats(problems)):
         totals[first : first + len(sums)] += sums
     return totals

@@ -3,16 +3,19 @@
 import numbers
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
+from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
-from fastols.errors import ArgumentError
+from fastols.errors import ArgumentError, check_choice
 from fastols.estimators.penalty import Penalty, check_paths_fit
 from fastols.estimators.selection import criteria, submodels
+from fastols.estimators.selection.candidates import named_places
+from fastols.estimators.selection.summaries import summarise_penalised
 from fastols.fitting import folds as validation
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimation import estimate
@@ -26,35 +29,63 @@ from fastols.results.model_file.linear import linear_contents, restore_linear
 from fastols.results.model_tables import status_column
 from fastols.results.plots.selections import draw_path
 from fastols.spec.options import ArrayLike, Columns, ModelArguments, RunOptions, WeightKind
-from fastols_kernels.layout import Floats
+from fastols_kernels.layout import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Alpha = float | Sequence[float] | ArrayLike | Literal["cv"]
+Rule = Literal["min", "1se"]
 _MOST_ALPHAS = 100_000
 _USUAL_FOLDS = 10
+
+
+class Validation(NamedTuple):
+    """The cross-validated error of each model at each alpha, and the rule that chooses by it."""
+
+    errors: Floats
+    std_errors: Floats
+    rule: str
+
+    def chosen(self) -> Ints:
+        """Give the place of the best alpha, or of the largest within one standard error of it."""
+        best = validation.least_error(self.errors)
+        if self.rule == "min":
+            return best
+        at_best = np.arange(len(best)), best
+        limits = self.errors[at_best] + self.std_errors[at_best]
+        return np.where(np.isnan(limits), best, (self.errors <= limits[:, None]).argmax(axis=1))
+
+    def take(self, rows: Any) -> "Validation":
+        """Give some of the models."""
+        return Validation(self.errors[rows], self.std_errors[rows], self.rule)
 
 
 class PenalisedFit(PointPredictor, Saved, kind="penalised"):
     """Shrunken estimates for one model or a batch. They have no errors or p-values.
 
-    With several alphas, the chosen one is the best by cross-validation, or else the smallest.
+    With several alphas, cross-validation chooses one, or else the smallest is chosen.
     """
 
     _WHY_NO_INTERVALS = "A penalised fit has no intervals, because its estimates are biased."
 
     def __init__(
-        self, analysis: Analysis, alphas: Floats, slopes: Floats, rss: Floats, errors: Floats | None
+        self,
+        analysis: Analysis,
+        alphas: Floats,
+        slopes: Floats,
+        rss: Floats,
+        validated: Validation | None,
     ) -> None:
         self._analysis, self._job, self._labels = analysis, analysis.job, analysis.labels
         self._alphas = alphas
         self._slopes = slopes
         self._rss = rss
-        self._errors = errors
+        self._validated = validated
+        self._errors = None if validated is None else validated.errors
         self._chosen: Any = slice(None), -1
-        if errors is not None:
-            self._chosen = np.arange(len(alphas)), validation.least_error(errors)
+        if validated is not None:
+            self._chosen = np.arange(len(alphas)), validated.chosen()
 
     def _with_intercept(self, slopes: Floats) -> Floats:
         if not self._analysis.job.design.intercept:
@@ -140,14 +171,28 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
         return self._analysis.labels.table(columns)
 
     def cross_validate(self) -> pa.Table:
-        """Give `alpha, mse`: the mean squared error on held-out rows."""
-        if self._errors is None:
+        """Give `alpha, mse, std_error`: the mean squared error on held-out rows, and its error."""
+        if self._validated is None:
             raise ArgumentError(
                 "This fit was not cross-validated. Pass alpha='cv', or a list of alphas with "
                 "folds=."
             )
-        columns = {"alpha": tables.floats(self._alphas), "mse": tables.floats(self._errors)}
+        columns = {
+            "alpha": tables.floats(self._alphas),
+            "mse": tables.floats(self._validated.errors),
+            "std_error": tables.floats(self._validated.std_errors),
+        }
         return self._analysis.labels.table(columns, self._alphas.shape[1])
+
+    def summary(self) -> Report:
+        """Describe one model's estimates, or how a batch's are spread."""
+        opening = [self._headline(), self._outcome()]
+        if self._validated is not None:
+            best = "has the least cross-validated error"
+            near = "is the largest within one standard error of the least cross-validated error"
+            opening.append(f"The chosen alpha {best if self._validated.rule == 'min' else near}.")
+        statistics = self.statistics()
+        return summarise_penalised(opening, self.terms, self._estimates(), statistics)
 
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         chosen = submodels.of_slopes(self._analysis, self._slopes[self._chosen])
@@ -167,8 +212,10 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
 
     def _contents(self) -> Contents:
         arrays = {"alphas": self._alphas, "slopes": self._slopes, "rss_shares": self._rss}
-        errors = {} if self._errors is None else {"validation_errors": self._errors}
-        return linear_contents(self._analysis, arrays | errors, n_alphas=self._alphas.shape[1])
+        errors, std_errors, rule = self._validated or (None, None, "min")
+        if errors is not None and std_errors is not None:
+            arrays |= {"validation_errors": errors, "validation_std_errors": std_errors}
+        return linear_contents(self._analysis, arrays, n_alphas=self._alphas.shape[1], rule=rule)
 
     @classmethod
     def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
@@ -177,19 +224,24 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
             container.numbers(table[name], n_alphas) for name in ("alphas", "rss_shares")
         )
         slopes = container.numbers(table["slopes"], n_alphas, analysis.job.design.n_columns - 2)
-        is_validated = "validation_errors" in table.column_names[len(analysis.labels.fields) :]
-        errors = container.numbers(table["validation_errors"], n_alphas) if is_validated else None
-        return cls(analysis, alphas, slopes, rss, errors)
+        names = table.column_names[len(analysis.labels.fields) :]
+        if "validation_errors" not in names:
+            return cls(analysis, alphas, slopes, rss, None)
+        errors, std_errors = (
+            container.numbers(table[name], n_alphas) if name in names else np.nan * alphas
+            for name in ("validation_errors", "validation_std_errors")
+        )
+        rule = description.get("rule", "min")
+        return cls(analysis, alphas, slopes, rss, Validation(errors, std_errors, rule))
 
     def _select(self, key: Any) -> "PenalisedFit":
         rows, _ = self._analysis.labels.select(key)
-        errors = None if self._errors is None else self._errors[rows]
         return PenalisedFit(
             self._analysis.select(key),
             self._alphas[rows],
             self._slopes[rows],
             self._rss[rows],
-            errors,
+            self._validated and self._validated.take(rows),
         )
 
     def _outcome(self) -> str:
@@ -232,22 +284,33 @@ def _penalised(
     options: RunOptions,
     penalty: Penalty,
     alpha: Alpha,
+    unpenalised: Any,
     n_folds: int | str | None,
+    rule: Rule,
     seed: int,
 ) -> PenalisedFit:
     listed = None if isinstance(alpha, str) and alpha == "cv" else _listed(alpha)
     n_folds = _USUAL_FOLDS if n_folds is None and listed is None else n_folds
+    check_choice("rule", rule, get_args(Rule))
+    if rule != "min" and n_folds is None:
+        raise ArgumentError("rule= chooses by cross-validation. Pass alpha='cv', or folds=.")
     job = make_job(data, formula, model, options, None if n_folds is None else "Cross-validation")
     folding = None if n_folds is None else validation.check_folding(job, n_folds, seed)
     analysis, _ = estimate(job, refine=False)
-    models, errors, wanted = analysis.models, None, criteria.usable(analysis.models)
+    design = analysis.job.design
+    places = sorted(
+        at - design.intercept for at in named_places("unpenalised", unpenalised, design)
+    )
+    penalty = penalty._replace(unpenalised=tuple(at for at in places if at >= 0))
+    models, validated, wanted = analysis.models, None, criteria.usable(analysis.models)
     check_paths_fit(models, None if listed is None else len(listed))
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
     if folding:
-        errors = penalty.errors(models, alphas, validation.split(analysis, folding))
+        folds = validation.split(analysis, folding)
+        validated = Validation(*penalty.errors(models, alphas, folds), rule)
         if alphas.shape[1] > 1:  # a model that lacks some errors cannot choose
-            wanted = np.flatnonzero(~np.isnan(errors).any(axis=1))
-    return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas, wanted), errors)
+            wanted = np.flatnonzero(~np.isnan(validated.errors).any(axis=1))
+    return PenalisedFit(analysis, alphas, *penalty.fit(models, alphas, wanted), validated)
 
 
 def elastic_net(
@@ -264,7 +327,9 @@ def elastic_net(
     l1_ratio: float = 0.5,
     positive: bool = False,
     scale: bool = False,
+    unpenalised: str | Sequence[str] | None = None,
     folds: int | str | None = None,
+    rule: Rule = "min",
     seed: int = 0,
     **options: Unpack[RunOptions],
 ) -> PenalisedFit:
@@ -279,9 +344,14 @@ def elastic_net(
     l1_ratio
         From 0 to 1.
     positive
-        Whether to keep the slopes from being negative.
+        Whether to keep the penalised slopes from being negative.
     scale
         Whether to penalise each predictor in units of its standard deviation.
+    unpenalised
+        Terms that are fitted with no penalty, such as a treatment or controls.
+    rule
+        ``"min"`` chooses the alpha of least cross-validated error, and ``"1se"`` the largest whose
+        error is within one standard error of that.
     folds, seed
         The number of folds, or a column that names them; and the seed that assigns rows to folds.
 
@@ -295,7 +365,7 @@ def elastic_net(
         raise ArgumentError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
     model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     penalty = Penalty(float(l1_ratio), True, bool(positive), bool(scale))
-    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)
+    return _penalised(data, formula, model, options, penalty, alpha, unpenalised, folds, rule, seed)
 
 
 def lasso(
@@ -311,7 +381,9 @@ def lasso(
     alpha: Alpha = 1.0,
     positive: bool = False,
     scale: bool = False,
+    unpenalised: str | Sequence[str] | None = None,
     folds: int | str | None = None,
+    rule: Rule = "min",
     seed: int = 0,
     **options: Unpack[RunOptions],
 ) -> PenalisedFit:
@@ -325,7 +397,7 @@ def lasso(
     """
     model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     penalty = Penalty(1.0, True, bool(positive), bool(scale))
-    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)
+    return _penalised(data, formula, model, options, penalty, alpha, unpenalised, folds, rule, seed)
 
 
 def ridge(
@@ -341,7 +413,9 @@ def ridge(
     alpha: Alpha = 1.0,
     positive: bool = False,
     scale: bool = False,
+    unpenalised: str | Sequence[str] | None = None,
     folds: int | str | None = None,
+    rule: Rule = "min",
     seed: int = 0,
     **options: Unpack[RunOptions],
 ) -> PenalisedFit:
@@ -355,4 +429,4 @@ def ridge(
     """
     model = ModelArguments(y, x, by, weights, weight_kind, intercept)
     penalty = Penalty(0.0, False, bool(positive), bool(scale))
-    return _penalised(data, formula, model, options, penalty, alpha, folds, seed)
+    return _penalised(data, formula, model, options, penalty, alpha, unpenalised, folds, rule, seed)

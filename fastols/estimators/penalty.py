@@ -6,12 +6,13 @@ import numpy as np
 
 from fastols.engine.buffers import check_fits
 from fastols.engine.paths import fit_paths, held_out_squares
-from fastols.engine.unit_factors import UnitFactors
+from fastols.engine.unit_factors import UnitFactors, fit_subsets
 from fastols.estimators.selection import criteria
 from fastols.fitting.folds import Folds
 from fastols.fitting.models import Models, positive
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.selection.paths import HeldOut, Problems
+from fastols_kernels.selection.subsets import Terms
 
 _GRID_POINTS = 100
 # At the end of a grid, no slope is shrunk by more than about this many standard errors.
@@ -30,11 +31,27 @@ class Penalty(NamedTuple):
     is_per_row: bool  # the RSS is divided by the weights' sum, as in all but scikit-learn's Ridge
     positive: bool
     scale: bool
+    unpenalised: tuple[int, ...] = ()  # places among the predictors
 
     def _lengths(self, models: Models) -> Floats:
-        """Give each predictor's length in the units in which it is penalised; 0 for a constant."""
-        norms = models.unit_factors.norms[:, :-1]
-        return np.sign(norms) * np.sqrt(models.weight_sum)[:, None] if self.scale else norms.copy()
+        """Give each predictor's length in the units in which it is penalised, or 0 if it is not."""
+        lengths = models.unit_factors.norms[:, :-1].copy()
+        if self.scale:
+            lengths = np.sign(lengths) * np.sqrt(models.weight_sum)[:, None]
+        lengths[:, self.unpenalised] = 0
+        return lengths
+
+    def _residual(self, unit_factors: UnitFactors, columns: Floats) -> Floats:
+        """Give what the unpenalised predictors leave of the target's column."""
+        if not self.unpenalised:
+            return columns[:, -1]
+        norms, size = unit_factors.norms, columns.shape[1] - 1
+        terms = Terms(np.arange(size + 1), np.arange(0), 0, size, size, 0, size)
+        members = np.zeros((len(norms), size), np.int8)
+        members[:, self.unpenalised] = 1
+        slopes = fit_subsets(unit_factors, terms, np.arange(len(norms)), members, True)[2]
+        fitted = np.einsum("mi,mij->mj", slopes * norms[:, :-1] / norms[:, -1:], columns[:, :-1])
+        return columns[:, -1] - fitted
 
     def _multiples(self, models: Models) -> Floats:
         return np.array(models.weight_sum) if self.is_per_row else np.ones(len(models.states))
@@ -52,7 +69,7 @@ class Penalty(NamedTuple):
             limits.append(1e-2 * strongest * (shortest / lengths.max(axis=1, initial=0)))
         if l2:
             limits.append(1e-2 * shortest**2 / l2)
-        units = models.unit_factors.norms[:, :-1] / lengths
+        units = models.unit_factors.norms[:, :-1] / positive(lengths)
         estimates, errors = (values[:, first:] * units for values in models.solution[:2])
         rates = np.fmax.reduce(errors * (l1 + l2 * abs(estimates)), axis=1, initial=0)
         limits.append(positive(_LEAST_SHRINKAGE * models.rse**2 / rates))
@@ -67,7 +84,8 @@ class Penalty(NamedTuple):
                 columns = unit_factors.columns.reshape(
                     *unit_factors.norms.shape, unit_factors.pitch
                 )
-                correlations = np.einsum("mij,mj->mi", columns[:, :-1], columns[:, -1])
+                residual = self._residual(unit_factors, columns)
+                correlations = np.einsum("mij,mj->mi", columns[:, :-1], residual)
                 gradients = correlations * lengths * unit_factors.norms[:, -1:] / self.l1_ratio
                 strongest = (gradients if self.positive else abs(gradients)).max(axis=1, initial=0)
             else:
@@ -82,6 +100,7 @@ class Penalty(NamedTuple):
         self, models: Models, unit_factors: UnitFactors, owners: Ints, alphas: Floats
     ) -> Problems:
         lengths, multiples = self._lengths(models), self._multiples(models)
+        lengths[:, self.unpenalised] = np.inf
         return Problems(
             unit_factors.columns,
             unit_factors.norms,
@@ -98,8 +117,13 @@ class Penalty(NamedTuple):
         problems = self._problems(models, unit_factors, np.arange(len(alphas)), alphas)
         return fit_paths(unit_factors, problems, self.positive, wanted)
 
-    def errors(self, models: Models, alphas: Floats, folds: Folds) -> Floats:
-        """Give each model's mean squared error on held-out rows, at each alpha."""
+    def errors(self, models: Models, alphas: Floats, folds: Folds) -> tuple[Floats, Floats]:
+        """Give each model's mean squared error on held-out rows at each alpha, and its error.
+
+        With K folds of weights w and mean squared errors e, the standard error is
+        sqrt(sum of w × (e - mse)² / sum of w / (K - 1)).
+        See Hastie, Tibshirani and Friedman (2009), "The Elements of Statistical Learning", 7.10.
+        """
         training, held_out, owners = folds.training, folds.held_out, folds.owners
         is_scored = np.zeros(len(alphas), bool)
         is_scored[criteria.usable(models)] = True
@@ -108,10 +132,21 @@ class Penalty(NamedTuple):
         wanted = wanted[np.argsort(owners[wanted], kind="stable")]
         unit_factors = training.unit_factors.without_rounding(_has_aliased(training))
         problems = self._problems(training, unit_factors, owners, alphas)
-        held = HeldOut(held_out.unit_factors.columns, held_out.unit_factors.norms, folds.gaps())
-        errors = held_out_squares(unit_factors, problems, self.positive, wanted, held)
-        errors /= np.where(is_scored, models.weight_sum, np.nan)[:, None]
-        return errors
+        weights = np.where(is_scored, models.weight_sum, np.nan)
+        n_folds = np.bincount(owners[wanted], minlength=len(alphas))
+        with np.errstate(all="ignore"):
+            # Errors are squared as shares of the target's variance, so that they cannot overflow.
+            units = np.fmax(models.unit_factors.norms[:, -1] ** 2 / weights, 1e-300)
+            scales = 1 / units[owners] / np.sqrt(held_out.weight_sum) / np.sqrt(weights[owners])
+            held_factors = held_out.unit_factors
+            held = HeldOut(held_factors.columns, held_factors.norms, folds.gaps(), scales)
+            sums = held_out_squares(unit_factors, problems, self.positive, wanted, held)
+            errors = sums[:, : alphas.shape[1]] / weights[:, None]
+            spreads = np.square(errors / units[:, None])
+            np.subtract(sums[:, alphas.shape[1] :], spreads, out=spreads)
+            np.sqrt(np.maximum(spreads, 0, out=spreads), out=spreads)
+            spreads *= (units / np.sqrt(n_folds - 1))[:, None]
+        return errors, spreads
 
 
 def check_paths_fit(models: Models, n_alphas: int | None) -> None:

@@ -1,6 +1,6 @@
 """The terms that a search may choose among, and the rules that bind them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,13 +56,32 @@ def _powers(node: Node) -> Counter[Node]:
 def _needs(effects: list[Effect]) -> list[tuple[int, int]]:
     """Pair each interaction or power with each of its lower terms."""
     powers = [sum(map(_powers, effect.atoms), Counter[Node]()) for effect in effects]
-    return [
+    # Each term is filed under its rarest variable, so that few pairs need comparing.
+    uses = Counter(base for power in powers for base in power)
+    filed: defaultdict[Node | None, list[int]] = defaultdict(list)
+    for place, power in enumerate(powers):
+        filed[min(power, key=uses.__getitem__, default=None)].append(place)
+    return sorted(
         (higher, lower)
         for higher, power in enumerate(powers)
         if power.total() > 1
-        for lower, other in enumerate(powers)
-        if other < power
-    ]
+        for base in (None, *power)
+        for lower in filed[base]
+        if powers[lower] < power
+    )
+
+
+def named_places(argument: str, names: Any, design: Design) -> set[int]:
+    """Give the places, among a design's terms, of the terms that an argument names."""
+    known, found = TermNames(design), set[int]()
+    for name in column_names(argument, names):
+        if (places := known.find(name)) is None:
+            others = [effect.name for effect in design.effects if effect.places]
+            raise ArgumentError(
+                f"{argument}= names {name!r}, which is not a term. {suggestion(name, others)}"
+            )
+        found.update(places)
+    return found
 
 
 def make_candidates(
@@ -88,15 +107,8 @@ def make_candidates(
             f"There are {len(effects):,} candidate terms, and the limit is {MOST_CANDIDATES:,}."
         )
     names = [effect.name for effect in effects]
-    forced = np.zeros(len(effects), bool)
-    known = TermNames(design)
-    for name in column_names("include", include):
-        places = known.find(name)
-        if places is None:
-            raise ArgumentError(
-                f"include= names {name!r}, which is not a term. {suggestion(name, names)}"
-            )
-        forced |= [not set(places).isdisjoint(effect.places) for effect in effects]
+    included = named_places("include", include, design)
+    forced = np.array([not included.isdisjoint(effect.places) for effect in effects], bool)
     needs = np.array(_needs(effects) if hierarchy and design.is_built else [], np.int64).reshape(
         -1, 2
     )

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
+from fastols.data.output.report import Report
 from fastols.engine.buffers import bounds_of, empty
 from fastols.engine.unit_factors import fit_subsets
 from fastols.errors import ArgumentError, check_choice
-from fastols.estimators.selection import coding, criteria, submodels
+from fastols.estimators.selection import coding, criteria, submodels, summaries
 from fastols.estimators.selection.candidates import Candidates
 from fastols.estimators.selection.found import Found, places_within
 from fastols.estimators.selection.stepping import Steps
@@ -210,12 +211,19 @@ class Selection(JobResults):
         ----------
         criterion
             ``"aic"``, ``"bic"``, ``"cp"``, ``"adj_r2"``, or ``"cv"`` to choose the size by
-            cross-validation. By default that of the search, or else BIC.
+            cross-validation. By default that of the search, or else BIC. After `stepwise`, the
+            default is the model at which the steps stopped.
         size
             In place of a criterion: the number of terms.
         folds, seed
             As for `cross_validate`.
         """
+        return self._fit(*self._choose(criterion, size, folds, seed))
+
+    def _choose(
+        self, criterion: str | None, size: int | None, folds: int | str, seed: int
+    ) -> tuple[Ints, Bytes]:
+        """Give the models that have a subset to choose, and their choices."""
         found, models = self._found, self._analysis.models
         chosen_by = criterion or self._criterion or "bic"
         check_choice("criterion", chosen_by, (*criteria.CRITERIA, "cv"))
@@ -233,7 +241,19 @@ class Selection(JobResults):
             scores = found.scores(models, chosen_by)
         found = found.take(np.lexsort((found.rss, found.sizes, scores, found.owners)))
         found = found.take(places_within(found.owners) == 1)
-        return self._fit(found.owners, found.members)
+        return found.owners, found.members
+
+    def summary(self) -> Report:
+        """List one model's best subsets, or say how often a batch chose each term."""
+        _, members = self._choose(None, None, 10, 0)
+        opening = [self._headline(), self._outcome()]
+        if len(self._labels) != 1:
+            return summaries.summarise_choices(opening, self.terms, members)
+        found, criterion = self._found, self._criterion or "bic"
+        scores = found.scores(self._analysis.models, criterion)
+        best = copy.copy(self)
+        best._found = found.take(np.lexsort((found.sizes, scores))[: summaries.MOST_SUBSETS])
+        return summaries.summarise_subsets(opening, self.terms, members, best.models(), criterion)
 
     def plot(self, key: Any = ()) -> "Figure":
         """Draw the criteria by size, and the terms chosen. In a batch, `key` names the model."""
@@ -344,16 +364,10 @@ class StepwiseSelection(Selection):
         }
         return self._analysis.labels.table_of(steps.owners, columns)
 
-    def best(
-        self,
-        criterion: Choice | None = None,
-        *,
-        size: int | None = None,
-        folds: int | str = 10,
-        seed: int = 0,
-    ) -> Fit:
-        """Give the model at which the steps stopped, unless a criterion or a size is given."""
+    def _choose(
+        self, criterion: str | None, size: int | None, folds: int | str, seed: int
+    ) -> tuple[Ints, Bytes]:
         if criterion is not None or size is not None:
-            return super().best(criterion, size=size, folds=folds, seed=seed)
+            return super()._choose(criterion, size, folds, seed)
         is_last = np.diff(self._steps.owners, append=-1) != 0
-        return self._fit(self._steps.owners[is_last], self._steps.members[is_last])
+        return self._steps.owners[is_last], self._steps.members[is_last]

@@ -54,7 +54,7 @@ class ActiveSet(NamedTuple):
     columns: Ints
     heights: Ints  # the unit factor's rows that its vector of Q reaches
     # For each column:
-    weights: Floats  # infinite for a constant
+    weights: Floats  # infinite for a constant, and 0 for a column with no penalty
     ridges: Floats
     gradients: Floats
     excesses: Floats
@@ -168,7 +168,8 @@ def append(
             add_run(-share, q, other * work.length + start, q, at + start, count)
             work.r[entries + other] = work.r[entries + other] + share if repeat else share
         before, squares = squares, product(q, at + first, q, at + first, length)
-        if squares > (_CANCELLED if sign else CANCELLED_UNSIGNED) * before:
+        is_signed = sign != 0.0 or work.weights[column] == 0.0  # later columns may have signs
+        if squares > (_CANCELLED if is_signed else CANCELLED_UNSIGNED) * before:
             break
     pull = sign * work.weights[column]
     for other in range(slot):

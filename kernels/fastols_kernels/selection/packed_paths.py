@@ -13,7 +13,13 @@ from typing import NamedTuple
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Flags, Floats, Ints, aligned
 from fastols_kernels.selection.active_set import TIE
-from fastols_kernels.selection.paths import LARGEST_RIDGE, LARGEST_THRESHOLD, HeldOut, Problems
+from fastols_kernels.selection.paths import (
+    LARGEST_RIDGE,
+    LARGEST_THRESHOLD,
+    HeldOut,
+    Problems,
+    add_error,
+)
 from fastols_kernels.simd.bits import bits_of
 from fastols_kernels.simd.memory import address_of_table, gather_at
 from fastols_kernels.simd.primitives import LANES
@@ -113,7 +119,8 @@ def _set_weights(pack: Pack) -> Vector:
     """Write the weights and units, mark every column that varies, and give the longest length."""
     longest, target = splat(0.0), _get(pack.norms, pack.size)
     for column in range(pack.size):
-        longest = maximum(_get(pack.lengths, column), longest)
+        length = _get(pack.lengths, column)
+        longest = maximum(where(is_finite(length), length, 0.0), longest)
     for column in range(pack.size):
         varies = _get(pack.norms, column) > 0.0
         _put(pack.weights, column, where(varies, longest / _get(pack.lengths, column), math.inf))
@@ -124,7 +131,7 @@ def _set_weights(pack: Pack) -> Vector:
 
 @inner
 def _set_ridges(pack: Pack, strength: Vector) -> None:
-    root = sqrt(strength)
+    root = minimum(sqrt(strength), LARGEST_THRESHOLD)
     for column in range(pack.size):
         ridge = minimum(root / _get(pack.lengths, column), LARGEST_RIDGE)
         _put(pack.ridges, column, ridge * ridge)
@@ -176,6 +183,7 @@ def _correct_signs(pack: Pack, threshold: Vector, positive: bool) -> Mask:
         entering = where(gradient > limit, 1.0, entering)
         staying = where(sign * _get(pack.estimates, column) > 0.0, sign, 0.0)
         corrected = where(sign == 0.0, entering, staying)
+        corrected = where(_get(pack.weights, column) == 0.0, 1.0, corrected)  # it has no penalty
         _put(pack.signs, column, corrected)
         changes += abs(corrected - sign)
     return changes > 0.0
@@ -271,5 +279,8 @@ def follow_packed_paths(
         for lane in range(count):
             is_solved[first + lane], row = bits_of(is_sound) >> lane & 1, owners[first + lane]
             for point in range(n_points if is_solved[first + lane] else 0):
-                before = squares[row - first_owner, point] if is_held else 0.0
-                squares[row - first_owner, point] = before + pack.squares[point * LANES + lane]
+                value = pack.squares[point * LANES + lane]
+                if is_held:
+                    add_error(held, rows[lane], value, squares, row - first_owner, point)
+                else:
+                    squares[row, point] = value

@@ -37,7 +37,7 @@ class Problems(NamedTuple):
 
     unit_factors: Floats
     norms: Floats
-    lengths: Floats  # of the predictors, in the units in which they are penalised
+    lengths: Floats  # of the predictors, in the units in which they are penalised; else infinite
     multiples: Floats
     owners: Ints  # its row of `alphas`
     alphas: Floats  # falling along each row
@@ -50,6 +50,14 @@ class HeldOut(NamedTuple):
     unit_factors: Floats
     norms: Floats
     gaps: Floats  # their means less the fit's, times the root of their total weight
+    scales: Floats  # what to multiply their squared error by, before it is squared again
+
+
+@inline
+def add_error(held: HeldOut, model: int, error: float, sums: Floats, row: int, point: int) -> None:
+    """Add a fold's squared error to the first half of a row, and its square to the second."""
+    sums[row, point] += error
+    sums[row, sums.shape[1] // 2 + point] += (error * held.scales[model]) ** 2
 
 
 @inline
@@ -60,11 +68,9 @@ def _fall(alphas: Floats, first: int, point: int) -> float:
 
 @inline
 def _set_ridges(lengths: Floats, strength: float, work: ActiveSet) -> None:
-    unit_factor = math.sqrt(strength)
+    root = min(math.sqrt(strength), LARGEST_THRESHOLD)
     for column in range(work.size):
-        work.ridges[column] = (
-            min(unit_factor / lengths[column], LARGEST_RIDGE) if unit_factor else 0.0
-        )
+        work.ridges[column] = min(root / lengths[column], LARGEST_RIDGE) if root else 0.0
 
 
 @inline
@@ -72,11 +78,17 @@ def _refactor(unit_factor: Floats, work: ActiveSet, count: int, takes_all: bool)
     """Factor the active columns, or all that vary, under new ridges. Give their count."""
     restart(unit_factor, work)
     n_taken = 0
+    for column in range(0 if count or takes_all else work.size):
+        if work.weights[column] == 0.0:  # it has no penalty, so it is active from the start
+            work.columns[count], work.signs[count], work.estimates[count] = column, 0.0, 0.0
+            count += 1
     for slot in range(work.size if takes_all else count):
         column, sign = (slot, 0.0) if takes_all else (work.columns[slot], work.signs[slot])
         work.roles[column], work.estimates[n_taken] = INACTIVE, work.estimates[slot]
         if work.weights[column] < math.inf:
             n_taken += append(unit_factor, work, n_taken, column, sign, False)
+        if work.weights[column] == 0.0 and work.roles[column] == INACTIVE:
+            work.weights[column] = math.inf  # other columns with no penalty span it
     return n_taken
 
 
@@ -184,7 +196,7 @@ def follow_paths(
 
     The results go in the owner's row, counted from `first_owner`. They are the slopes, and in
     `squares` the RSS as a share of the total. If rows are held out, their squared errors are added
-    to `squares` instead.
+    to `squares` instead, by `add_error`.
     """
     size, n_points, l1_ratio = work.size, problems.alphas.shape[1], problems.l1_ratio
     is_ridge = l1_ratio == 0.0 and not work.positive
@@ -198,7 +210,7 @@ def follow_paths(
         alphas, row = problems.alphas[problems.owners[model]], problems.owners[model] - first_owner
         multiple, longest = problems.multiples[model], 0.0
         for column in range(size):
-            longest = max(longest, lengths[column])
+            longest = max(longest, lengths[column] if lengths[column] < math.inf else 0.0)
         for column in range(size):
             varies = norms[column] > 0.0 and norms[size] > 0.0
             work.weights[column] = longest / lengths[column] if varies else math.inf
@@ -237,9 +249,8 @@ def follow_paths(
                 )
                 for at in range(point, stop):
                     fall = _fall(alphas, point, at)
-                    squares[row, at] += (
-                        max(constant + fall * (linear + fall * square), 0.0) + 0.0 * rss
-                    )
+                    error = max(constant + fall * (linear + fall * square), 0.0) + 0.0 * rss
+                    add_error(held, model, error, squares, row, at)
             else:
                 _write_points(alphas, point, stop, norms, work, count, rss, slopes[row])
                 _write_rss(alphas, point, stop, work, rss, squares[row])
