@@ -39,7 +39,9 @@ def steps() -> dict[str, Callable[[], object]]:
         )
         texts = pa.array(numbers * 7919 % 2**15).cast(pa.string())
         keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
-        return [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
+        fits = [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
+        data = {**columns, "key": keys[0], "firm": numbers % 4}
+        return fits, fastols.ols(data, "y ~ x", by="key", cov="cluster", cluster="firm")
 
     def absorb() -> object:
         # Threads share the solve only for many links. A level with one row is a singleton.

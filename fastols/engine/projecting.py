@@ -8,13 +8,14 @@ import numpy as np
 
 from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
-from fastols_kernels.inference import rowwise, sandwich, summing
+from fastols_kernels.inference import rowwise, sandwich, short_clusters, summing
 from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_whitener
 from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints, Segments, aligned, round_up
 from fastols_kernels.linalg import crossproducts, reading
 from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
 from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
+from fastols_kernels.linear import in_place
 from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
@@ -167,6 +168,20 @@ def _side_by_side(
     if (is_short := dict(_packs(fitted, is_wanted)).get(LANES)) is None:
         return is_wanted
     longest = int((fitted.segments.stops - fitted.segments.starts)[is_short].max())
+    is_clustered = scoring.form == summing.CLUSTER_MEATS and short_clusters.IS_POSSIBLE
+    if is_clustered and in_place.suits(fitted.columns.layout, fitted.n_columns):
+        short_clusters.cluster_meats(
+            fitted.columns,
+            fitted.segments,
+            is_short,
+            fitted.whiteners,
+            fitted.constants,
+            scoring._replace(scratch=aligned(short_clusters.scratch_size(longest))[0]),
+            np.empty(in_place.N_SOURCES, np.int64),
+            tallies,
+            meats,
+        )
+        return is_wanted ^ is_short
     scratch = aligned(round_up(fitted.n_columns) * (max(longest, scoring.lags) + 2) * LANES)[0]
     _score(fitted, [(LANES, is_short)], scoring._replace(scratch=scratch), tallies, meats)
     return is_wanted ^ is_short

@@ -14,7 +14,7 @@ from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.linear.text_keys import BLOCK_ROWS, ENTRY_SIZE, Texts
 
 _FEWEST_ROWS = 2**14  # below this, Arrow is done before a kernel is loaded
-_FIRST_ENTRIES, _SLOTS_PER_ENTRY = 2**11, 2
+_FIRST_ENTRIES, _SLOTS_PER_ENTRY = 2**11, 4
 _OFFSET_TYPES: dict[pa.DataType, Any] = {
     **dict.fromkeys([pa.string(), pa.binary()], np.dtype(np.int32)),
     **dict.fromkeys([pa.large_string(), pa.large_binary()], np.dtype(np.int64)),

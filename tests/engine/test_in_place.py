@@ -61,3 +61,26 @@ def test_odd_groups_get_their_own_answers_and_touch_no_other():
     for group, scale in scales.items():
         assert_allclose(fit.params[group, 3] * scale, clean.params[group, 3], rtol=1e-9)
     assert_array_equal(fit.bse[[0, *range(10, N_GROUPS)]], clean.bse[[0, *range(10, N_GROUPS)]])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n_predictors", range(1, 7))
+def test_clustered_errors_against_the_sandwich(n_predictors, intercept):
+    groups, x, y = rows_of(n_predictors, n_targets=2)
+    rng = np.random.default_rng(5)
+    x, firms = (x - 995) * 1e-3, rng.integers(0, 9, len(groups)) * np.where(groups % 2, 1, 1000)
+    x[rng.random(x.shape) < 0.01], y[rng.random(y.shape) < 0.05] = np.nan, np.nan
+    xs = [f"x{at}" for at in range(n_predictors)]
+    data = dict(zip([*xs, "y0", "y1"], map(with_bitmap, [*x, *y]), strict=True))
+    options = {"by": "g", "cov": "cluster", "cluster": "firm", "intercept": intercept}
+    fit = fastols.ols({**data, "g": groups, "firm": firms}, y=["y0", "y1"], x=xs, **options)
+    for model in range(0, 2 * N_GROUPS, 13):
+        target = y[model % 2]
+        kept = (groups == model // 2) & ~np.isnan(x.sum(axis=0) + target)
+        design = np.column_stack([*[np.ones(len(kept))] * intercept, *x])[kept]
+        inverse = np.linalg.pinv(design)
+        scores = inverse * (target[kept] - design @ (inverse @ target[kept]))
+        sums = np.array([scores[:, firms[kept] == firm].sum(axis=1) for firm in set(firms[kept])])
+        n, k = design.shape
+        correction = len(sums) / (len(sums) - 1) * (n - 1) / (n - k)
+        assert_allclose(fit.bse[model], np.sqrt(correction * (sums**2).sum(axis=0)), rtol=1e-7)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.grouping.chunks import Chunk
+from fastols.engine import workers
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models, Robust
@@ -20,6 +21,8 @@ from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Flags, Floats
 
 SumMeats: TypeAlias = Callable[["Covariance"], Meats]  # makes a covariance's pass over the rows
+
+_TASK_CELLS = 2**19
 
 
 class Partial(NamedTuple):
@@ -72,10 +75,17 @@ class Covariance:
         values, errors, scale = meats.values, meats.unit_errors, models.rse
         with np.errstate(all="ignore"):
             if (correction := self.correction(models, meats.counts)) is not None:
-                values *= correction[:, None]
                 scale = scale * np.sqrt(correction)
-            errors *= scale[:, None]
-        errors[np.isnan(models.solution.estimates)] = np.nan
+
+        @np.errstate(all="ignore")
+        def correct(span: slice) -> None:
+            if correction is not None:
+                values[span] *= correction[span, None]
+            errors[span] *= scale[span, None]
+            errors[span][np.isnan(models.solution.estimates[span])] = np.nan
+
+        spans = workers.spans(len(values), _TASK_CELLS // max(values.shape[1], 1))
+        workers.run(correct, spans, models.threads)
         df = self.degrees_of_freedom(models, meats.counts)
         return Robust(values, errors, df, self.name(job, models, meats.counts), meats.counts)
 

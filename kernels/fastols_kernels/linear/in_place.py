@@ -50,15 +50,16 @@ from fastols_kernels.simd.vectors import (
     where,
 )
 
-_MOST_VALUES = 6 if REGISTERS == 32 else 3  # the predictors and the target
+MOST_VALUES = 6 if REGISTERS == 32 else 3  # the predictors and the target
 _FEW_VALUES = 3
-_SUMS_SIZE = round_up(_MOST_VALUES * (_MOST_VALUES + 3) // 2)
-_BYTES_AHEAD = 1536
+_SUMS_SIZE = round_up(MOST_VALUES * (MOST_VALUES + 3) // 2)
+N_SOURCES = 3 * MOST_VALUES + 1
+_BYTES_AHEAD = 3072
 
 
 def suits(layout: Ints, n_columns: int) -> bool:
     """Tell whether the columns are few, unweighted, and contiguous float64."""
-    if not 2 <= n_columns <= _MOST_VALUES + 1 or layout[0, KIND] != ONES:
+    if not 2 <= n_columns <= MOST_VALUES + 1 or layout[0, KIND] != ONES:
         return False
     fields = layout[1:].tolist()
     return all(field[KIND] == FLOAT and field[SIZE] == field[STRIDE] == 8 for field in fields)
@@ -67,26 +68,35 @@ def suits(layout: Ints, n_columns: int) -> bool:
 def new_scratch() -> tuple[Ints, Floats, Floats]:
     """Allocate room for a pack's members and sources, each lane's sums, and those interleaved."""
     by_lane, packed = aligned(*[_SUMS_SIZE * LANES] * 2)
-    return np.empty(LANES + 3 * _MOST_VALUES + 1, np.int64), by_lane, packed
+    return np.empty(LANES + N_SOURCES, np.int64), by_lane, packed
+
+
+@inner
+def locate_values(columns: Columns, target: int, n_values: int, sources: Ints) -> None:
+    """Write each column's address, bitmap and first bit, and last whether any has a bitmap."""
+    sources[3 * MOST_VALUES] = 0
+    for value in range(MOST_VALUES):
+        # The target also stands in for any spare columns.
+        field = columns.layout[value + 1 if value < n_values - 1 else n_values + target]
+        sources[value], sources[MOST_VALUES + value] = field[ADDRESS], field[VALIDITY]
+        sources[2 * MOST_VALUES + value] = field[BIT_OFFSET]
+        sources[3 * MOST_VALUES] |= field[VALIDITY]
 
 
 @inline
-def _read(sources: Ints, row: int, stop: int, count: int, values: Registers) -> Mask:
-    """Read a vector of rows from `count` columns, and mask the rows that have no null.
-
-    `sources` has each column's address, bitmap and first bit, and last whether any has a bitmap.
-    """
+def read_values(sources: Ints, row: int, stop: int, count: int, values: Registers) -> Mask:
+    """Read a vector of rows from `count` columns, and mask the rows that have no null."""
     present = usable = first_lanes(stop - row)
     for value in range(count):
         address = sources[value] + 8 * row
         prefetch(address + _BYTES_AHEAD)
         values[value] = load_some_at(address, present)
         usable &= is_number(values[value])
-    if sources[3 * _MOST_VALUES]:
+    if sources[3 * MOST_VALUES]:
         for value in range(count):
-            if sources[_MOST_VALUES + value]:
-                bit = sources[2 * _MOST_VALUES + value] + row
-                usable &= bits_at(sources[_MOST_VALUES + value], bit, min(stop - row, LANES))
+            if sources[MOST_VALUES + value]:
+                bit = sources[2 * MOST_VALUES + value] + row
+                usable &= bits_at(sources[MOST_VALUES + value], bit, min(stop - row, LANES))
     return usable
 
 
@@ -98,7 +108,7 @@ def _sum_segment(
     values, sums, n_rows = registers(), registers(), 0
     first = start
     for row in range(start, stop, LANES):
-        bits = bits_of(_read(sources, row, stop, count, values))
+        bits = bits_of(read_values(sources, row, stop, count, values))
         if bits:
             first = row + lowest_bit(bits)
             break
@@ -109,7 +119,7 @@ def _sum_segment(
         state[(SHIFT + 1 + value) * LANES + lane] = shift
         shifts[value] = shift
     for row in range(first, stop, LANES):
-        usable = _read(sources, row, stop, count, values)
+        usable = read_values(sources, row, stop, count, values)
         n_rows += count_bits(bits_of(usable))
         for value in range(count):
             values[value] = where(usable, values[value] - shifts[value], 0.0)
@@ -130,9 +140,9 @@ def _has_tiny_steps(sources: Ints, value: int, start: int, stop: int, shift: flo
     """Tell whether a column whose squares add up to zero is not constant, but has underflowed."""
     for row in range(start, stop, LANES):
         present = first_lanes(stop - row)
-        if sources[_MOST_VALUES + value]:
-            bit = sources[2 * _MOST_VALUES + value] + row
-            present &= bits_at(sources[_MOST_VALUES + value], bit, min(stop - row, LANES))
+        if sources[MOST_VALUES + value]:
+            bit = sources[2 * MOST_VALUES + value] + row
+            present &= bits_at(sources[MOST_VALUES + value], bit, min(stop - row, LANES))
         step = abs(load_some_at(sources[value] + 8 * row, present) - shift)
         if any_lane(present & (step > 0.0) & (step < SMALLEST)):
             return True
@@ -193,20 +203,14 @@ def factor_in_place(
     n_values, members, sources = triangles.n_columns - 1, words[:LANES], words[LANES:]
     for target in range(segments.first_target, segments.stop_target):
         wanted = pending[target - segments.first_target]
-        sources[3 * _MOST_VALUES] = 0
-        for value in range(_MOST_VALUES):
-            # The target also stands in for any spare columns.
-            field = columns.layout[value + 1 if value < n_values - 1 else n_values + target]
-            sources[value], sources[_MOST_VALUES + value] = field[ADDRESS], field[VALIDITY]
-            sources[2 * _MOST_VALUES + value] = field[BIT_OFFSET]
-            sources[3 * _MOST_VALUES] |= field[VALIDITY]
+        locate_values(columns, target, n_values, sources)
         lane = 0
         for segment in range(len(wanted)):
             if wanted[segment]:
                 start, stop = segments.starts[segment], segments.stops[segment]
                 # A constant count of columns lets the sums stay in registers.
-                if _MOST_VALUES > _FEW_VALUES and n_values > _FEW_VALUES:
-                    _sum_segment(sources, start, stop, _MOST_VALUES, lane, work.state, by_lane)
+                if MOST_VALUES > _FEW_VALUES and n_values > _FEW_VALUES:
+                    _sum_segment(sources, start, stop, MOST_VALUES, lane, work.state, by_lane)
                 else:
                     _sum_segment(sources, start, stop, _FEW_VALUES, lane, work.state, by_lane)
                 members[lane] = segment
