@@ -41,7 +41,7 @@ def steps() -> dict[str, Callable[[], object]]:
         keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
         fits = [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
         data = {**columns, "key": keys[0], "firm": numbers % 4}
-        return fits, fastols.ols(data, "y ~ x", by="key", cov="cluster", cluster="firm")
+        return fits, fastols.ols(data, "y ~ x", by="key", cov="cluster", cluster="firm").pvalues
 
     def absorb() -> object:
         # Threads share the solve only for many links. A level with one row is a singleton.

@@ -55,3 +55,27 @@ def test_limits_and_undefined_values():
 @pytest.mark.parametrize("df", [[3, 0, np.nan, 3, 7], [1e9, 2, np.nan]])
 def test_critical_values(df):
     assert_allclose(t_critical(0.9, np.array(df)), stats.t.isf(0.05, df), rtol=1e-12)
+
+
+@pytest.mark.parametrize("df", [1, 15, 16, 17, 23, 31, 44, 44.5, 300, 1e4, 1e7, 1e22])
+def test_many_t_values_against_exact_tails(df):
+    edge = np.sqrt(df * np.expm1(min((df / 2 - 0.25) / 7, 2.2)))  # where the method changes
+    values = np.array([0, 1e-200, 1e-9, 0.01, 0.5, 1, 2, 3, 5, 9, 20, 35])
+    values = np.append(values, [edge * 0.999, edge * 1.001] if df < 400 else [])
+    t = np.tile(np.append(values, [np.inf, np.nan]), (3001, 1)) * (-1) ** np.arange(3001)[:, None]
+    dfs = np.where(np.arange(3001) % 11 == 5, np.nan, df)
+    found = t_p_values(t, dfs, 2)
+    assert np.isnan(found[np.isnan(dfs)]).all()
+    with mpmath.workdps(60):
+        half = mpmath.mpf(df) / 2
+        exact = [
+            mpmath.erfc(value / mpmath.sqrt(2))
+            if df > 1e17
+            else mpmath.betainc(half, 0.5, 0, df / (df + mpmath.mpf(value) ** 2), regularized=True)
+            for value in values
+        ]
+    expected = np.array([*map(float, exact), 0, np.nan])
+    for row in (0, 7, 3000):
+        assert_allclose(found[row], expected, rtol=3e-13)
+    if df >= 16:  # the series keeps more digits than the fraction
+        assert_allclose(found[0, :8], expected[:8], rtol=1e-14)

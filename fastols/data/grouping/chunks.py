@@ -274,13 +274,15 @@ def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
     keys = plan.grouping.keys_of(rows)
     codes, n_codes = keying.quick_codes(keys)
     present, counts, examples = sorting.tally(codes, n_codes)
-    places, distinct = keying.rank(keying.take(keys, examples))
-    if len(distinct[0]) < len(present):  # a dictionary lists a value twice
-        codes, n_codes = places[np.searchsorted(present, codes)].astype(np.int32), len(distinct[0])
-        present, counts, _ = sorting.tally(codes, n_codes)
-        return _Share(rows, codes, n_codes, present, counts, distinct)
-    order = sorting.inverse(places)
-    return _Share(rows, codes, n_codes, present[order], counts[order], distinct)
+    distinct = keying.take(keys, examples)
+    if any(pa.types.is_dictionary(key.type) for key in keys):
+        places, unique = keying.rank(distinct)
+        if len(unique[0]) < len(present):  # a dictionary lists a value twice
+            codes = places[np.searchsorted(present, codes)].astype(np.int32)
+            n_codes, distinct = len(unique[0]), unique
+            present, counts, _ = sorting.tally(codes, n_codes)
+    order = keying.sorted_rows(distinct)
+    return _Share(rows, codes, n_codes, present[order], counts[order], keying.take(distinct, order))
 
 
 def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> Chunk:

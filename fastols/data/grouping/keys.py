@@ -221,6 +221,12 @@ def _order(distinct: Sequence[pa.Array]) -> Ints:
     return pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
 
 
+def sorted_rows(keys: Sequence[pa.Array]) -> Ints:
+    """Give the rows of distinct keys in order."""
+    parts = [part for key in keys for part in _comparable(key)]
+    return _order(parts) if _rises(parts) is None else np.arange(len(parts[0]))
+
+
 def rank(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
     """Give each row's place among the distinct keys, and those keys in order."""
     parts = [part for key in keys for part in _comparable(key)]
