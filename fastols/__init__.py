@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from fastols.results.fit import Fit
     from fastols.results.instrumented import InstrumentedFit
     from fastols.results.pooled_fit import PooledFit
+    from fastols.results.side_by_side import ModelTable, table
 
 __version__ = "0.3.0"
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "GlmFit",
     "HuberFit",
     "InstrumentedFit",
+    "ModelTable",
     "NeighborModel",
     "PenalisedFit",
     "PooledFit",
@@ -72,6 +74,7 @@ __all__ = [
     "rolling",
     "scan",
     "stepwise",
+    "table",
 ]
 
 # Loaded on first use, so that importing the package does not import Numba.
@@ -95,6 +98,7 @@ _NAMES = {
     "results.average": ["Average"],
     "results.fit": ["Fit"],
     "results.instrumented": ["InstrumentedFit"],
+    "results.side_by_side": ["ModelTable", "table"],
     "results.pooled_fit": ["PooledFit"],
 }
 _HOMES = {name: f"fastols.{module}" for module, names in _NAMES.items() for name in names}

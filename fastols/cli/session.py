@@ -136,7 +136,7 @@ def _show(table: Any) -> None:
 
     n_more = table.num_rows - _SHOWN_ROWS
     rest = [[f"and {n_more:,} more rows. Use -o, or a pipe, for all."]] if n_more > 0 else []
-    click.echo(Report.of([grid(table[:_SHOWN_ROWS]), *rest]))
+    click.echo(Report.of([grid(table[:_SHOWN_ROWS], is_data=True), *rest]))
 
 
 def _connect(address: str) -> Any:

@@ -106,6 +106,9 @@ class Average(Coefficients):
     def _select(self, key: Any) -> "Average":
         return Average(self._analysis.select(key), self._description)
 
+    def _errors_name(self) -> str:
+        return "Newey-West, over models" if "Newey-West" in self._description else "over models"
+
     def _more_coefficients(self) -> dict[str, pa.Array]:
         return {"n": tables.integers(self._models.counts)}
 

@@ -152,6 +152,10 @@ class JobResults(Results):
     def _headline(self) -> str:
         return self._labels.headline(self._job.design, self._job.spec.parsed)
 
+    def _errors_name(self) -> str:
+        """Name the kind of standard errors, if there are any."""
+        return ""
+
     def _is_batch(self) -> bool:
         return bool(self._job.spec.grouping.names) or self._labels.per_group > 1
 

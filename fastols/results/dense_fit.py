@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.data.output.report import Grid, Report, cell, grid
+from fastols.data.output.report import Grid, Report, figures
 from fastols.data.sources.locations import Location
 from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
@@ -39,6 +39,7 @@ class DenseFit(Regression, Averageable, Saved):
     _models: DenseEstimates
     # The statistics that are whole numbers.
     _COUNTS: ClassVar[Sequence[str]] = ("n", "n_dropped", "rank", "iterations")
+    _ERRORS: ClassVar[str] = "classical"  # unless the settings name other "errors"
 
     def __init__(
         self,
@@ -54,6 +55,9 @@ class DenseFit(Regression, Averageable, Saved):
     def _inverse_link(self) -> InverseLink | None:
         """Give the map from the linear predictor to the mean, unless they are the same."""
         return None
+
+    def _errors_name(self) -> str:
+        return str(self._settings.get("errors") or self._ERRORS)
 
     def _details(self) -> list[list[str] | Grid]:
         """Give the blocks that follow the summary's opening."""
@@ -131,15 +135,11 @@ class DenseFit(Regression, Averageable, Saved):
         body: list[list[str] | Grid] = []
         if len(labels) == 1:
             shown = [name for name in columns if name not in ("status", "n", "n_dropped")]
-            values = [f"{name} {cell(columns[name][0].as_py())}" for name in shown]
+            row = figures({name: columns[name][0].as_py() for name in shown})
+            values = [f"{name} {text}" for name, text in row.items()]
             body = [summary.coefficient_grid(models, labels, terms), [", ".join(values)]]
         elif len(labels):
-            first = labels.first(summary.FIRST_MODELS)
-            brief: dict[str, pa.Array] = {
-                name: columns[name][: len(first)] for name in ("status", "n") if name in columns
-            }
-            table = summary.with_estimates(models.select(slice(len(first))), first, terms, brief)
-            title = "The first models:" if len(labels) > summary.FIRST_MODELS else "The models:"
-            body = [*summary.spreads(models, labels, terms), [title], grid(table)]
+            brief = {name: column for name, column in columns.items() if name in ("status", "n")}
+            body = summary.batch_blocks(models, labels, terms, brief)
         notes = self._notes()
         return Report.of([opening, *self._details(), *body, *([notes] if notes else [])])

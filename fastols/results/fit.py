@@ -49,6 +49,9 @@ class LeastSquares(Regression):
     _analysis: Analysis
     _models: Models
 
+    def _errors_name(self) -> str:
+        return self._models.robust.name if self._models.robust else "classical"
+
     def _more_statistics(self) -> dict[str, pa.Array]:
         """Give columns that are added to those of `statistics()`, or that replace some."""
         return {}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.data.output.report import Grid, Report, cell, grid
+from fastols.data.output.report import Grid, Report, figures, grid
 from fastols.data.sources.locations import Location
 from fastols.errors import ArgumentError, listing
 from fastols.fitting.analysis import Analysis
@@ -56,9 +56,7 @@ def instrument_blocks(analysis: Analysis[TwoStageModels]) -> list[list[str] | Gr
     if len(models.n) == 1:
         table = first_stage_table(analysis)
         blocks += [["The first stage:"], grid(table.select(range(table.num_columns)[-7:]))]
-        checks = {
-            name: cell(float(values[0])) for name, values in instrument_checks(models).items()
-        }
+        checks = figures({name: values[0] for name, values in instrument_checks(models).items()})
         lines = [
             f"{title} {checks[name]}, p {checks[f'{name}_p_value']}"
             + ", if errors are independent with one variance" * bool(models.robust)

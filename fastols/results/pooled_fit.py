@@ -35,6 +35,7 @@ class PooledFit(DenseFit, kind="pooled"):
     both. A key that the model never saw is predicted from the population.
     """
 
+    _ERRORS = "pooled"
     _COUNTS = ("n", "n_dropped", "n_groups")
     _REFUSALS: ClassVar = {
         "update": _POOL_AGAIN.format("Update"),

@@ -1,12 +1,14 @@
 """What `summary()` and `repr` say about one model or a batch."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.data.output.report import Grid, Report, cell, grid
+from fastols.data.output.report import Grid, Report, figure, figures, grid
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import STATUSES, Estimates
 from fastols.fitting.labels import Labels
@@ -14,12 +16,14 @@ from fastols.fitting.models import Models
 from fastols.inference.covariance import covariance_behind
 from fastols.results.explanations import explain_nulls, explain_status
 from fastols.results.findings import findings
-from fastols.results.model_tables import coefficient_table, statistics_table
+from fastols.results.model_tables import coefficient_table, statistics_columns
 from fastols_kernels.layout import Floats
 
-FIRST_MODELS = 5
+_FIRST_MODELS = 5
+_MOST_IN_FULL = 6  # models of one group
+_MOST_TERMS, _SOME_TERMS, _SOME_LEVELS = 40, 24, 3
 _IN_BRIEF = ("status", "n", "r2")
-_MOST_TARGETS = 4
+_MOST_TARGETS, _MOST_VARIANTS = 4, 100
 _FIRST_TERMS = 6
 _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
 _AFTER_SELECTION = (
@@ -43,24 +47,43 @@ def status_counts(statuses: Floats) -> str:
     )
 
 
-def coefficient_grid(models: Estimates, labels: Labels, terms: list[str]) -> Grid:
+def _shown_terms(terms: Sequence[str]) -> tuple[list[int], str]:
+    """Choose the terms to show, and say what is left out. Of many, a factor shows only a few."""
+    if len(terms) <= _MOST_TERMS:
+        return list(range(len(terms))), ""
+    places, seen = list[int](), Counter[str]()
+    for place, term in enumerate(terms):
+        seen[stem := re.sub(r"\[.*?]", "", term)] += 1
+        places += [place] * (seen[stem] <= _SOME_LEVELS)
+    places = places[:_SOME_TERMS]
+    return places, f"and {len(terms) - len(places):,} more terms, which coefficients() lists"
+
+
+def coefficient_grid(models: Estimates, labels: Labels, terms: list[str], model: int = 0) -> Grid:
     """Lay out one model's coefficients."""
-    table = coefficient_table(models, labels, terms, 0.95)
-    return grid(table.select(range(len(labels.fields) + 1, table.num_columns)))
+    table, (places, note) = coefficient_table(models, labels, terms, 0.95), _shown_terms(terms)
+    table = table.select(range(len(labels.fields) + 1, table.num_columns))
+    table = table.take(np.array(places, np.int64) + model * len(terms))
+    return grid(table)._replace(note=note)
 
 
-def _one_model(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    row = {
-        name: cell(value) for name, value in statistics_table(models, labels).to_pylist()[0].items()
-    }
-    df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
+def _one_model(
+    models: Models, labels: Labels, terms: list[str], statistics: Mapping[str, pa.Array]
+) -> list[list[str] | Grid]:
+    row = figures({name: column[0].as_py() for name, column in statistics.items()})
+    df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:,.0f}"
     likelihood = f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}"
-    r2 = "R-squared" if models.settings.intercept else "Uncentred R-squared"
+    r2, absorbed, within = "R-squared", "", ""
+    if "df_absorbed" in row:
+        absorbed, within = f", with {row['df_absorbed']} absorbed", f", within {row['r2_within']}"
+    elif not models.settings.intercept:
+        r2 = "Uncentred R-squared"
     return [
         coefficient_grid(models, labels, terms),
         [
-            f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom",
-            f"{r2} {row['r2']}, adjusted {row['adj_r2']}",
+            f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom"
+            + absorbed,
+            f"{r2} {row['r2']}, adjusted {row['adj_r2']}{within}",
             f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
             *([] if np.isnan(models.log_lik[0]) else [likelihood]),
         ],
@@ -81,57 +104,93 @@ def _spread(models: Estimates, rows: slice, terms: list[str]) -> Grid:
             if p_values is not None and n_tested
             else ""
         )
-        return [name, f"{len(defined):,}", *map(cell, quantiles), share]
+        return [name, f"{len(defined):,}", *map(figure, quantiles), share]
 
+    places, note = _shown_terms(terms)
     lines = [
-        describe(term, models.params[rows, index], models.pvalues[rows, index])
-        for index, term in enumerate(terms)
+        describe(terms[at], models.params[rows, at], models.pvalues[rows, at]) for at in places
     ]
     if isinstance(models, Models):
-        lines.append(describe("(R-squared)", models.r2[rows], models.f_p_value[rows]))
+        r2 = "(R-squared)" if models.df_absorbed is None else "(within R-squared)"
+        lines.append(describe(r2, models.r2[rows], models.f_p_value[rows]))
         lines.append(describe("(rows)", models.n[rows]))
+        lines[-1][2:-1] = [text.partition(".")[0] for text in lines[-1][2:-1]]
     header = ["term", "models", *_QUANTILES, "p < 0.05"]
-    return Grid(header, lines, [True] + [False] * (len(header) - 1))
+    return Grid(header, lines, [True] + [False] * (len(header) - 1), note)
 
 
 def first_models(models: Models, labels: Labels, terms: list[str]) -> pa.Table:
     """Give the first few models in brief."""
-    labels = labels.first(FIRST_MODELS)
+    labels = labels.first(_FIRST_MODELS)
     models = models.select(slice(len(labels)))
-    statistics = statistics_table(models, labels)
-    return with_estimates(models, labels, terms, {name: statistics[name] for name in _IN_BRIEF})
+    statistics = statistics_columns(models)
+    return _by_term(models.params, labels, terms, {name: statistics[name] for name in _IN_BRIEF})
 
 
-def with_estimates(
-    models: Estimates, labels: Labels, terms: list[str], statistics: dict[str, pa.Array]
+def _by_term(
+    values: Floats, labels: Labels, terms: list[str], statistics: Mapping[str, pa.Array]
 ) -> pa.Table:
-    """Give some statistics of the first few models, and then their first estimates."""
-    results = dict(statistics)
-    for term, values in zip(terms[:_FIRST_TERMS], models.params.T, strict=False):
-        results[f"{term} (estimate)" if term in results else term] = tables.floats(values)
-    return labels.table(results)[:FIRST_MODELS]
+    """Give some statistics of the first few models, and then a value for each first term."""
+    results = {name: column[: len(labels)] for name, column in statistics.items()}
+    for term, column in zip(terms[:_FIRST_TERMS], values[: len(labels)].T, strict=False):
+        results[f"{term} (estimate)" if term in results else term] = tables.floats(column.copy())
+    return labels.table(results)[:_FIRST_MODELS]
 
 
 def by_target(labels: Labels) -> dict[str, slice]:
-    """Name each target's models, or all together if the targets are many or have one model each."""
-    targets = labels.targets
-    if len(targets) > _MOST_TARGETS or labels.n_groups == 1:
+    """Name the models of each target and variant, or all together if the targets are many."""
+    targets, step = labels.targets, labels.per_group
+    if len(labels.variants) > 1 and step <= _MOST_VARIANTS:
+        setting = labels.fields[-1].name
+        targets = [f"{name}, {setting} = {value}" for value in labels.variants for name in targets]
+    elif step > _MOST_TARGETS or labels.n_groups == 1:
         return {"all targets": slice(None)}
-    return {target: slice(at, None, len(targets)) for at, target in enumerate(targets)}
+    return {target: slice(at, None, step) for at, target in enumerate(targets)}
 
 
 def spreads(models: Estimates, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    """Describe the spread of a batch's estimates, unless all its models can be listed."""
+    """Describe the spread of a batch's estimates."""
     blocks: list[list[str] | Grid] = []
-    if labels.n_groups > 1 or len(labels.targets) > _MOST_TARGETS:
-        for name, rows in by_target(labels).items():
-            blocks += [[f"The spread of the estimates for {name}:"], _spread(models, rows, terms)]
+    for name, rows in by_target(labels).items():
+        blocks += [[f"The spread of the estimates for {name}:"], _spread(models, rows, terms)]
     return blocks
 
 
-def _batch(models: Models, labels: Labels, terms: list[str]) -> list[list[str] | Grid]:
-    title = "The first models:" if len(labels) > FIRST_MODELS else "The models:"
-    return [*spreads(models, labels, terms), [title], grid(first_models(models, labels, terms))]
+def batch_blocks(
+    models: Estimates, labels: Labels, terms: list[str], brief: Mapping[str, pa.Array]
+) -> list[list[str] | Grid]:
+    """Show the few models of one group in full, and others by their spread and the first of them.
+
+    `brief` has a few statistics of each model.
+    """
+    blocks: list[list[str] | Grid] = []
+    is_one_group = len(labels) == labels.per_group
+    if is_one_group and len(labels) <= _MOST_IN_FULL:
+        titles = by_target(labels) if len(labels.variants) > 1 else labels.targets
+        for model, title in enumerate(titles):
+            row = figures({name: column[model].as_py() for name, column in brief.items()})
+            listed = ", ".join(f"{name} {text}" for name, text in row.items())
+            blocks += [[f"{title}: {listed}"], coefficient_grid(models, labels, terms, model)]
+        return blocks
+    if not (is_one_group and labels.variants):
+        blocks += spreads(models, labels, terms)
+    first = labels.first(_FIRST_MODELS)
+    title = "The first models:" if len(labels) > _FIRST_MODELS else "The models:"
+    blocks += [[title], grid(_by_term(models.params, first, terms, brief))]
+    if is_one_group:
+        blocks += [["Their t statistics:"], grid(_by_term(models.tvalues, first, terms, {}))]
+    return blocks
+
+
+def least_squares_blocks(
+    analysis: Analysis, statistics: Mapping[str, pa.Array]
+) -> list[list[str] | Grid]:
+    """Show one least-squares model or a batch, given the columns of its `statistics()`."""
+    _, models, labels = analysis
+    if len(labels) == 1:
+        return _one_model(models, labels, analysis.terms, statistics)
+    brief = {name: statistics[name] for name in (*_IN_BRIEF, "r2_within") if name in statistics}
+    return batch_blocks(models, labels, analysis.terms, brief)
 
 
 def summarise(
@@ -144,7 +203,7 @@ def summarise(
 
     `checked` is the result of `row_checks`, if that is at hand. `more` follows the estimates.
     """
-    models, labels, terms = analysis.models, analysis.labels, analysis.terms
+    _, models, labels = analysis
     first_target = slice(None, None, len(labels.targets))
     used, dropped = models.n[first_target].sum(), models.n_dropped[first_target].sum()
     scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
@@ -165,7 +224,7 @@ def summarise(
     if not len(labels):
         return Report.of([opening])
     opening += explain_nulls(analysis)
-    body = (_one_model if len(labels) == 1 else _batch)(models, labels, terms)
+    body = least_squares_blocks(analysis, statistics_columns(models))
     return Report.of(
         [opening, *body, *more, *([findings(analysis, checked)] if with_checks else [])]
     )

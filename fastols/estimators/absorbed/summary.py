@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
-from fastols.data.output.report import Grid, Report, cell, grid, printable
+from fastols.data.output.report import Grid, Report, printable
 from fastols.engine.panels.linking import count_by_group
 from fastols.fitting.absorbing.counts import Absorbed
 from fastols.fitting.absorbing.effects import Effects
@@ -33,36 +32,6 @@ def _levels_line(analysis: Analysis, effects: Effects) -> str:
         for names in dict.fromkeys(analysis.job.spec.parsed.absorbed)
     )
     return printable(f"Absorbed{' in all' * (levels.n_groups > 1)}: {', '.join(listed)}")
-
-
-def _one_model(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Grid]:
-    _, models, labels = analysis
-    row = {name: cell(value) for name, value in statistics.to_pylist()[0].items()}
-    df = "null" if np.isnan(models.df_inference[0]) else f"{models.df_inference[0]:.0f}"
-    likelihood = f"Log-likelihood {row['log_lik']}, AIC {row['aic']}, BIC {row['bic']}"
-    return [
-        summary.coefficient_grid(models, labels, analysis.terms),
-        [
-            f"Residual standard error {row['rse']} on {row['df_resid']} degrees of freedom, with "
-            f"{row['df_absorbed']} absorbed",
-            f"R-squared {row['r2']}, adjusted {row['adj_r2']}, within {row['r2_within']}",
-            f"F {row['f']} on {row['df_model']} and {df} degrees of freedom, p {row['f_p_value']}",
-            *([] if np.isnan(models.log_lik[0]) else [likelihood]),
-        ],
-    ]
-
-
-def _batch(analysis: Analysis, statistics: pa.Table) -> list[list[str] | Grid]:
-    _, models, labels = analysis
-    first = labels.first(summary.FIRST_MODELS)
-    brief = {name: statistics[name][: len(first)] for name in ("status", "n", "r2", "r2_within")}
-    table = summary.with_estimates(models.select(slice(len(first))), first, analysis.terms, brief)
-    spreads = summary.spreads(models, labels, analysis.terms)
-    for block in spreads:
-        for line in block.rows if isinstance(block, Grid) else ():
-            line[0] = line[0].replace("(R-squared)", "(within R-squared)")
-    title = "The first models:" if len(labels) > summary.FIRST_MODELS else "The models:"
-    return [*spreads, [title], grid(table)]
 
 
 def summarise(
@@ -99,5 +68,6 @@ def summarise(
     ]
     if not len(labels):
         return Report.of([opening])
-    body = (_one_model if len(labels) == 1 else _batch)(analysis, statistics)
+    columns = dict(zip(statistics.column_names, statistics.columns, strict=True))
+    body = summary.least_squares_blocks(analysis, columns)
     return Report.of([opening + explain_nulls(analysis), *body, *more])

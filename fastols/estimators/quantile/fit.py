@@ -88,6 +88,7 @@ class QuantileFit(DenseFit, kind="quantile"):
     """
 
     _WEIGHS_RESPONSE = False
+    _ERRORS = "kernel"
     _REFUSALS: ClassVar[Mapping[str, str]] = {
         "update": "A quantile fit cannot be updated, since new rows move it by amounts that depend "
         "on each of the old rows, which it does not keep. Fit again, on all the rows."

@@ -39,6 +39,7 @@ class HuberFit(ReweightedFit, kind="huber"):
     The diagnostics are ``fitted``, ``residual``, ``std_residual`` and the final ``weight``.
     """
 
+    _ERRORS = "Huber's"
     _DIAGNOSTICS = ("fitted", "residual", "std_residual", "weight")
     _PLOTTED_RESIDUAL = "residual"
 
