@@ -73,7 +73,7 @@ def steps() -> dict[str, Callable[[], object]]:
             fastols.stepwise(**one, direction="mixed").best(),
             fastols.stepwise(**one, direction="backward"),
             fastols.lasso(**one, alpha="cv"),
-            fastols.ridge(x=x[:, [0, 1, 1]], y=y[:, 0], alpha=1.0),
+            fastols.ridge(x=x[:, [0, 1, 1]], y=y[:, 0], alpha=1.0).predict(x=x[:, :3]),
         ],
         "reweighting": lambda: [
             fastols.glm(x=x, y=y[:, 0] > 0).diagnostics(),

@@ -181,7 +181,8 @@ def first_stage_table(analysis: Analysis[TwoStageModels]) -> pa.Table:
 def _sargan(models: TwoStageModels) -> dict[str, Floats]:
     """Sargan's (1958) test that the instruments agree: n u'Pu / u'u, where P projects on them.
 
-    It has a degree of freedom for each instrument beyond the endogenous columns.
+    It has a degree of freedom for each instrument beyond the endogenous columns. Absorbed effects
+    are taken from n, or in short panels the test would reject far too often.
     """
     stages = models.joint.stages
     slopes = models.solution.estimates[:, -stages.n_endogenous :]
@@ -194,7 +195,7 @@ def _sargan(models: TwoStageModels) -> dict[str, Floats]:
 
     share, rank = models.joint.compute(share_and_rank).T
     df = positive(rank - (~np.isnan(slopes)).sum(axis=1))
-    sargan = np.where((models.rse > 0) & (df > 0), models.n * share, np.nan)
+    sargan = np.where((models.rse > 0) & (df > 0), (models.df_resid + models.rank) * share, np.nan)
     return {"sargan": sargan, "sargan_p_value": chi_square_p_values(sargan, df)}
 
 
