@@ -92,3 +92,12 @@ def test_what_the_effects_span_is_no_instrument_and_no_term():
     fit = fastols.ols(frame, "y ~ [size + a ~ z1 + moved + z2] | firm")
     assert_allclose(fit.bse, [np.nan, *plain.bse])
     assert_allclose(fit.checks()["sargan"], plain.checks()["sargan"])
+
+
+def test_sargan_holds_its_level_in_short_panels():
+    rng, rows = np.random.default_rng(0), np.arange(100_000)
+    z1, z2, noise, other = rng.normal(size=(4, len(rows)))
+    a = z1 + z2 + noise + other
+    data = {"g": rows // 200, "firm": rows // 2, "z1": z1, "z2": z2, "a": a, "y": a + noise}
+    checks = fastols.ols(data, "y ~ [a ~ z1 + z2] | firm", by="g").checks()
+    assert np.mean(checks["sargan_p_value"].to_numpy() < 0.05) == pytest.approx(0.05, abs=0.025)
