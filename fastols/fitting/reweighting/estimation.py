@@ -66,7 +66,10 @@ def run_loop(start: Start, job: ReweightedJob, at_hand: Chunk | None) -> Outcome
 def loop_settings(job: ReweightedJob, family: int, tuning: float = 0.0) -> Settings:
     """Give what the kernels need to know of a job."""
     precision = job.design.target_rounding.relative
-    return Settings(family, job.spec.frequency, job.has_extras, tuning, float(precision))
+    is_weighted = job.spec.weights is not None or TRIALS in job.spec.roles
+    return Settings(
+        family, is_weighted, job.spec.frequency, job.has_extras, tuning, float(precision)
+    )
 
 
 class Reweighted(NamedTuple):

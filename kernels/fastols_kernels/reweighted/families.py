@@ -48,29 +48,39 @@ def _half_exp(value: Vector) -> Vector:
 
 
 @inline
-def _excess(value: Vector, exponential: Vector) -> Vector:
+def _excess(value: Vector, power: Vector) -> Vector:
     """Give exp(t) - 1 - t. Near 0 it comes from the series, since those terms cancel."""
     series = value * value * polynomial(_EXCESS_SERIES, value)
-    return where(abs(value) < 0.03, series, exponential - 1.0 - value)
+    return where(abs(value) < 0.03, series, power - 1.0 - value)
 
 
 @inline
-def _logit(target: Vector, linear: Vector) -> RowTerms:
+def exponential(family: int, log_target: Vector, linear: Vector) -> Vector:
+    """Give the exponential that `row_terms` needs. In a loop of their own, many run at once."""
+    if family == PROBIT:
+        return exp(-0.5 * linear * linear)
+    if family == LOGIT:
+        return _half_exp(-abs(linear))
+    return _half_exp(linear if family == POISSON else log_target - linear)
+
+
+@inline
+def logit_terms(target: Vector, linear: Vector, half: Vector) -> RowTerms:
+    """Give a row's terms from exp(-|η| / 2), but leave log(1 + exp(-|η|)) out of the loss."""
     is_positive, size = linear > 0.0, abs(linear)
     unlikely = where(is_positive, 1.0 - target, target)
-    half = _half_exp(-size)
     odds = half * half
     inverse = 1.0 / (half * (1.0 + odds))
     residual = (1.0 - unlikely) * half - unlikely * (inverse * (1.0 + odds))
     residual = where(is_positive, residual, -residual)
-    return RowTerms(odds * inverse, residual, log1p(odds) + unlikely * size, residual)
+    return RowTerms(odds * inverse, residual, unlikely * size, residual)
 
 
-@inner
-def _probit(target: Vector, linear: Vector, expected: bool) -> RowTerms:
+@inline
+def _probit(target: Vector, linear: Vector, bell: Vector, expected: bool) -> RowTerms:
     is_positive, size = linear > 0.0, minimum(1e100, abs(linear))
     unlikely = where(is_positive, 1.0 - target, target)
-    likely, bell = 1.0 - unlikely, exp(-0.5 * size * size)
+    likely = 1.0 - unlikely
     scaled_tail = 0.5 * scaled_erfc(size * _ROOT_HALF)
     tail = scaled_tail * bell
     # The normal density over the chance of each outcome.
@@ -86,8 +96,7 @@ def _probit(target: Vector, linear: Vector, expected: bool) -> RowTerms:
 
 
 @inline
-def _poisson(target: Vector, log_target: Vector, linear: Vector) -> RowTerms:
-    root = _half_exp(linear)
+def _poisson(target: Vector, log_target: Vector, linear: Vector, root: Vector) -> RowTerms:
     mean, gap = root * root, linear - log_target
     series = target * gap * gap * polynomial(_EXCESS_SERIES, gap)
     loss = where((abs(gap) < 0.03) & (target > 0.0), series, mean - target - target * gap)
@@ -96,9 +105,7 @@ def _poisson(target: Vector, log_target: Vector, linear: Vector) -> RowTerms:
 
 
 @inline
-def _gamma(log_target: Vector, linear: Vector, expected: bool) -> RowTerms:
-    gap = log_target - linear
-    half = _half_exp(gap)
+def _gamma(gap: Vector, half: Vector, expected: bool) -> RowTerms:
     root, loss = splat(1.0) if expected else half, _excess(gap, half * half)
     score = where(abs(gap) < 0.03, gap + loss, half * half - 1.0)
     return RowTerms(root, score / root, loss, score)
@@ -106,16 +113,17 @@ def _gamma(log_target: Vector, linear: Vector, expected: bool) -> RowTerms:
 
 @inline
 def row_terms(
-    family: int, target: Vector, log_target: Vector, linear: Vector, expected: bool
+    family: int, target: Vector, log_target: Vector, linear: Vector, power: Vector, expected: bool
 ) -> RowTerms:
     """Give a row's terms. If `expected`, its weight is the mean of -l'' over all targets."""
     if family == LOGIT:
-        return _logit(target, linear)
+        root, residual, loss, pearson = logit_terms(target, linear, power)
+        return RowTerms(root, residual, loss + log1p(power * power), pearson)
     if family == POISSON:
-        return _poisson(target, log_target, linear)
+        return _poisson(target, log_target, linear, power)
     if family == GAMMA:
-        return _gamma(log_target, linear, expected)
-    return _probit(target, linear, expected)
+        return _gamma(log_target - linear, power, expected)
+    return _probit(target, linear, power, expected)
 
 
 @inline
@@ -138,7 +146,7 @@ def log_of_target(target: Vector) -> Vector:
     return log(where(target > 0.0, target, 1.0))
 
 
-@inner
+@inline
 def least_loss(family: int, target: Vector) -> Vector:
     """Give the loss of a row whose mean is its target: the entropy of a share, and else 0."""
     if is_binomial(family) and any_lane((target > 0.0) & (target < 1.0)):
@@ -146,7 +154,7 @@ def least_loss(family: int, target: Vector) -> Vector:
     return splat(0.0)
 
 
-@inner
+@inline
 def saturated_likelihood(family: int, target: Vector, trials: Vector) -> Vector:
     """Give the log-likelihood of a count whose mean is its target."""
     if family == POISSON:
@@ -190,7 +198,9 @@ def write_row_terms(
     """
     for at in range(0, len(targets), LANES):
         target = load(targets, at)
-        terms = row_terms(family, target, log_of_target(target), load(linear, at), expected)
+        log_target = log_of_target(target)
+        power = exponential(family, log_target, load(linear, at))
+        terms = row_terms(family, target, log_target, load(linear, at), power, expected)
         is_known = is_number(target + load(linear, at)) & ~is_impossible(family, target)
         blank = where(is_known, 0.0, math.nan)
         store(out[0], at, blank + terms.root)

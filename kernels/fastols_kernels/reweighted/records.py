@@ -75,12 +75,16 @@ CONVERGED, NOT_CONVERGED, SEPARATED, IMPOSSIBLE_TARGET, INFINITE, NO_MODEL = ran
     LAST_PROPOSAL,  # the scale that the median gave at the coefficients
     EARLIER_SCALE,  # the scale that the coefficients were fitted with
     DAMPING,  # the share of its weight that a clipped row adds to the curvature
+    N_SETTLED,  # steps in a row that have left as many rows clipped
     N_TRIMS,
     TARGET_SHIFT,
-) = range(27)
-N_RESULTS, N_FIELDS = 11, 27
-# After the fields come three lists of coordinates.
-COEFFICIENTS, DIRECTION, POINT = range(3)  # the best so far, the step from it, and the one to try
+    HAS_PROBED,  # whether separation has been sought since the weights grew too uneven
+) = range(29)
+N_RESULTS, N_FIELDS = 11, 29
+# After the fields come lists of coordinates: the best so far, the step from it, the one to try,
+# and in Huber's fit the one that was fitted with the earlier scale.
+COEFFICIENTS, DIRECTION, POINT, EARLIER_POINT = range(4)
+N_LISTS = 4
 
 # Fields of a tally: sums from a sweep, sums from loading the rows, and maxima from each in turn.
 (
@@ -94,6 +98,7 @@ COEFFICIENTS, DIRECTION, POINT = range(3)  # the best so far, the step from it, 
     WEIGHT_SUM,
     TARGET_SUM,
     OFFSET_SUM,
+    TARGET_LOG_SUM,  # of y log y
     LEAST_LOSS_SUM,
     SATURATED_SUM,
     LONGEST_SQUARED,  # row of coordinates
@@ -101,9 +106,10 @@ COEFFICIENTS, DIRECTION, POINT = range(3)  # the best so far, the step from it, 
     WRONG_WAY,  # the furthest that a row's linear predictor leads away from its target
     FURTHEST,  # that any goes
     MEDIAN_FOUND,
-) = range(17)
-N_TALLIES, FIRST_MAXIMUM = 17, LONGEST_SQUARED
+) = range(18)
+N_TALLIES, FIRST_MAXIMUM = 18, LONGEST_SQUARED
 
+SEPARATED_REACH = 0.02  # with separated rows, every step reaches further than this
 BLOCK_VECTORS = 16  # of weighted rows, which stay in the first-level cache
 
 
@@ -111,6 +117,7 @@ class Settings(NamedTuple):
     """What every model of a job shares."""
 
     family: int
+    is_weighted: bool  # by weights or by trials
     frequency: bool  # the weights count rows
     has_extras: bool  # there are offsets or trials
     tuning: float  # Huber's
@@ -124,7 +131,7 @@ class Rows(NamedTuple):
     extras: Tile  # ones, offsets and trials
     roots: Floats  # of the weights times the trials
     logs: Floats  # of the targets
-    sizes: Floats  # of the weighted residuals
+    sizes: Floats  # of the weighted residuals; or, while rows are loaded, their likelihoods
     whitener: Floats  # as `project` needs it
 
 
@@ -153,7 +160,7 @@ class Work(NamedTuple):
 
 def record_size(n_columns: int) -> int:
     """Count the numbers in one record."""
-    return N_FIELDS + 3 * (n_columns - 1)
+    return N_FIELDS + N_LISTS * (n_columns - 1)
 
 
 def new_rows(n_columns: int, width: int, capacity: int, has_extras: int) -> Rows:

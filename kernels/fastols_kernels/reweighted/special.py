@@ -2,13 +2,31 @@
 
 import math
 
+import numpy as np
+
 from fastols_kernels.compiler.jit import inline, inner
+from fastols_kernels.layout import Floats
 from fastols_kernels.simd.elementary import log, polynomial
-from fastols_kernels.simd.vectors import Vector, maximum, minimum, splat, where
+from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.vectors import (
+    Vector,
+    any_lane,
+    first_lanes,
+    load,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
 
 _HALF_LOG_2_PI = math.log(2 * math.pi) / 2
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _STIRLING_FROM = 10  # here the series has 15 digits
+_SMALL_COUNTS = 128
+_LOGS = np.array([math.log(max(count, 1)) for count in range(_SMALL_COUNTS)])
+_REMAINDERS = np.array(
+    [math.lgamma(count + 1) - count * _LOGS[count] + count for count in range(_SMALL_COUNTS)]
+)
 # The polynomial in (x - 3.75) / (x + 3.75) that meets (1 + 2x) exp(x²) erfc(x) at 24 Chebyshev
 # points, from the highest power down. The change of variable is Shepherd and Laframboise's (1981).
 _ERFC = (
@@ -49,3 +67,22 @@ def stirling_remainder(value: Vector) -> Vector:
     moved = large * log_large - _STIRLING_FROM - log(rising) - times_log(small)
     remainder = _HALF_LOG_2_PI + 0.5 * log_large + series + where(is_small, moved, 0.0)
     return where(value > 0.0, remainder, 0.0)
+
+
+@inner
+def look_up_counts(
+    values: Floats, first: int, count: int, logs: Floats, remainders: Floats
+) -> bool:
+    """Write log x and `stirling_remainder` from tables if all are small counts, and tell if so."""
+    is_small = first_lanes(LANES)
+    for at in range(first, first + count, LANES):
+        value = load(values, at)
+        is_small &= (
+            (value >= 0.0) & (value < _SMALL_COUNTS) & ((value + 2.0**52) - 2.0**52 == value)
+        )
+    if any_lane(~is_small):
+        return False
+    for at in range(count):
+        index = int(values[first + at]) & (_SMALL_COUNTS - 1)
+        logs[at], remainders[at] = _LOGS[index], _REMAINDERS[index]
+    return True

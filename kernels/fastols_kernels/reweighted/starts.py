@@ -66,22 +66,30 @@ def _drop_needless_shifts(work: Work) -> None:
 
 
 @inner
-def _start_from_discriminant(
-    work: Work, chosen: Mask, mean: Vector, r2: Vector, family: int
-) -> None:
-    """Step from the null model to Fisher's linear discriminant, a multiple of least squares."""
+def _start_from_least_squares(work: Work, mean: Vector, summary: Floats, family: int) -> None:
+    """Step from the null model to a multiple of least squares, where that is a fair guess.
+
+    For normal predictors the slopes are right: by Fisher's linear discriminant for a yes or no,
+    and by Stein's lemma for a count.
+    """
     record, unit = work.record, ones_coordinate(work)
-    null = families.rough_link(families.LOGIT, mean)
-    gain = 1.0 / (mean * (1.0 - mean) * (1.0 - r2))
-    gain *= 1.0 if family == families.LOGIT else 0.6
+    if family == families.POISSON:
+        gain = 1.0 / mean
+        spread = get(summary, solve.EXPLAINED_NORM) * unit * gain  # of the linear predictor
+        chosen = (unit > 0.0) & (mean > 1e-12) & (mean < 1e3) & (spread < 2.0)
+        lift = -0.5 * spread * spread
+        loss = -times_log(mean)  # the first sweep adds the rest
+    else:
+        chosen = (unit > 0.0) & (mean > 1e-12) & (mean < 1.0 - 1e-12)
+        r2 = minimum(maximum(get(summary, solve.R2), 0.0), 0.75)
+        gain = (1.0 if family == families.LOGIT else 0.6) / (mean * (1.0 - mean) * (1.0 - r2))
+        lift = gain * r2 * (mean - 0.5)
+        loss = -(times_log(mean) + times_log(1.0 - mean))
     combine(work, chosen, DIRECTION, gain, splat(0.0))
     combine(work, chosen, COEFFICIENTS, splat(0.0), splat(0.0))
-    change(record, place(work, DIRECTION, 0), chosen, gain * r2 * (mean - 0.5) / unit)
-    null = families.rough_link(family, mean) if family == families.PROBIT else null
-    change(record, place(work, COEFFICIENTS, 0), chosen, null / unit)
-    loss = -(times_log(mean) + times_log(1.0 - mean)) / (unit * unit)
-    change(record, records.NULL_LOSS, chosen, loss)
-    change(record, records.LOSS, chosen, loss)
+    change(record, place(work, DIRECTION, 0), chosen, lift / unit)
+    change(record, place(work, COEFFICIENTS, 0), chosen, families.rough_link(family, mean) / unit)
+    change(record, records.NULL_LOSS, chosen, loss / (unit * unit))
     change(record, records.REACH, chosen, splat(1e3))
     change(record, records.PHASE, chosen, splat(records.STEP))
 
@@ -91,7 +99,7 @@ def begin(summary: Floats, is_present: Mask, settings: Settings, work: Work) -> 
     """Fill in the records, and make the whiteners leave the targets as they are."""
     record, whitener, size, width = work.record, work.whitener, work.size, work.width
     every = first_lanes(LANES)
-    records.clear(record, 0, place(work, POINT, size))
+    records.clear(record, 0, place(work, records.N_LISTS, 0))
     store(record, records.N * LANES, get(summary, solve.N))
     store(record, records.RANK * LANES, get(summary, solve.RANK))
     store(record, records.CONDITION * LANES, get(summary, solve.CONDITION))
@@ -116,10 +124,8 @@ def begin(summary: Floats, is_present: Mask, settings: Settings, work: Work) -> 
         store(record, records.RADIUS * LANES, 0.5)
         store(record, records.PHASE * LANES, records.MEASURE)
     else:
-        if families.is_binomial(settings.family) and not settings.has_extras:
-            mean, r2 = first * unit + shift, minimum(maximum(get(summary, solve.R2), 0.0), 0.75)
-            is_plain = (unit > 0.0) & (mean > 1e-12) & (mean < 1.0 - 1e-12)
-            _start_from_discriminant(work, is_plain, mean, r2, settings.family)
+        if settings.family != families.GAMMA and not settings.has_extras:
+            _start_from_least_squares(work, first * unit + shift, summary, settings.family)
         shift = splat(0.0)
     put(whitener, size, width, shift)
     store(record, records.TARGET_SHIFT * LANES, shift)

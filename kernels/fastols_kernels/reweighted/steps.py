@@ -58,6 +58,7 @@ _TRIFLE = 1e-8  # in the linear predictor. The estimates take that step too, so 
 _SAFE_REACH = 1e-3  # within this the loss is a parabola, and only rounding can raise it
 _TIE = 2.0**-40  # a row that goes the wrong way by this share of the furthest has not moved
 _MOST_GROWTH = 1e3  # for each coordinate, before they are made orthonormal again
+_MOST_MAGNIFIED = 1e13  # a row whose coordinates have grown more than this is placed by rounding
 _HUBER_TRIFLE = 1e-9  # of the scale
 _NORMAL_MEDIAN = 0.6744897501960817  # of |z|
 _MOST_TRIMS = 12
@@ -100,6 +101,9 @@ def _read_survey(work: Work, chosen: Mask) -> Mask:
     record, tally = work.record, work.tally
     change(record, records.LEAST_LOSS, chosen, get(tally, records.LEAST_LOSS_SUM))
     change(record, records.SATURATED, chosen, get(tally, records.SATURATED_SUM))
+    null_loss = get(record, records.NULL_LOSS) + get(tally, records.TARGET_LOG_SUM)
+    change(record, records.NULL_LOSS, chosen, null_loss)
+    change(record, records.LOSS, chosen, null_loss)
     end(work, chosen & (get(record, records.OUTCOME) == records.NO_MODEL), records.NO_MODEL)
     end(work, chosen & ~is_finite(get(tally, records.OFFSET_SUM)), records.INFINITE)
     end(work, chosen & (get(tally, records.HAS_IMPOSSIBLE) > 0.0), records.IMPOSSIBLE_TARGET)
@@ -159,7 +163,8 @@ def _after_step(work: Work, chosen: Mask, growth: Vector, settings: Settings) ->
     """Take a step of a generalised linear model, and tell whether any coordinates changed."""
     record, tally, family = work.record, work.tally, settings.family
     last_reach, n_halvings = get(record, REACH), get(record, N_HALVINGS)
-    rises = ~(get(tally, records.LOSS_SUM) <= get(record, records.LOSS) * (1.0 + 1e-12))
+    rounding = 1e-12 * get(record, records.LOSS) + 1e-15 * get(tally, records.WEIGHT_SUM)
+    rises = ~(get(tally, records.LOSS_SUM) <= get(record, records.LOSS) + rounding)
     shrink = where(n_halvings < 3.0, 0.5, 0.125)
     # The first step is only a guess, and may not lead downhill at all.
     shrink = where((get(record, N_STEPS) == 0.0) & (n_halvings > 0.0), 0.0, shrink)
@@ -182,19 +187,28 @@ def _after_step(work: Work, chosen: Mask, growth: Vector, settings: Settings) ->
     combine(work, has_converged, COEFFICIENTS, splat(1.0), splat(1.0))
     has_expectation = family == families.PROBIT or family == families.GAMMA
     is_final = has_converged & first_lanes(0 if has_expectation else LANES)
-    if any_lane(is_final | (chosen & is_skewed)):
-        whiten_again(work, is_final | (chosen & is_skewed))
+    # New coordinates magnify rounding, which could hide separation, so it is sought first.
+    may_separate = first_lanes(0 if family == families.GAMMA else LANES)
+    is_doubted = chosen & is_skewed & may_separate & (get(record, records.HAS_PROBED) == 0.0)
+    is_renewed = chosen & is_skewed & ~is_doubted
+    change(record, records.HAS_PROBED, chosen, where(is_doubted, 1.0, 0.0))
+    if any_lane(is_final | is_renewed):
+        whiten_again(work, is_final | is_renewed)
     _go_to(work, chosen, records.STEP)
     copy_list(work, has_converged, COEFFICIENTS, POINT)
     change(record, PHASE, has_converged, where(is_final, records.DONE, records.FINISH))
+    mean_weight = get(tally, records.CURVATURE_SUM) / get(tally, records.ROW_SUM)
+    is_blurred = get(tally, records.LONGEST_SQUARED) * mean_weight > _MOST_MAGNIFIED**2
+    end(work, has_converged & is_blurred, records.NOT_CONVERGED)
 
-    is_suspect = chosen & is_slow & (reach > 0.02) & (n_steps > 5.0) & _is_every(work, N_STEPS, 2)
-    if family != families.GAMMA and any_lane(is_suspect):
+    is_suspect = chosen & may_separate & is_slow & (reach > records.SEPARATED_REACH)
+    is_suspect = is_doubted | (is_suspect & (n_steps > 5.0) & _is_every(work, N_STEPS, 2))
+    if any_lane(is_suspect):
         # Rows that ran off long ago have no say in the step, so the coefficients take turns.
-        is_late = (n_steps > 10.0) & _is_every(work, N_STEPS, 4)
+        is_late = is_doubted | ((n_steps > 10.0) & _is_every(work, N_STEPS, 4))
         combine(work, is_suspect, POINT, where(is_late, 0.25, 0.0), where(is_late, 0.0, 20.0))
         change(record, PHASE, is_suspect, splat(records.PROBE))
-    return any_lane(chosen & is_skewed)
+    return any_lane(is_renewed)
 
 
 @inner
@@ -216,15 +230,30 @@ def _next_scale(work: Work, chosen: Mask, proposal: Vector) -> Vector:
     slope = (proposal - get(record, records.LAST_PROPOSAL)) / (
         scale - get(record, records.EARLIER_SCALE)
     )
-    slope = where(is_finite(slope) & (n_steps > 2.0), maximum(minimum(slope, 0.99), -9.0), 0.0)
+    # While the same rows are clipped, the fit and its median are linear in the scale.
+    is_linear = (get(record, records.N_SETTLED) > 1.0) & (get(record, N_HALVINGS) == 0.0)
+    slope = where(is_finite(slope) & (n_steps > 2.0), maximum(slope, -9.0), 0.0)
+    slope = minimum(slope, where(is_linear, 0.9999, 0.5))
     move, radius = proposal - scale, get(record, records.RADIUS)
     turns = (move > 0.0) & (get(record, records.LAST_MOVE) < 0.0)
     turns |= (move < 0.0) & (get(record, records.LAST_MOVE) > 0.0)
-    radius = where(turns & (n_steps > 6.0), 0.25 * radius, minimum(1.5 * radius, 0.75))
+    radius = where(turns & (n_steps > 6.0), 0.25 * radius, minimum(1.5 * radius, 0.9))
     change(record, records.RADIUS, chosen, radius)
     change(record, records.LAST_MOVE, chosen, move)
     beyond, limit = move * (slope / (1.0 - slope)), radius * proposal
-    return proposal + where(slope > 0.0, maximum(minimum(beyond, limit), -limit), beyond)
+    guess = proposal + where(slope > 0.0, maximum(minimum(beyond, limit), -limit), beyond)
+    # Where the scale creeps, the fit moves in step with it, and can be carried along.
+    chosen &= (get(record, N_HALVINGS) == 0.0) & (get(record, records.N_TRIMS) == 0.0)
+    is_carried = chosen & (slope > 0.5)
+    ratio = (guess - scale) / (scale - get(record, records.EARLIER_SCALE))
+    for at in range(work.size):
+        point = get(record, place(work, POINT, at))
+        move = point - get(record, place(work, records.EARLIER_POINT, at))
+        change(record, place(work, records.EARLIER_POINT, at), chosen, point)
+        change(record, place(work, POINT, at), is_carried, point + move * ratio)
+    change(record, REACH, is_carried, splat(0.0))  # so that no rise refuses it
+    change(record, records.N_SETTLED, is_carried, splat(0.0))
+    return guess
 
 
 @inner
@@ -235,9 +264,9 @@ def _after_measure(work: Work, chosen: Mask, precision: float) -> None:
     has_stalled = (n_trims > 1.0) & ~(median < 0.8 * get(record, records.MEDIAN))
     change(record, records.MEDIAN, chosen, median)
     change(record, records.ROUNDING, chosen, _residual_rounding(work, precision))
-    is_exact = chosen & (median <= get(record, records.ROUNDING))
+    is_exact = chosen & (median <= get(record, records.ROUNDING)) & (median < 1e300)
     is_trimming = chosen & (n_trims > 0.0)
-    scale = _next_scale(work, chosen, median / _NORMAL_MEDIAN)
+    scale = _next_scale(work, chosen & ~is_exact, median / _NORMAL_MEDIAN)
     change(record, records.TRIAL_SCALE, chosen, where(is_trimming, median, scale))
     change(record, PHASE, chosen, where(is_trimming, records.TRIM, records.STEP))
     change(
@@ -261,7 +290,8 @@ def _after_huber_step(work: Work, chosen: Mask, growth: Vector) -> None:
     rises = ~(get(tally, records.EARLIER_LOSS_SUM) <= get(record, records.LOSS) * (1.0 + 1e-13))
     rises &= (n_steps > 0.0) & (get(record, REACH) > 1e-6)
     # A huge outlier can hide any rise in the loss, and plain reweighting never has one.
-    least = where(n_steps < 30.0, 1e-5, where(n_steps < 100.0, 0.05, 1.0))
+    is_hidden = (get(tally, records.LOSS_SUM) > 1e6 * get(record, records.N)) & (n_steps > 60.0)
+    least = where(is_hidden & _is_every(work, N_STEPS, 4), 1.0, 1e-6)
     damping = where(rises, minimum(damping * 8.0, 1.0), maximum(damping * 0.02, least))
     change(record, records.DAMPING, chosen, damping)
     shrink = where(n_halvings < 2.0, 0.5, 0.125)
@@ -270,6 +300,17 @@ def _after_huber_step(work: Work, chosen: Mask, growth: Vector) -> None:
     change(record, records.EARLIER_SCALE, chosen, get(record, records.SCALE))
     change(record, records.LAST_PROPOSAL, chosen, proposal)
     change(record, records.SCALE, chosen, scale)
+    is_settled = (
+        (get(record, records.N_INLIERS) == get(tally, records.CURVATURE_SUM))
+        & (n_halvings == 0.0)
+        & (damping < 1e-3)
+    )
+    change(
+        record,
+        records.N_SETTLED,
+        chosen,
+        where(is_settled, get(record, records.N_SETTLED) + 1.0, 0.0),
+    )
     change(record, records.N_INLIERS, chosen, get(tally, records.CURVATURE_SUM))
     take_solution(work, chosen, scale, DIRECTION)
     reach = length_of(work, DIRECTION, scale) / sqrt(get(record, records.N))

@@ -16,9 +16,12 @@ from fastols_kernels.reweighted.records import (
     get,
     place,
 )
+from fastols_kernels.reweighted.special import look_up_counts
+from fastols_kernels.simd.elementary import log
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     Vector,
+    any_lane,
     load,
     maximum,
     minimum,
@@ -52,11 +55,13 @@ def _raise_to(tally: Floats, field: int, value: Vector) -> None:
 
 
 @inner
-def _survey(rows: Rows, n_vectors: int, settings: Settings, tally: Floats) -> None:
+def _survey(
+    rows: Rows, n_vectors: int, is_looked_up: bool, settings: Settings, tally: Floats
+) -> None:
     """Tally what no coefficient changes."""
     family, tile = settings.family, rows.tile
     targets, offsets, least, saturated = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-    impossible = splat(0.0)
+    impossible, target_logs = splat(0.0), splat(0.0)
     for at in range(0, n_vectors * LANES, LANES):
         weight, target = load(tile.staging, at), load(tile.values, _targets_at(tile) + at)
         trials = _extra(rows, settings, _TRIALS, at, 1.0)
@@ -64,7 +69,12 @@ def _survey(rows: Rows, n_vectors: int, settings: Settings, tally: Floats) -> No
         targets = multiply_add(weight * trials, target, targets)
         offsets = multiply_add(weight * trials, _extra(rows, settings, _OFFSETS, at, 0.0), offsets)
         least = multiply_add(weight * trials, families.least_loss(family, target), least)
-        saturated += weight * families.saturated_likelihood(family, target, trials)
+        target_logs = multiply_add(weight * target, load(rows.logs, at), target_logs)
+        if is_looked_up:
+            saturated -= weight * load(rows.sizes, at)
+        else:
+            saturated += weight * families.saturated_likelihood(family, target, trials)
+    add(tally, records.TARGET_LOG_SUM, target_logs)
     add(tally, records.TARGET_SUM, targets)
     add(tally, records.OFFSET_SUM, offsets)
     add(tally, records.LEAST_LOSS_SUM, least)
@@ -90,6 +100,10 @@ def load_rows(
     project(tile, n_vectors, pack.width, rows.whitener)
     if settings.has_extras:
         load_tile(extras, 0, pack, offset, False, False, others)
+    is_looked_up = settings.family == families.POISSON and look_up_counts(
+        tile.values, _targets_at(tile), n_vectors * LANES, rows.logs, rows.sizes
+    )
+    needs_logs = families.POISSON <= settings.family <= families.GAMMA and not is_looked_up
     n_rows, weights, longest = splat(0.0), splat(0.0), splat(0.0)
     for at in range(0, n_vectors * LANES, LANES):
         weight, value = load(tile.staging, at), load(tile.values, _targets_at(tile) + at)
@@ -101,9 +115,9 @@ def load_rows(
             store(others.values, _OFFSETS * others.pitch + at, shift)
             weight, value = weight * trials, value / trials
             store(tile.values, _targets_at(tile) + at, value)
-        if settings.family == families.POISSON or settings.family == families.GAMMA:
+        if needs_logs:
             store(rows.logs, at, families.log_of_target(value))
-        store(rows.roots, at, sqrt(weight))
+        store(rows.roots, at, sqrt(weight) if settings.is_weighted else weight)
         n_rows += where(is_used, 1.0, 0.0)
         weights += weight
         longest = maximum(squared_length(tile, at), longest)
@@ -111,7 +125,7 @@ def load_rows(
     add(tally, records.WEIGHT_SUM, weights)
     _raise_to(tally, records.LONGEST_SQUARED, longest)
     if is_first and settings.family != families.HUBER:
-        _survey(rows, n_vectors, settings, tally)
+        _survey(rows, n_vectors, is_looked_up, settings, tally)
     return n_vectors
 
 
@@ -144,23 +158,34 @@ def _tally_sides(rows: Rows, first: int, count: int, top: float, block: Block, w
     _raise_to(work.tally, records.FURTHEST, furthest)
 
 
-@inner
-def _weigh_by_family(
-    rows: Rows, first: int, count: int, phase: int, settings: Settings, block: Block, tally: Floats
+@inline
+def _weigh_by(
+    family: int,
+    rows: Rows,
+    first: int,
+    count: int,
+    phase: int,
+    settings: Settings,
+    block: Block,
+    tally: Floats,
 ) -> None:
-    family, residuals_at = settings.family, _targets_at(block.tile)
+    for at in range(0, count * LANES, LANES):
+        linear = load(block.linear, at) + _extra(rows, settings, _OFFSETS, first + at, 0.0)
+        store(block.roots, at, families.exponential(family, load(rows.logs, first + at), linear))
+    residuals_at, product = _targets_at(block.tile), splat(1.0)
     losses, squares, slopes, curvatures = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for at in range(0, count * LANES, LANES):
         row = first + at
         target, prior = load(rows.tile.values, _targets_at(rows.tile) + row), load(rows.roots, row)
-        linear = load(block.linear, at)
-        terms = families.row_terms(
-            family,
-            target,
-            load(rows.logs, row),
-            linear + _extra(rows, settings, _OFFSETS, row, 0.0),
-            phase == records.FINISH,
-        )
+        linear, power = load(block.linear, at), load(block.roots, at)
+        moved = linear + _extra(rows, settings, _OFFSETS, row, 0.0)
+        if family == families.LOGIT and not settings.is_weighted:
+            # A sum of logarithms costs less as the logarithm of a product.
+            terms = families.logit_terms(target, moved, power)
+            product *= multiply_add(prior * power, power, 1.0)
+        else:
+            is_last = phase == records.FINISH
+            terms = families.row_terms(family, target, load(rows.logs, row), moved, power, is_last)
         root, residual, pearson = prior * terms.root, prior * terms.residual, prior * terms.pearson
         store(block.roots, at, root)
         # The start has no coefficients to step from, so its residual takes in the guess.
@@ -170,10 +195,23 @@ def _weigh_by_family(
         squares = multiply_add(pearson, pearson, squares)
         slopes = multiply_add(root, residual, slopes)
         curvatures = multiply_add(root, root, curvatures)
-    add(tally, records.LOSS_SUM, losses)
+    add(tally, records.LOSS_SUM, losses + log(product) if family == families.LOGIT else losses)
     add(tally, records.SQUARES_SUM, squares)
     add(tally, records.SLOPE_SUM, slopes)
     add(tally, records.CURVATURE_SUM, curvatures)
+
+
+@inner
+def _weigh_by_family(
+    rows: Rows, first: int, count: int, phase: int, settings: Settings, block: Block, tally: Floats
+) -> None:
+    """Write the working weights and residuals. The common families get loops of their own."""
+    if settings.family == families.LOGIT:
+        _weigh_by(families.LOGIT, rows, first, count, phase, settings, block, tally)
+    elif settings.family == families.POISSON:
+        _weigh_by(families.POISSON, rows, first, count, phase, settings, block, tally)
+    else:
+        _weigh_by(settings.family, rows, first, count, phase, settings, block, tally)
 
 
 @inner
@@ -288,13 +326,15 @@ def sweep(
     """Add the rows to the tally and the products. Those start afresh if `is_first`."""
     family = settings.family
     top = 1.0 if families.is_binomial(family) else 1e308
+    is_far = any_lane(get(work.record, records.REACH) > records.SEPARATED_REACH)
+    may_separate = family < families.GAMMA and (is_far or phase != records.STEP)
     for vector in range(0, n_vectors, BLOCK_VECTORS):
         first, count = vector * LANES, min(BLOCK_VECTORS, n_vectors - vector)
         if phase == records.START:
             _guess(rows, first, count, settings, block)
         else:
             _predict(rows.tile, first, count, work, block.linear)
-        if family < families.GAMMA:
+        if may_separate:
             _tally_sides(rows, first, count, top, block, work)
         if family == families.HUBER:
             _weigh_by_huber(rows, first, count, phase, settings, block, work)
