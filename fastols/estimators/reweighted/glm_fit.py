@@ -167,7 +167,7 @@ class GlmFit(ReweightedFit, kind="glm"):
             )
         return notes + list(filter(None, [self._overdispersion()]))
 
-    def predict(
+    def predict(  # type: ignore[override]
         self,
         data: Any = None,
         interval: Interval | None = None,

@@ -75,12 +75,13 @@ CONVERGED, NOT_CONVERGED, SEPARATED, IMPOSSIBLE_TARGET, INFINITE, NO_MODEL = ran
     LAST_PROPOSAL,  # the scale that the median gave at the coefficients
     EARLIER_SCALE,  # the scale that the coefficients were fitted with
     DAMPING,  # the share of its weight that a clipped row adds to the curvature
-    N_SETTLED,  # steps in a row that have left as many rows clipped
+    N_SETTLED,  # steps in a row that have left as many rows clipped, or -1 once it is carried
+    N_CARRIES,
     N_TRIMS,
     TARGET_SHIFT,
     HAS_PROBED,  # whether separation has been sought since the weights grew too uneven
-) = range(29)
-N_RESULTS, N_FIELDS = 11, 29
+) = range(30)
+N_RESULTS, N_FIELDS = 11, 30
 # After the fields come lists of coordinates: the best so far, the step from it, the one to try,
 # and in Huber's fit the one that was fitted with the earlier scale.
 COEFFICIENTS, DIRECTION, POINT, EARLIER_POINT = range(4)
@@ -103,11 +104,12 @@ N_LISTS = 4
     SATURATED_SUM,
     LONGEST_SQUARED,  # row of coordinates
     HAS_IMPOSSIBLE,
+    INVERSE_OF_LEAST,  # target that is not 0
     WRONG_WAY,  # the furthest that a row's linear predictor leads away from its target
     FURTHEST,  # that any goes
     MEDIAN_FOUND,
-) = range(18)
-N_TALLIES, FIRST_MAXIMUM = 18, LONGEST_SQUARED
+) = range(19)
+N_TALLIES, FIRST_MAXIMUM = 19, LONGEST_SQUARED
 
 SEPARATED_REACH = 0.02  # with separated rows, every step reaches further than this
 BLOCK_VECTORS = 16  # of weighted rows, which stay in the first-level cache

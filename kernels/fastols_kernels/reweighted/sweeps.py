@@ -1,5 +1,7 @@
 """Loading a pack's rows as coordinates, and sweeping them at a point."""
 
+import math
+
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.inference.projection import project, split_weight, squared_length
 from fastols_kernels.layout import Columns, Floats
@@ -124,7 +126,13 @@ def load_rows(
     add(tally, records.ROW_SUM, n_rows)
     add(tally, records.WEIGHT_SUM, weights)
     _raise_to(tally, records.LONGEST_SQUARED, longest)
-    if is_first and settings.family != families.HUBER:
+    if settings.family == families.HUBER:
+        smallest = splat(math.inf)
+        for at in range(0, n_vectors * LANES, LANES):
+            size = abs(load(tile.values, _targets_at(tile) + at))
+            smallest = minimum(where(size > 0.0, size, math.inf), smallest)
+        _raise_to(tally, records.INVERSE_OF_LEAST, 1.0 / smallest)
+    elif is_first:
         _survey(rows, n_vectors, is_looked_up, settings, tally)
     return n_vectors
 

@@ -105,3 +105,19 @@ def test_the_target_may_have_any_units(times, plus):
 def test_bad_tuning(tuning):
     with pytest.raises(fastols.ArgumentError, match="tuning"):
         fit_kind("huber", FRAME, tuning=tuning)
+
+
+@pytest.mark.parametrize("share", [0.55, 0.7, 0.95])
+def test_over_half_are_zero(share):
+    rng = np.random.default_rng(2)
+    y = rng.gamma(2, size=200) * (rng.permutation(200) >= 200 * share)
+    fit = fastols.huber(x=rng.normal(size=(200, 2)), y=y)
+    assert statuses(fit) == ["ok"]
+    assert_allclose([*fit.params, only_row(fit.statistics())["scale"]], 0, atol=1e-12)
+    assert fit.diagnostics()["weight"].to_pylist() == (y == 0).tolist()
+
+
+def test_a_scale_that_creeps_to_zero_gets_there():
+    x, y = [[0, 0], [1, 1], [1, 0], [1, 0], [0, 1], [0, 0], [0, 0]], [-3, 2, -2, -2, -1, -3, -1]
+    fit = fastols.huber(x=x, y=y)
+    assert_allclose([*fit.params, only_row(fit.statistics())["scale"]], [-3, 1, 3, 0], atol=1e-8)

@@ -98,3 +98,12 @@ def test_tiny_groups_agree_with_a_linear_program(kind, columns):
     assert (found == "separated").tolist() == expected
     assert 0 < sum(expected) < 60
     assert "not_converged" not in found
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_level_is_separated_however_far_out_its_rows_begin(kind):
+    frame = outcomes(60).assign(alone=np.arange(60) == 5)
+    frame.loc[5, ["x", "yes"]] = -1e4, 0
+    fit = fastols.glm(frame, "yes ~ x + alone", **KINDS[kind])
+    assert statuses(fit) == ["separated"]
