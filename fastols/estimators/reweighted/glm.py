@@ -18,11 +18,15 @@ from fastols.inference.covariance import Covariance, choose_covariance, covarian
 from fastols.inference.deviance_tests import deviance_of
 from fastols.inference.working_rows import working_models
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
-from fastols_kernels.layout import Floats
+from fastols_kernels.layout import Flags, Floats
 from fastols_kernels.reweighted import records
 
-_PERFECT = 1e-27  # a mean squared relative residual that is only rounding
+_PERFECT = 1e-24  # a mean squared working residual that is only rounding
 _NO_PART = 1e-6  # of a separating direction, in columns of like size
+
+
+def _is_perfect(fitted: Reweighted) -> Flags:
+    return fitted.result(records.SQUARES) < _PERFECT * fitted.result(records.CURVATURE)
 
 
 @quietly
@@ -36,8 +40,7 @@ def _statistics(fitted: Reweighted, family: Family) -> dict[str, Floats]:
     deviance, pearson = deviance_of(results), fitted.result(records.SQUARES)
     dispersion = np.where(fitted.has_fit, 1.0, np.nan)
     if family.has_free_dispersion:
-        is_perfect = pearson < _PERFECT * models.weight_sum
-        dispersion = np.where(is_perfect, 0, pearson) / positive(models.df_resid)
+        dispersion = np.where(_is_perfect(fitted), 0, pearson) / positive(models.df_resid)
     log_lik = fitted.result(records.SATURATED) - deviance / (2 * positive(dispersion))
     return fitted.counts() | {
         "deviance": deviance,
@@ -92,9 +95,8 @@ def _with_robust_errors(
     if fitted.job.spec.clusters:
         statistics["n_clusters"] = np.where(fitted.has_fit, counts, np.nan)
     # The estimates' scale already holds the root of the dispersion.
-    matrices /= np.where(statistics["dispersion"] > 0, statistics["dispersion"], np.inf)[
-        :, None, None
-    ]
+    matrices /= statistics["dispersion"][:, None, None]
+    matrices[_is_perfect(fitted)] = 0
     matrices[~(statistics["df_resid"] > 0)] = np.nan
     return replace(classical, matrices=matrices, df_inference=df), name
 

@@ -68,7 +68,7 @@ def _spread(fitted: Reweighted) -> Floats:
     K = 1 + p (1 - m) / (n m).
     """
     models, scale = fitted.first.models, fitted.result(records.SCALE)
-    share = positive(fitted.result(records.N_INLIERS)) / models.n
+    share = positive(fitted.result(records.CURVATURE)) / models.n
     correction = 1 + models.rank * (1 - share) / (models.n * share)
     spread = correction * scale * np.sqrt(fitted.result(records.SQUARES) / models.df_resid) / share
     return np.where(models.df_resid > 0, np.where(scale == 0, 0, spread), np.nan)

@@ -142,6 +142,7 @@ def after_huber_step(work: Work, chosen: Mask, growth: Vector) -> None:
     record, tally = work.record, work.tally
     n_steps, damping = get(record, N_STEPS), get(record, records.DAMPING)
     scale, n_halvings = get(record, records.TRIAL_SCALE), get(record, N_HALVINGS)
+    keeps_inliers = get(record, records.CURVATURE) == get(tally, records.CURVATURE_SUM)
     was_carried = get(record, records.N_SETTLED) < 0.0
     rises = ~(get(tally, records.EARLIER_LOSS_SUM) <= get(record, records.LOSS) * (1.0 + 1e-13))
     rises &= (n_steps > 0.0) & (get(record, REACH) > 1e-6)
@@ -156,18 +157,13 @@ def after_huber_step(work: Work, chosen: Mask, growth: Vector) -> None:
     change(record, records.EARLIER_SCALE, chosen, get(record, records.SCALE))
     change(record, records.LAST_PROPOSAL, chosen, proposal)
     change(record, records.SCALE, chosen, scale)
-    is_settled = (
-        (get(record, records.N_INLIERS) == get(tally, records.CURVATURE_SUM))
-        & (n_halvings == 0.0)
-        & (damping < 1e-5)
-    )
+    is_settled = keeps_inliers & (n_halvings == 0.0) & (damping < 1e-5)
     change(
         record,
         records.N_SETTLED,
         chosen,
         where(is_settled, get(record, records.N_SETTLED) + 1.0, 0.0),
     )
-    change(record, records.N_INLIERS, chosen, get(tally, records.CURVATURE_SUM))
     take_solution(work, chosen, scale, DIRECTION)
     reach = length_of(work, DIRECTION, scale) / sqrt(get(record, records.N))
     # Where no row that is not clipped holds it back, a step has no end.

@@ -59,7 +59,7 @@ CONVERGED, NOT_CONVERGED, SEPARATED, IMPOSSIBLE_TARGET, INFINITE, NO_MODEL = ran
     SATURATED,  # the log-likelihood of a fit that meets every target
     SQUARES,  # the sum of the squared Pearson residuals, or of Huber's clipped ones
     SCALE,  # Huber's, at the coefficients
-    N_INLIERS,  # the rows that Huber's loss does not clip
+    CURVATURE,  # the sum of the working weights, or the rows that Huber's loss does not clip
     ROUNDING,  # of a residual, in Huber's fit
     PHASE,
     N_SWEEPS,

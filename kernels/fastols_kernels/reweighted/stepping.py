@@ -51,6 +51,7 @@ def accept_or_shorten(work: Work, chosen: Mask, rises: Mask, shrink: Vector, aga
     copy_list(work, is_taken, POINT, COEFFICIENTS)
     change(record, records.LOSS, is_taken, get(tally, records.LOSS_SUM))
     change(record, records.SQUARES, is_taken, get(tally, records.SQUARES_SUM))
+    change(record, records.CURVATURE, is_taken, get(tally, records.CURVATURE_SUM))
     change(record, N_HALVINGS, is_taken, splat(0.0))
     change(record, N_STEPS, is_taken, get(record, N_STEPS) + 1.0)
     return is_taken

@@ -278,3 +278,11 @@ def test_the_summary_points_out_overdispersion():
 def test_bad_arguments(options, message):
     with pytest.raises(fastols.FastOLSError, match=message):
         fastols.glm(FRAME, "yes ~ x", **options)
+
+
+@pytest.mark.parametrize("options", [{"family": "gamma"}, {"family": "poisson", "cov": "HC1"}])
+def test_a_perfect_fit_has_no_tests_of_its_rounding(options):
+    fit = fastols.glm(x=[0, 1, 2, 3, 4], y=[3, 6, 12, 24, 48], **options)
+    assert_allclose(fit.params, np.log([3, 2]), rtol=1e-12)
+    assert fit.bse.tolist() == [0, 0]
+    assert np.isnan(fit.pvalues).all()
