@@ -181,7 +181,14 @@ def test_dask_workers_fit_and_refine_their_cells(tmp_path, answered):
     distributed = pytest.importorskip("distributed")
     rows, formula = make_rows(8, 60_000), "y ~ C(k) + I(x + 1e4) + I((x + 1e4)^2) + winsor(y2)"
     pq.write_table(pa.table(rows), tmp_path / "rows.parquet", row_group_size=7000)
-    with distributed.Client(processes=False, n_workers=2, dashboard_address=None) as client:
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, scheduler_kwargs=scheduler, **options
+        ) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
+    ):
         fit = fastols.ols(tmp_path / "rows.parquet", formula, by="g", client=client)
     assert answered == [True]
     assert_allclose(fit.params, fastols.ols(rows, formula, by="g").params, rtol=1e-11)
