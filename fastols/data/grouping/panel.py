@@ -91,7 +91,6 @@ def arrange_panel(
     grouping: Grouping,
     unit: str | None,
     order_by: str,
-    allows_repeats: bool = False,
     steps: Steps | None = None,
 ) -> Panel:
     """Sort some rows into series, and number their periods. New rows take a model's `steps`."""
@@ -126,7 +125,7 @@ def arrange_panel(
             table = find_steps(times, goes_on, groups, len(keys[0]) if keys else 1)
             steps = Steps(grouping.names, keys, table)
         periods = number_periods(times, table, groups)
-    if not allows_repeats and (is_repeat := goes_on & (periods[1:] == periods[:-1])).any():
+    if (is_repeat := goes_on & (periods[1:] == periods[:-1])).any():
         names = [*grouping.stored_names, *([] if unit is None else [unit]), order_by]
         raise _repeated(rows, order[is_repeat.argmax() :][:2], names, unit is not None)
     return Panel(order, series, periods, steps, rows.n_rows)

@@ -1,4 +1,4 @@
-"""A source whose rows know their periods, and can show a column as it was in another period."""
+"""A source that can show a column as it was in another period."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,6 @@ from fastols.data.sources.schema import ConvertedView
 from fastols.data.sources.views import View
 from fastols.errors import DataError
 
-PERIOD, SERIES = "\0period", "\0series"
 _SHIFTED = re.compile(r"(.*)⟨t([+-][0-9]{1,12})⟩", re.DOTALL)
 
 
@@ -34,14 +33,10 @@ def shifted_name(name: str, ahead: int) -> str:
     return f"{stored}⟨t{already + ahead:+d}⟩" if already + ahead else stored
 
 
-def _is_derived(name: str) -> bool:
-    return name in (PERIOD, SERIES) or shift_of(name) is not None
-
-
 class PanelView(View):
-    """The rows in input order, with `PERIOD`, `SERIES`, and any column under a `shifted_name`.
+    """The rows in input order, with any column under a `shifted_name`.
 
-    A row's partner may lie anywhere in the data, so these columns are made whole and kept.
+    A row's partner may lie anywhere in the data, so shifted columns are made whole and kept.
     """
 
     def __init__(
@@ -50,71 +45,67 @@ class PanelView(View):
         grouping: Grouping,
         unit: str | None,
         order_by: str,
-        allows_repeats: bool = False,
         steps: Steps | None = None,
     ) -> None:
         super().__init__(source, grouping)
-        self.n_rows, self.roles = source.n_rows, (grouping, unit, order_by)
-        self._allows_repeats, self._steps = allows_repeats, steps
+        self.n_rows, self._steps = source.n_rows, steps
+        self._unit, self._order_by = unit, order_by
         self._panel: Panel | None = None
-        self._derived: dict[str, pa.ChunkedArray] = {}
+        self._shifted: dict[str, pa.ChunkedArray] = {}
 
     def check_names(self, wanted: Iterable[str]) -> None:
-        self._source.check_names(
-            stored_name(name) for name in wanted if name not in (PERIOD, SERIES)
-        )
+        self._source.check_names(map(stored_name, wanted))
 
     def types(self, name: str) -> Sequence[pa.DataType]:
-        return [pa.int64()] if name in (PERIOD, SERIES) else self._source.types(stored_name(name))
+        return self._source.types(stored_name(name))
 
     def input_type(self, name: str) -> pa.DataType:
-        return self.types(name)[0] if _is_derived(name) else self._source.input_type(name)
+        return self._source.input_type(stored_name(name))
 
     def shards(self, count: int) -> None:
         return None
 
-    def _derive(self, names: Sequence[str], threads: int) -> Panel:
-        """Make the columns that are not yet made, with one reading of the data."""
-        grouping, unit, order_by = self.roles
-        shifts = {name: shift_of(name) for name in names if name not in self._derived}
-        needed = [shift[0] for shift in shifts.values() if shift]
+    def _shift(self, names: Sequence[str], threads: int) -> Panel:
+        """Make the shifted columns that are not yet made, with one reading of the data."""
+        grouping, unit, order_by = self._grouping, self._unit, self._order_by
+        shifts = {
+            name: shift for name in names if name not in self._shifted and (shift := shift_of(name))
+        }
+        needed = [stored for stored, _ in shifts.values()]
         if self._panel is None:
             needed += [*grouping.stored_names, order_by, *([] if unit is None else [unit])]
         blocks = self._source.read(list(dict.fromkeys(needed)), threads) if needed else ()
         rows = join_rows(list(blocks) or [Rows({}, 0, 0)])
         if self._panel is None:
-            self._panel = arrange_panel(rows, *self.roles, self._allows_repeats, self._steps)
+            self._panel = arrange_panel(rows, grouping, unit, order_by, self._steps)
         panel, partners = self._panel, dict[int, pa.Array]()
         if needed and rows.n_rows != panel.n_rows:
             raise _changed()
-        for name, shift in shifts.items():
-            if shift is None:
-                array = panel.in_input_order(panel.periods if name == PERIOD else panel.series)
-            else:
-                if shift[1] not in partners:
-                    partners[shift[1]] = panel.partners(shift[1])
-                array = one_array(rows.columns[shift[0]]).take(partners[shift[1]])
-            self._derived[name] = pa.chunked_array([array])
+        for name, (stored, ahead) in shifts.items():
+            if ahead not in partners:
+                partners[ahead] = panel.partners(ahead)
+            array = one_array(rows.columns[stored]).take(partners[ahead])
+            self._shifted[name] = pa.chunked_array([array])
         return panel
 
     def steps(self, names: Sequence[str], threads: int) -> Steps | None:
-        """Give each group's step. Any derived columns among `names` are made on the way."""
-        return self._derive(list(filter(_is_derived, names)), threads).steps
+        """Give each group's step. Any shifted columns among `names` are made on the way."""
+        return self._shift(names, threads).steps
 
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:
-        return self.read(names, 1) if any(map(_is_derived, names)) else self._source.preview(names)
+        return self.read(names, 1) if any(map(shift_of, names)) else self._source.preview(names)
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
-        derived = list(filter(_is_derived, names))
-        if not derived:
+        shifted = list(filter(shift_of, names))
+        if not shifted:
             yield from self._source.read(names, threads)
             return
-        n_rows = self._derive(derived, threads).n_rows
-        stored = [name for name in names if name not in derived]
-        for rows in self._source.read(stored or [self.roles[2]], threads):
+        n_rows = self._shift(shifted, threads).n_rows
+        stored = [name for name in names if name not in shifted]
+        for rows in self._source.read(stored or [self._order_by], threads):
             if (stop := rows.first + rows.n_rows) > n_rows:
                 raise _changed()
-            more = {name: self._derived[name][rows.first : stop] for name in derived}
+            more = {name: self._shifted[name][rows.first : stop] for name in shifted}
             columns = rows.columns | more
             yield rows._replace(columns={name: columns[name] for name in names})
         if stop != n_rows:
@@ -133,17 +124,3 @@ def panel_of(source: Source) -> PanelView | None:
     while isinstance(source, ConvertedView):
         source = source.unconverted
     return source if isinstance(source, PanelView) else None
-
-
-def with_periods(
-    source: Source,
-    grouping: Grouping,
-    unit: str | None,
-    order_by: str,
-    allows_repeats: bool = False,
-) -> Source:
-    """Give a source that has the columns `PERIOD` and `SERIES`."""
-    if (panel := panel_of(source)) and panel.roles == (grouping, unit, order_by):
-        return source
-    source.check_rereadable("Numbering the periods of each unit")
-    return PanelView(source, grouping, unit, order_by, allows_repeats)
