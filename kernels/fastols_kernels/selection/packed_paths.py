@@ -41,8 +41,7 @@ from fastols_kernels.simd.vectors import (
 
 MOST_COLUMNS = 30
 _MOST_ROUNDS = 8
-# A correlation matrix's least eigenvalue is above its determinant divided by e.
-_LEAST_DETERMINANT = 1e-3
+_LEAST_EIGENVALUE = 1e-3  # of the equations, scaled to a unit diagonal
 _LEAST_RSS = 1e-12
 
 
@@ -138,14 +137,14 @@ def _set_ridges(pack: Pack, strength: Vector) -> None:
 
 
 @inner
-def _solve(pack: Pack, threshold: Vector) -> Vector:
-    """Minimise under the signs. Give the equations' determinant, scaled to a unit diagonal."""
-    size, stride, factor, determinant = pack.size, pack.size + 2, pack.factor, splat(1.0)
+def _solve(pack: Pack, threshold: Vector, share: float) -> Vector:
+    """Minimise under the signs, with a share of the equations' diagonal. Give the least pivot."""
+    size, stride, factor, least = pack.size, pack.size + 2, pack.factor, splat(1.0)
     for column in range(size):
         at, sign = column * stride, _get(pack.signs, column)
         diagonal = _get(pack.products, at + column) + _get(pack.ridges, column)
         pull = threshold * sign * minimum(_get(pack.weights, column), LARGEST_THRESHOLD)
-        pivot, effect = diagonal, _get(pack.products, size * stride + column) - pull
+        pivot, effect = share * diagonal, _get(pack.products, size * stride + column) - pull
         for other in range(column):
             entry = _get(pack.products, at + other)
             for earlier in range(other):
@@ -160,13 +159,13 @@ def _solve(pack: Pack, threshold: Vector) -> Vector:
         reciprocal = where(sign == 0.0, 0.0, 1.0 / pivot)
         _put(factor, at + column, reciprocal)
         _put(pack.estimates, column, where(sign == 0.0, 0.0, effect * reciprocal))
-        determinant *= where(sign == 0.0, 1.0, maximum(pivot, 0.0) / diagonal)
+        least = minimum(where(sign == 0.0, 1.0, pivot), least)
     for column in range(size - 1, 0, -1):
         estimate = -_get(pack.estimates, column)
         for other in range(column):
             lower = _get(factor, column * stride + other)
             _put(pack.estimates, other, multiply_add(lower, estimate, _get(pack.estimates, other)))
-    return determinant
+    return least
 
 
 @inner
@@ -243,7 +242,8 @@ def follow_packed_paths(
         multiple, longest = _get(pack.row, 0), _set_weights(pack)
         _multiply_columns(pack)
         _set_ridges(pack, _get(pack.alphas, n_points - 1) * multiple * (1 - l1_ratio))
-        is_sound = _solve(pack, splat(0.0)) > _LEAST_DETERMINANT
+        # The pivots stay positive only if less than the least eigenvalue is taken off.
+        is_sound = _solve(pack, splat(0.0), 1 - _LEAST_EIGENVALUE) > 0.0
         if not any_lane(is_sound):
             continue
         if is_held:
@@ -262,8 +262,8 @@ def follow_packed_paths(
             if has_signs and point == 0:
                 _correct_signs(pack, threshold, positive)
             is_unsettled = ~is_sound
-            for _ in range(_MOST_ROUNDS if has_signs or n_points > 1 else 0):
-                _solve(pack, threshold)
+            for _ in range(_MOST_ROUNDS):
+                _solve(pack, threshold, 1.0)
                 if has_signs:
                     is_unsettled = _correct_signs(pack, threshold, positive)
                 if not any_lane(is_unsettled & is_sound):
