@@ -242,6 +242,7 @@ def test_the_kernels_compiled_another_way(target, tmp_path):
         "test_a_path_agrees_with_scikit_learn",
         "test_a_long_model_whose_rows_are_mostly_null",
         "test_weighted_errors_are_those_of_r",
+        "test_badly_connected_levels_keep_nine_digits",
     ]
     arguments = ["-qx", "-p", "no:cacheprovider", "-m", "not slow", "-k", " or ".join(wanted)]
     arguments += ["tests/engine", "tests/inference", "tests/estimators"]

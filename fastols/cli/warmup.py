@@ -44,10 +44,14 @@ def steps() -> dict[str, Callable[[], object]]:
         return fits, fastols.ols(data, "y ~ x", by="key", cov="cluster", cluster="firm").pvalues
 
     def absorb() -> object:
+        import pyarrow as pa
+        from pyarrow import dataset
+
         # Threads share the solve only for many links. A level with one row is a singleton.
         levels = dict(zip("abc", rng.integers(0, [[10**5], [99], [9]], (3, 400_000)), strict=True))
         panel = dict(zip("xy", rng.normal(size=(2, 400_000)), strict=True)) | levels
-        return fastols.ols(panel, "y ~ x | a + b", cluster="c")
+        stored = dataset.dataset(pa.table(panel))  # whose cells are merged, as those of files are
+        return fastols.ols(stored, "y ~ x | a + b", cluster="c")
 
     return {
         "least squares": lambda: (

@@ -23,6 +23,16 @@ def recoded(codes: Codes, new_codes: Ints, out: Codes | None = None) -> Codes:
     return out
 
 
+def distinct_cells(codes: Sequence[Codes]) -> tuple[Codes, Ints]:
+    """Number the distinct combinations of some codes, and give a cell that has each."""
+    n_cells = len(codes[0])
+    slots = empty(1 << (3 * n_cells // 2).bit_length(), dtype=np.int64)
+    slots.fill(-1)
+    numbers, examples = empty(n_cells, dtype=np.int32), empty(n_cells, dtype=np.int64)
+    n_distinct = kernels.number_distinct(np.column_stack(codes), slots, numbers, examples)
+    return numbers, examples[:n_distinct]
+
+
 def totals_by_code(codes: Codes, values: Floats, n_codes: int, threads: int = 1) -> Floats:
     """Add up the cells' values by code. Each row of `codes` has codes of its own."""
     totals = np.zeros(n_codes)

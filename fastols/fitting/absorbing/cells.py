@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, Grouping, Part
 from fastols.engine import workers
 from fastols.engine.buffers import empty
-from fastols.engine.panels.linking import ONES, recoded, totals_by_code
+from fastols.engine.panels.linking import ONES, distinct_cells, recoded, totals_by_code
 from fastols.engine.panels.tables import mark_usable
-from fastols.engine.sorting import tally
 from fastols.fitting.absorbing.levels import THREADED_ROWS, Keys, number_levels
 from fastols.fitting.gathering import choose_origin
 from fastols.fitting.job import Job
@@ -47,10 +45,9 @@ def _distinct(cells: Cells) -> Cells:
     """Join the usable cells that share their levels."""
     kept = slice(None) if cells.is_usable is None or cells.is_usable.all() else cells.is_usable
     codes = [coding.codes[kept] for coding in cells.codings]
-    joint, n_joint = keying.exact_codes(list(map(pa.array, codes)))
-    present, _, examples = tally(joint, n_joint)
+    joint, examples = distinct_cells(codes)
     weights, counts = (
-        totals_by_code(joint[None], values[kept] if len(values) else ONES, n_joint)[present]
+        totals_by_code(joint[None], values[kept] if len(values) else ONES, len(examples))
         for values in (cells.weights, cells.counts)
     )
     codings = [

@@ -10,6 +10,8 @@ from fastols_kernels.compiler.jit import inline, kernel
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.linear.regroup import Codes
 
+_MIXER = 0x5851F42D4C957F2D
+
 
 @kernel
 def recode(codes: Codes, new_codes: Codes, out: Codes) -> None:
@@ -23,6 +25,34 @@ def add_by_code(codes: Codes, values: Floats, totals: Floats) -> None:
     """Add each cell's value to its code's total."""
     for cell in range(len(codes)):
         totals[np.uint32(codes[cell])] += values[cell] if len(values) else 1.0
+
+
+@kernel
+def number_distinct(codes: Codes, slots: Ints, numbers: Codes, examples: Ints) -> int:
+    """Number the distinct rows of `codes` as they first occur, note one of each, and count them.
+
+    `slots` is a hash table of -1, whose size is a power of two above the number of rows.
+    """
+    n_distinct, last_slot = 0, len(slots) - 1
+    for row in range(len(codes)):
+        mixed = np.uint64(0)
+        for column in range(codes.shape[1]):
+            mixed = (mixed + np.uint64(codes[row, column])) * np.uint64(_MIXER)
+            mixed ^= mixed >> np.uint64(32)
+        slot = np.int64(mixed) & last_slot
+        while slots[slot] >= 0:
+            is_same = True
+            for column in range(codes.shape[1]):
+                is_same &= codes[slots[slot], column] == codes[row, column]
+            if is_same:
+                numbers[row] = numbers[slots[slot]]
+                break
+            slot = (slot + 1) & last_slot
+        else:
+            slots[slot] = examples[n_distinct] = row
+            numbers[row] = n_distinct
+            n_distinct += 1
+    return n_distinct
 
 
 @kernel
