@@ -34,7 +34,6 @@ KERNELS = {
     "inference.assumptions.add_assumption_sums": (
         "values records products lag_products recent pending"
     ),
-    "inference.tails.upper_tails": "roots tails",
 }
 _FIRST_KERNELS = "fastols_kernels.linear.factor"
 _MOST_ASSISTANTS, _MOST_EACH = 3, 3
