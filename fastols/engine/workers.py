@@ -19,7 +19,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BRIEF = 2**25  # multiply-adds that are not worth waking a thread for
-_ITEMS_AHEAD = 3  # for each thread; their results wait in memory
+_ITEMS_AHEAD = 2  # for each thread; their results wait in memory
+_THREAD_NAME = "fastols"
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not interrupt a wait
 
 _idle: list["queue.SimpleQueue[Callable[[], None]]"] = []
@@ -37,7 +38,7 @@ def _lend_thread(work: Callable[[], None], finished: "queue.SimpleQueue[None]") 
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="fastols", daemon=True).start()
+        threading.Thread(target=_serve, args=(inbox,), name=_THREAD_NAME, daemon=True).start()
 
     def work_then_rest() -> None:
         work()
@@ -59,7 +60,9 @@ def run(
     task: Callable[[Item], Result], items: Sequence[Item], threads: int, cost: float = 0
 ) -> list[Result]:
     """Apply `task` to each item. `cost` is the multiply-adds in all, if one item may be long."""
-    if not items or ((len(items) == 1 or threads == 1) and cost <= _BRIEF * len(items)):
+    # Long work leaves the user's thread free for Ctrl-C. One of ours may as well do it itself.
+    may_block = cost <= _BRIEF * len(items) or threading.current_thread().name == _THREAD_NAME
+    if not items or ((len(items) == 1 or threads == 1) and may_block):
         return [task(item) for item in items]
     return _on_threads(task, items, threads)
 

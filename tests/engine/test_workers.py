@@ -45,7 +45,7 @@ def test_a_stream_keeps_its_order_and_stays_near_its_reader(threads):
         workers.stream(lambda n: started.append(n) or n, range(99), threads)
     ):
         assert result == place
-        assert len(started) <= place + 1 + 3 * threads
+        assert len(started) <= place + 1 + 2 * threads
     assert place == 98
 
 
