@@ -60,6 +60,7 @@ class ConvertedView(View):
         super().__init__(source)
         self.n_rows, self._conversions = source.n_rows, dict(conversions)
         self._converted: dict[str, Column] = {}
+        self._types: dict[str, Sequence[pa.DataType]] = {}  # each check of a column asks again
 
     @property
     def unconverted(self) -> Source:
@@ -70,8 +71,10 @@ class ConvertedView(View):
         return self._conversions.get(name)
 
     def types(self, name: str) -> Sequence[pa.DataType]:
-        conversion = self._conversion(name)
-        return [conversion.arrow_type] if conversion else self._source.types(name)
+        if name not in self._types:
+            conversion = self._conversion(name)
+            self._types[name] = [conversion.arrow_type] if conversion else self._source.types(name)
+        return self._types[name]
 
     def input_type(self, name: str) -> pa.DataType:
         conversion = self._conversion(name)
