@@ -3,6 +3,7 @@
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 
 import fastols
 from fastols.errors import missing_extra
@@ -14,6 +15,52 @@ except ImportError as error:
     raise missing_extra("The estimators need scikit-learn", "sklearn", "scikit-learn") from error
 
 __all__ = ["BestSubsetRegressor", "KNNRegressor", "OLSRegressor"]
+
+
+def _weights(sample_weight: Any, x: Any) -> Any:
+    """Check the weights of some rows, if there are any."""
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (len(x),) or (weights < 0).any():
+        raise ValueError(f"sample_weight must be {len(x):,} numbers, none of them negative.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    return weights
+
+
+def _weight_kind(weights: Any) -> Literal["frequency", "variance"]:
+    """In scikit-learn, a whole number as a weight stands for so many copies of its row."""
+    return "variance" if weights is None or (weights % 1).any() else "frequency"
+
+
+def _names(estimator: Any) -> list[str] | None:
+    """Give the names of the frame's columns, if they can name terms."""
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    return names if names and len({*names, "Intercept"}) > len(names) else None
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _frame(names: list[str], x: Any) -> pa.Table:
+    return pa.table(list(np.asarray(x, float, order="F").T), names=names)
+
+
+def _rows(estimator: Any, x: Any, y: Any, weights: Any) -> dict[str, Any]:
+    """Give the arguments that describe some checked rows, under the frame's names if it had any."""
+    if (names := _names(estimator)) is None:
+        return {"x": x, "y": y, "weights": weights}
+    targets = ["y"] if y.ndim == 1 else [f"y{place}" for place in range(y.shape[1])]
+    targets = [_unused(target, names) for target in targets]
+    data, column = _frame([*names, *targets], np.column_stack([x, y])), None
+    if weights is not None:
+        column = _unused("weights", names)
+        data = data.append_column(column, pa.array(weights))
+    return {"data": data, "x": names, "y": targets, "weights": column}
 
 
 class _Linear(RegressorMixin, BaseEstimator):
@@ -44,15 +91,9 @@ class OLSRegressor(MultiOutputMixin, _Linear):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one model for each target."""
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
-        weights = None
-        if sample_weight is not None:
-            weights = check_array(
-                sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
-            )
-            if not weights.any():
-                raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+        weights = _weights(sample_weight, x)
         options: Any = {"intercept": self.fit_intercept, "threads": self.threads}
-        self.fit_ = fit = fastols.ols(x=x, y=y, weights=weights, **options)
+        self.fit_ = fit = fastols.ols(**_rows(self, x, y, weights), **options)
         if np.isnan(fit.params).all():  # with too few rows, repeats let the first columns in
             rows = np.arange(len(x)) if weights is None else np.flatnonzero(weights)
             rows = np.tile(rows, x.shape[1] // len(rows) + 1)
@@ -92,12 +133,13 @@ class BestSubsetRegressor(_Linear):
         self.time_limit = time_limit
         self.threads = threads
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search the subsets, and fit the best."""
         x, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3)
+        weights = _weights(sample_weight, x)
         self.fit_ = fastols.best_subset(
-            x=x,
-            y=y,
+            **_rows(self, x, y, weights),
+            weight_kind=_weight_kind(weights),
             criterion=self.criterion,
             max_size=self.max_size,
             intercept=self.fit_intercept,
@@ -105,8 +147,9 @@ class BestSubsetRegressor(_Linear):
             threads=self.threads,
         ).best()
         params = dict(zip(self.fit_.terms, np.nan_to_num(self.fit_.params), strict=True))
-        self.support_ = np.array([f"x{column}" in params for column in range(x.shape[1])])
-        self.coef_ = np.array([params.get(f"x{column}", 0.0) for column in range(x.shape[1])])
+        names = _names(self) or [f"x{column}" for column in range(x.shape[1])]
+        self.support_ = np.array([name in params for name in names])
+        self.coef_ = np.array([params.get(name, 0.0) for name in names])
         self.intercept_ = params.get("Intercept", 0.0)
         return self
 
@@ -135,18 +178,22 @@ class KNNRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.scale = scale
         self.threads = threads
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Build the tree."""
         least = 2 if self.k == "cv" else self.k if isinstance(self.k, int) else 1
         x, y = validate_data(
             self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=least
         )
-        self.model_ = fastols.knn(x=x, y=y, **self.get_params())
+        weights = _weights(sample_weight, x)
+        self.model_ = fastols.knn(
+            **_rows(self, x, y, weights), weight_kind=_weight_kind(weights), **self.get_params()
+        )
         self._target_shape = y.shape[1:]
         return self
 
     def predict(self, X: Any) -> Any:
         """Predict the targets for each row."""
         check_is_fitted(self)
-        columns = self.model_.predict(x=validate_data(self, X, reset=False)).columns
-        return np.column_stack(columns).reshape(-1, *self._target_shape)
+        x, names = validate_data(self, X, reset=False), _names(self)
+        table = self.model_.predict(_frame(names, x)) if names else self.model_.predict(x=x)
+        return np.column_stack(table.columns).reshape(-1, *self._target_shape)
