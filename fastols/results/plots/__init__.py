@@ -7,9 +7,11 @@ from fastols.errors import ArgumentError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates
 from fastols.results.plots import estimates, residuals
-from fastols.results.plots.figures import new_figure
+from fastols.results.plots.batches import across_groups, axis_key
+from fastols.results.plots.figures import new_figure, panels
 from fastols.results.plots.fitted import draw_fit
-from fastols.results.plots.terms import draw_terms
+from fastols.results.plots.series import MOST_SERIES
+from fastols.results.plots.terms import draw_terms, panel_places
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,10 +30,6 @@ PlotKind: TypeAlias = Literal[
 ]
 
 
-def _coefficients(axes: Any, analysis: Analysis[Estimates], terms: Sequence[str]) -> None:
-    (draw_terms if len(analysis.labels) == 1 else estimates.across_groups)(axes, analysis, terms)
-
-
 _OF_RESIDUALS = {
     "residuals": residuals.against_fitted,
     "order": residuals.in_order,
@@ -43,21 +41,31 @@ _OF_MODELS = {
     "fit": draw_fit,
     "correlations": estimates.correlations,
     "rss_contours": estimates.rss_contours,
-    "coefficient": _coefficients,
 }
 _PANELS = [["residuals", "qq"], ["scale_location", "leverage"]]
 
 
+def shows_all_terms(analysis: Analysis[Estimates]) -> bool:
+    """Tell whether the models are a few of one group, so that their terms share a panel."""
+    return len(analysis.labels) == analysis.labels.per_group <= MOST_SERIES
+
+
 def draw_coefficient(analysis: Analysis[Estimates], terms: Sequence[str], ax: Any) -> "Figure":
     """Draw estimates with their intervals, on a new figure unless axes are given."""
-    with new_figure(analysis.headline, [["coefficient"]], (7, 5), ax) as (figure, axes):
-        _coefficients(axes["coefficient"], analysis, terms)
+    if shows_all_terms(analysis):
+        with panels(analysis.headline, 1, False, ax) as (figure, (axes,)):
+            draw_terms(axes, analysis, terms)
+        return figure
+    places, is_wide = panel_places(analysis, terms, ax), axis_key(analysis.labels) is not None
+    with panels(analysis.headline, len(places), is_wide, ax) as (figure, all_axes):
+        for axes, place in zip(all_axes, places, strict=True):
+            across_groups(axes, analysis, place)
     return figure
 
 
 def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figure":
     """Draw one kind of plot, on a new figure unless axes are given."""
-    check_choice("kind", kind, ("diagnostics", *_OF_RESIDUALS, *_OF_MODELS))
+    check_choice("kind", kind, ("diagnostics", *_OF_RESIDUALS, *_OF_MODELS, "coefficient"))
     if kind != "coefficient" and len(analysis.labels) != 1:
         raise ArgumentError(
             f"The {kind!r} plot shows one model. Choose one with fit[key], or plot 'coefficient'."
@@ -66,6 +74,8 @@ def draw(analysis: Analysis, kind: str, terms: Sequence[str], ax: Any) -> "Figur
         raise ArgumentError(
             "There is nothing to plot: no model has estimates. The summary says why."
         )
+    if kind == "coefficient":
+        return draw_coefficient(analysis, terms, ax)
     if kind == "diagnostics" and ax is not None:
         raise ArgumentError(
             "The 'diagnostics' plot has four panels. Choose one kind to draw on ax=."

@@ -1,4 +1,4 @@
-"""Plots that need no rows: correlations, the RSS surface, and a coefficient across groups."""
+"""Plots that need no rows: correlations, the RSS surface, and histograms."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastols.data.output.report import cell, printable
+from fastols.data.output.report import printable
 from fastols.errors import ArgumentError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates
@@ -15,7 +15,6 @@ from fastols.results.plots import marks
 
 _MOST_NAMED = 40
 _MOST_NUMBERED = 12
-_MOST_INTERVALS = 600
 
 
 def term_places(analysis: Analysis[Estimates], terms: Sequence[str], count: int) -> list[int]:
@@ -82,42 +81,6 @@ def rss_contours(axes: Any, analysis: Analysis, terms: Sequence[str]) -> None:
     )
     names = [f"Coefficient of {printable(analysis.terms[place])}" for place in places]
     axes.set(title="Residual sum of squares", xlabel=names[0], ylabel=names[1])
-
-
-def across_groups(axes: Any, analysis: Analysis[Estimates], terms: Sequence[str]) -> None:
-    """Draw one coefficient of every model in order of size, with its 95% interval."""
-    models, (place,) = analysis.models, term_places(analysis, terms, 1)
-    estimates, label = models.params[:, place], f"Coefficient of {printable(analysis.terms[place])}"
-    known = np.flatnonzero(~np.isnan(estimates))
-    if not len(known):
-        raise ArgumentError(f"No model has an estimate of {analysis.terms[place]}.")
-    order = known[np.argsort(estimates[known])]
-    ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_INTERVALS).round().astype(np.int64))
-    shown = order[ranks]
-    low, high = (limit[shown, place] for limit in models.intervals(0.95))
-    is_named = len(order) <= _MOST_NAMED
-    axes.hlines(
-        ranks,
-        low,
-        high,
-        color=marks.POINTS,
-        linewidth=1.5 if is_named else 0.6,
-        alpha=1 if is_named else 0.5,
-    )
-    axes.plot(estimates[shown], ranks, "o", color=marks.LINE, markersize=4 if is_named else 1.5)
-    if np.nanmin([*low, np.inf]) < 0 < np.nanmax([*high, -np.inf]):
-        marks.guide(axes, 0, is_vertical=True)
-    if is_named:
-        names = [analysis.labels.name_of(model) for model in shown]
-        texts = [
-            printable(", ".join(map(cell, name if isinstance(name, tuple) else (name,))))
-            for name in names
-        ]
-        axes.set_yticks(ranks, texts, fontsize="small" if len(order) <= 20 else "x-small")
-    else:
-        axes.set_ylabel("Models, in order of the estimate")
-    sampled = f", for {len(shown)} of {len(order):,} models" if len(shown) < len(order) else ""
-    axes.set(title=f"Estimates and 95% intervals{sampled}", xlabel=label)
 
 
 def histogram(axes: Any, values: Any, name: str) -> None:

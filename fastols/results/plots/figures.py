@@ -42,3 +42,14 @@ def new_figure(
         except FastOLSError:
             pyplot.close(figure)
             raise
+
+
+@contextlib.contextmanager
+def panels(title: str, count: int, is_wide: bool, ax: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """Give a figure with some axes: one above another if they are wide, and else two abreast."""
+    across = 1 if is_wide or count == 1 else 2
+    names = [*map(str, range(count)), *["."] * (-count % across)]
+    layout = [names[first : first + across] for first in range(0, len(names), across)]
+    size = (10, 0.5 + len(layout) * (2.8 if is_wide else 4.5)) if count > 1 else (8, 5)
+    with new_figure(title, layout, size, ax) as (figure, axes):
+        yield figure, [axes[name] for name in names[:count]]

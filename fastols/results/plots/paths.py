@@ -1,56 +1,47 @@
-"""A rolling coefficient over time."""
+"""Rolling coefficients over time."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
-from fastols.data.columns.numbers import is_numeric
-from fastols.data.columns.rows import decoded, is_dated
-from fastols.data.output.report import cell, printable
 from fastols.fitting.analysis import Analysis
-from fastols.results.plots.estimates import term_places
-from fastols.results.plots.figures import new_figure
+from fastols.results.plots.batches import group_name
+from fastols.results.plots.figures import panels
+from fastols.results.plots.series import MOST_SERIES, Series, series_name, short, with_limits
+from fastols.results.plots.terms import panel_places
+from fastols.results.plots.timelines import draw_lines, is_time, kind_of_key
 from fastols_kernels.layout import Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_MOST_LINES, _MOST_BANDS = 10, 3
-_MOST_POINTS = 5_000
 
 
 def draw_over_time(
     analysis: Analysis, groups: Iterable[Ints], n_keys: int, terms: Sequence[str], ax: Any
 ) -> "Figure":
     """Draw a line for each of the first groups and targets, given each group's windows."""
-    models, labels, (term,) = analysis.models, analysis.labels, term_places(analysis, terms, 1)
-    kind, targets = labels.fields[n_keys].type, labels.targets
-    axis = n_keys if is_dated(kind) or (is_numeric(kind) and not pa.types.is_temporal(kind)) else -1
-    pairs = ((windows, target) for windows in groups for target in range(len(targets)))
-    lines = list(itertools.islice(pairs, _MOST_LINES))
-    limits = models.intervals(0.95) if len(lines) <= _MOST_BANDS else ()
-    with new_figure(analysis.headline, [["path"]], (8, 4.5), ax) as (figure, named):
-        axes = named["path"]
-        for windows, target in lines:
-            shown = windows[:: len(windows) // _MOST_POINTS + 1]
-            times = np.asarray(decoded(labels.keys[axis].take(shown)))
-            chosen = shown * len(targets) + target
-            names = [cell(key[int(shown[0])].as_py()) for key in labels.keys[:n_keys]]
-            label = printable(", ".join(names + [targets[target]] * (len(targets) > 1)))
-            (line,) = axes.plot(
-                times, models.params[chosen, term], linewidth=1.2, label=f"\u200b{label}"
-            )
-            if limits:
-                low, high = (limit[chosen, term] for limit in limits)
-                axes.fill_between(times, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-        if len(lines) > 1:
-            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
-        axes.set(
-            title="Estimates" + " and 95% intervals" * bool(limits),
-            xlabel=printable(labels.fields[axis].name),
-            ylabel=printable(analysis.terms[term]),
-        )
+    labels, places = analysis.labels, panel_places(analysis, terms, ax)
+    order, n_targets = labels.fields[n_keys], len(labels.targets)
+    axis = n_keys if is_time(order) or kind_of_key(order).name == "number" else -1
+    # Rows of other groups lie between a group's row numbers, so those have no gaps.
+    has_gaps = axis == n_keys and "order_by" in analysis.job.spec.roles
+    pairs = ((windows, target) for windows in groups for target in range(n_targets))
+    chosen = list(itertools.islice(pairs, MOST_SERIES + 1))
+    notes = [f"the first {MOST_SERIES} series"] * (len(chosen) > MOST_SERIES)
+    values = with_limits(analysis.models, places)
+    with panels(analysis.headline, len(places), True, ax) as (figure, all_axes):
+        for at, axes in enumerate(all_axes):
+            lines = []
+            for windows, target in chosen[:MOST_SERIES]:
+                parts = (
+                    group_name(labels, windows[0], range(n_keys), is_long=True),
+                    series_name(labels, target),
+                )
+                models = np.asarray(windows) * n_targets + target
+                series = Series(", ".join(filter(None, parts)), values[:, models, at])
+                lines.append((labels.keys[axis].take(windows), series))
+            draw_lines(axes, labels.fields[axis], lines, notes, has_gaps)
+            axes.set_ylabel(short(analysis.terms[places[at]]))
     return figure

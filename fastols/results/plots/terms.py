@@ -1,4 +1,4 @@
-"""The estimates of one model: some terms in their order, or an event study along its periods."""
+"""The estimates of one group: some terms in their order, or an event study along its periods."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +11,16 @@ from fastols.errors import ArgumentError, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates
 from fastols.results.plots import marks
+from fastols.results.plots.estimates import term_places
+from fastols.results.plots.series import Series, draw_bars, finish, series_name, short, with_limits
 from fastols.spec.formula.constraints import TermNames
 from fastols.spec.formula.design import Design, Effect
 from fastols.spec.formula.levels import Levels
 from fastols.spec.formula.syntax import Node
+from fastols_kernels.layout import Floats
 
 _MOST_NAMED = 40
+_MOST_PANELS = 12
 _MOST_LEVEL_NAMES = 25
 
 
@@ -48,22 +52,27 @@ def _event_study(design: Design, names: Sequence[str]) -> Effect | None:
     return next((effect for effect in effects if effect.places == places), None)
 
 
+def _series(analysis: Analysis[Estimates], values: Floats) -> list[Series]:
+    labels = analysis.labels
+    return [Series(series_name(labels, model), values[:, model]) for model in range(len(labels))]
+
+
 def _along_levels(axes: Any, analysis: Analysis[Estimates], effect: Effect) -> None:
     models, levels = analysis.models, _periods_of(analysis.job.design, effect)
     assert levels is not None
     order = np.argsort(levels.places)
-    values = np.array([models.params, *models.intervals(0.95)])[:, 0, effect.places]
+    values = with_limits(models, effect.places)
     lacks_one = len(effect.places) < len(order)
     if lacks_one:  # under sum coding, the level that has no column is not a base
-        values = np.insert(
-            values, levels.omitted, [np.nan if levels.is_sum else 0, np.nan, np.nan], 1
-        )
+        values = np.insert(values, levels.omitted, np.nan, axis=2)
+        values[0, :, levels.omitted] = np.nan if levels.is_sum else 0
     is_number = is_numeric(levels.values.type) and all(map(_is_plain_number, levels.names))
     x = as_floats(levels.values)[order] if is_number else np.arange(len(order), dtype=float)
     rising = np.argsort(x, kind="stable")
-    axes.vlines(x[rising], *values[1:, rising], color=marks.POINTS, linewidth=1.5)
-    axes.plot(x[rising], values[0, rising], "o", color=marks.LINE, markersize=4)
-    marks.guide(axes, 0)
+    series = _series(analysis, values[:, :, rising])
+    draw_bars(axes, x[rising], series, True)
+    axes.update_datalim([(x[0], 0)])
+    finish(axes, series, True, keeps_estimates=True)
     if lacks_one and not levels.is_sum:
         marks.guide(axes, x[levels.omitted], is_vertical=True)
     if not is_number or len(order) <= _MOST_LEVEL_NAMES:
@@ -78,32 +87,44 @@ def _is_plain_number(name: str) -> bool:
     return name.removeprefix("-").replace(".", "", 1).isdecimal()
 
 
-def _in_their_order(axes: Any, analysis: Analysis[Estimates], names: Sequence[str]) -> None:
-    models, design = analysis.models, analysis.job.design
+def _named_places(design: Design, names: Sequence[str]) -> list[int]:
     known, places = TermNames(design), list[int]()
     for name in names:
         if (found := known.find(name)) is None:
             raise ArgumentError(f"The model has no term {name!r}. {suggestion(name, known.places)}")
         places += found
-    places = places or list(range(design.intercept, len(design.terms))) or [0]
-    if np.isnan(models.params[0, places]).all():
+    return places
+
+
+def panel_places(analysis: Analysis[Estimates], names: Sequence[str], ax: Any) -> list[int]:
+    """Find the terms that get a panel each: those that are named, or else the first slope."""
+    places = _named_places(analysis.job.design, names) or term_places(analysis, (), 1)
+    if len(places) > (_MOST_PANELS if ax is None else 1):
+        raise ArgumentError(
+            f"Each of these {len(places):,} terms takes a panel. Name up to {_MOST_PANELS}, or one "
+            "to draw on ax=."
+        )
+    return places
+
+
+def _in_their_order(axes: Any, analysis: Analysis[Estimates], names: Sequence[str]) -> None:
+    models, design = analysis.models, analysis.job.design
+    places = _named_places(design, names) or list(range(design.intercept, len(design.terms))) or [0]
+    if np.isnan(models.params[:, places]).all():
         raise ArgumentError("There is nothing to plot: no such term has an estimate.")
-    rows, (low, high) = np.arange(len(places)), (end[0, places] for end in models.intervals(0.95))
-    axes.hlines(rows, low, high, color=marks.POINTS, linewidth=1.5)
-    axes.plot(models.params[0, places], rows, "o", color=marks.LINE, markersize=4)
-    marks.guide(axes, 0, is_vertical=True)
+    rows, series = np.arange(len(places)), _series(analysis, with_limits(models, places))
+    draw_bars(axes, rows.astype(float), series, False)
+    axes.update_datalim([(0, 0)])
+    finish(axes, series, False, keeps_estimates=True)
     shown = rows[:: -(-len(rows) // _MOST_NAMED)]
-    axes.set_yticks(
-        shown, [printable(design.terms[places[row]]) for row in shown], fontsize="small"
-    )
-    of_what = f" of {printable(design.terms[places[0]])}" if len(places) == 1 else ""
+    axes.set_yticks(shown, [short(design.terms[places[row]]) for row in shown], fontsize="small")
+    of_what = f" of {short(design.terms[places[0]])}" if len(places) == 1 else ""
     axes.set(xlabel=f"Coefficient{of_what}", ylim=(len(rows) - 0.5, -0.5))
 
 
 def draw_terms(axes: Any, analysis: Analysis[Estimates], names: Sequence[str]) -> None:
-    """Draw one model's estimates with their 95% intervals. A base level is drawn at zero."""
+    """Draw one group's estimates with their 95% intervals. A base level is drawn at zero."""
     if effect := _event_study(analysis.job.design, names):
         _along_levels(axes, analysis, effect)
     else:
         _in_their_order(axes, analysis, names)
-    axes.set_title("Estimates and 95% intervals")
