@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import fastols
-from fastols.cli import glm, linear, neighbours, quantile, rolling, scan, selection, setup
+from fastols.cli import glm, linear, neighbours, quantile, rolling, saved, scan, selection, setup
 from fastols.errors import FastOLSError
 
 _INTERRUPTED = 130
@@ -51,7 +51,11 @@ class _Commands(click.Group):
         linear.predict,
         linear.update,
         linear.diagnose,
-        linear.report,
+        saved.show,
+        saved.score,
+        saved.merge,
+        saved.pool,
+        saved.report,
         glm.glm,
         glm.huber,
         quantile.quantile,

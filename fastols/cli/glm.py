@@ -19,7 +19,7 @@ def finish(session: Session, fitted: Any, table: str, level: float) -> None:
     if session.is_asked and table == "diagnostics":
         session.stream_rows(fitted.diagnostics, ["fitted"], [])
     elif session.is_asked:
-        session.write(table_of(fitted, table, level))
+        session.write(table_of(fitted, table, level, session.adjust))
     session.say(fitted.summary())
 
 
@@ -41,6 +41,7 @@ def finish(session: Session, fitted: Any, table: str, level: float) -> None:
 @shared.output
 @shared.table(*TABLES, "anova")
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -69,6 +70,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
 @shared.output
 @shared.table(*TABLES)
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 @shared.scheduler

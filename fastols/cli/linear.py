@@ -11,31 +11,44 @@ from fastols.cli import options as shared
 from fastols.cli.session import Session
 from fastols.errors import ArgumentError
 
-_TABLES = ("coefficients", "wide", "statistics")
+TABLES = ("coefficients", "wide", "statistics")
 _NEEDS = {
     "first_stage": 'instruments, as in "y ~ x + [a ~ z]"',
     "fixed_effects": 'absorbed effects, as in "y ~ x | firm"',
+    "population": "a model from fastols pool",
 }
 
 
-def table_of(fitted: Any, table: str, level: float) -> Any:
+def table_of(fitted: Any, table: str, level: float, adjust: str | None = None) -> Any:
     """Give one of a fit's tables."""
-    if table in _TABLES[:2]:
-        return fitted.coefficients(level, table == "wide")
-    if not hasattr(fitted, table):
-        raise ArgumentError(f"--table {table} needs {_NEEDS[table]}.")
-    return getattr(fitted, table)()
+    method = "coefficients" if table == "wide" else table
+    if not hasattr(fitted, method):
+        raise ArgumentError(
+            f"--table {table} needs {_NEEDS[table]}."
+            if table in _NEEDS
+            else f"A {type(fitted).__name__} has no table of {method}. Try --table statistics."
+        )
+    if method != "coefficients":
+        return getattr(fitted, method)()
+    if hasattr(fitted, "bse"):
+        return fitted.coefficients(level, table == "wide", adjust=adjust)
+    if adjust:
+        raise ArgumentError(f"A {type(fitted).__name__} has no p-values to adjust.")
+    return fitted.coefficients(wide=table == "wide")
 
 
-def _finish(
-    session: Session, fitted: Any, table: str, level: float, checks: bool, lags: int = 0
+def finish(
+    session: Session, fitted: Any, table: str, level: float, checks: bool = False, lags: int = 0
 ) -> None:
+    """Check, save and deliver a fit. A table that cannot be made leaves the model file alone."""
     session.check(fitted.statistics())
-    mean = fitted.average(lags) if table == "average" else None
+    shown, table = (fitted.average(lags), TABLES[0]) if table == "average" else (fitted, table)
+    wanted = table_of(shown, table, level, session.adjust) if session.is_asked else None
     session.keep(fitted)
-    if session.is_asked:
-        session.write(mean.coefficients(level) if mean else table_of(fitted, table, level))
-    session.say(mean.summary() if mean else fitted.summary(checks))
+    if wanted is not None:
+        session.write(wanted)
+    takes_checks = "checks" in inspect.signature(shown.summary).parameters
+    session.say(shown.summary(checks) if takes_checks else shown.summary())
 
 
 @click.command()
@@ -51,8 +64,9 @@ def _finish(
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
 @shared.save
 @shared.output
-@shared.table(*_TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
+@shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -73,7 +87,7 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
         raise click.UsageError("--average-lags goes with --table average.")
     session = Session(files, options)
     fitted = fastols.ols(session.data, **session.options)
-    _finish(session, fitted, table, level, checks, lags or 0)
+    finish(session, fitted, table, level, checks, lags or 0)
 
 
 @click.command()
@@ -128,8 +142,9 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
 @click.option("--no-filter", is_flag=True, help="Add all the rows, though the fit had a filter.")
 @click.option("--allow-repeats", is_flag=True, help="Add a batch that the fit already holds.")
 @shared.output
-@shared.table(*_TABLES)
+@shared.table(*TABLES)
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -144,13 +159,13 @@ def update(model: str, files: tuple[str, ...], table: str, level: float, **optio
         if options["filter"] is not None:
             raise click.UsageError("Choose --filter or --no-filter, not both.")
         options["filter"] = False
-    session, loaded = Session(files, options, model), fastols.load(model)
+    session, loaded = Session(files, options, model, may_replace=True), fastols.load(model)
     if not isinstance(loaded, fastols.Fit):
         raise ArgumentError(
             f"{session.find([model])[0]} is not a plain least-squares fit, so rows cannot be added "
             f"to it. {loaded._REFUSALS.get('update', '')}"
         )
-    _finish(session, loaded.update(session.data, **session.options), table, level, False)
+    finish(session, loaded.update(session.data, **session.options), table, level, False)
 
 
 @click.command()
@@ -194,37 +209,3 @@ def diagnose(
             list(DIAGNOSTICS) if columns else ["fitted"],
             copied,
         )
-
-
-@click.command()
-@shared.model
-@shared.absorb
-@shared.covariance
-@click.option(
-    "-o",
-    "--output",
-    "page",
-    metavar="PAGE",
-    default="report.html",
-    help="The HTML file; report.html by default.",
-)
-@shared.reading
-@shared.running
-@shared.scheduler
-def report(files: tuple[str, ...], page: str, **options: Any) -> None:
-    """Write an HTML page of the summary, the checks and the plots.
-
-    \b
-    Example:
-      fastols report sales/ "units ~ price + promo" --by store -o stores.html
-    """
-    from fastols.data.output.files import check_output
-    from fastols.results.plots.figures import load_pyplot
-
-    session = Session(files, options)
-    place = check_output(page, session.data, (".html", ".htm"))
-    load_pyplot().switch_backend("agg")
-    fitted = fastols.ols(session.data, **session.options)
-    session.check(fitted.statistics())
-    fitted.report(place)
-    click.echo(f"Wrote {place}.", err=True)

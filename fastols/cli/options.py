@@ -18,7 +18,8 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _formula(_: Any, __: Any, text: str) -> str:
+def check_formula(_: Any, __: Any, text: str) -> str:
+    """Refuse a last argument that is no formula."""
     if "~" not in text:
         raise click.UsageError(
             f'The last argument must be a quoted formula such as "y ~ a + b", not {text!r}.'
@@ -34,6 +35,8 @@ def number_or_text(_: Any, __: Any, text: str | None) -> Any:
 
 
 files = click.argument("files", nargs=-1, required=True)
+
+strict = click.option("--strict", is_flag=True, help="Fail if any model or row comes out null.")
 
 reading = _together(
     click.option("--filter", metavar="CONDITION", help='Use only these rows: "year >= 2020".'),
@@ -57,7 +60,7 @@ reading = _together(
         default="csv",
         help="The format of standard input, which the file - names; csv by default.",
     ),
-    click.option("--strict", is_flag=True, help="Fail if any model or row comes out null."),
+    strict,
 )
 
 running = _together(
@@ -73,9 +76,7 @@ scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
 )
 
-model = _together(
-    files,
-    click.argument("formula", callback=_formula),
+grouping = _together(
     click.option(
         "--by",
         multiple=True,
@@ -90,6 +91,8 @@ model = _together(
         help="Whether the weights are inverse variances (the default) or counts of rows.",
     ),
 )
+
+model = _together(files, click.argument("formula", callback=check_formula), grouping)
 
 unit = click.option(
     "--unit", metavar="COLUMN", help="Each row's unit in a panel, for lag() and HAC."
@@ -139,6 +142,12 @@ level = click.option(
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     default=0.95,
     help="The coverage of the intervals; 0.95 by default.",
+)
+
+adjust = click.option(
+    "--adjust",
+    type=click.Choice(["bh", "holm"]),
+    help="Give the coefficients with p-values that allow for the number of models.",
 )
 
 save = click.option("--save", metavar="MODEL", help="Keep the models in this Parquet file.")

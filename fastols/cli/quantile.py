@@ -32,6 +32,7 @@ def _quantiles(_: Any, __: Any, texts: tuple[str, ...]) -> float | list[float]:
 @shared.output
 @shared.table(*TABLES)
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 def quantile(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:

@@ -49,6 +49,7 @@ from fastols.cli.session import Session
 @shared.output
 @shared.table("wide", "coefficients", "statistics", "diagnostics")
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 def roll(files: tuple[str, ...], window: Any, table: str, level: float, **options: Any) -> None:
@@ -65,4 +66,4 @@ def roll(files: tuple[str, ...], window: Any, table: str, level: float, **option
     fitted = fastols.rolling(session.data, window=length, **session.options)
     session.check(fitted.statistics(), is_rolling=True)
     session.keep(fitted.latest() if session.save else None)
-    session.write(table_of(fitted, table, level))
+    session.write(table_of(fitted, table, level, session.adjust))

@@ -14,6 +14,7 @@ from fastols.cli.session import Session
 @click.option("--controls", metavar="TERMS", help='Terms in every regression: "age + C(site)".')
 @shared.output
 @shared.level
+@shared.adjust
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -27,4 +28,4 @@ def scan(files: tuple[str, ...], controls: str | None, level: float, **options: 
     session, held = Session(files, options), controls and f"~ {controls}"
     found = fastols.scan(session.data, controls=held, **session.options)
     session.check(found.statistics())
-    session.write(found.coefficients(level))
+    session.write(found.coefficients(level, adjust=session.adjust or "bh"))

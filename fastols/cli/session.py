@@ -22,25 +22,31 @@ _USABLE = {"ok", "rank_deficient", "saturated"}
 class Session:
     """Takes the options that name places out of `options`, and leaves a function's arguments."""
 
-    def __init__(self, files: Sequence[str], options: dict[str, Any], *others: str) -> None:
-        """`others` are further inputs. `--save` may replace one only if it is a model to update."""
+    def __init__(
+        self, files: Sequence[str], options: dict[str, Any], *others: str, may_replace: bool = False
+    ) -> None:
+        """`others` are further inputs. `--save` can name one only with `may_replace`."""
         from fastols.data.output.files import Pipe, check_output
 
-        self._piped, self._is_strict = options.pop("piped"), options.pop("strict")
-        self.data = self.find(files)
+        self._piped, self._is_strict = options.pop("piped", None), options.pop("strict", False)
+        self.adjust = options.pop("adjust", None)
+        table = click.get_current_context().params.get("table", "coefficients")
+        if self.adjust and table not in ("coefficients", "average"):
+            raise click.UsageError("--adjust goes with --table coefficients.")
+        self.data = self.find(files) if files else []
         output, kind, save = (options.pop(name, None) for name in ("output", "to", "save"))
         if kind and output not in (None, "-"):
             raise click.UsageError("--to is for standard output. A file's format is its extension.")
-        self.is_asked, self._is_to_file = bool(output or kind), output not in (None, "-")
-        is_update = click.get_current_context().command.name == "update"
-        kept = _files_in([*self.data, *(() if is_update else others)])
+        self.is_asked = bool(output or kind or self.adjust)
+        self._is_to_file = output not in (None, "-")
+        kept = _files_in([*self.data, *(() if may_replace else others)])
         self.save = save and check_output(save, kept, ())
         self.output: Any = None
         if self._is_to_file:
             self.output = check_output(output, _files_in([*self.data, *others]))
             if self.save and self.save.is_same_file(self.output):
                 raise ArgumentError(f"--save and --output both name {self.output}.")
-        elif self.is_asked or not sys.stdout.isatty():
+        elif output or kind or not sys.stdout.isatty():
             suffix = ".arrows" if kind == "arrow" else f".{kind or 'csv'}"
             self.output = Pipe(sys.stdout.buffer, suffix)
         if address := options.pop("scheduler", None):
@@ -126,7 +132,7 @@ def _files_in(inputs: Sequence[Any]) -> Iterator["Location"]:
     """List the files behind some inputs. This is lazy, as only an output that exists needs it."""
     from fastols.data.sources.paths import find_files, is_delta_folder, locate_all
 
-    for place in locate_all(inputs):
+    for place in locate_all(inputs) if inputs else ():
         if not is_delta_folder([place]):  # the fit itself guards a Delta table's files
             yield from (found.location for found in find_files([place]))
 

@@ -13,7 +13,9 @@ from fastols.inference.collinearity import inflation_factors
 from fastols.inference.covariance import Covariance, covariance_behind
 from fastols_kernels.layout import Flags, Floats
 
+PROBLEM, NOT_CHECKED = "Problem", "Not checked"
 _LEVEL = 0.01
+_SMALLEST_P = 0.001
 _CRITICAL_Z = 2.5758  # two-sided, at that level
 _HIGH_VIF = 10
 _HIGH_COOKS = 1
@@ -132,6 +134,40 @@ def _evidence(problem: _Problem) -> str | None:
     if n_checked > 1 and bdtrc(n_failed - 1, n_checked, _CHANCE_SHARE) > _BEYOND_CHANCE:
         return None
     return f"{n_failed:,} of {n_checked:,} models"
+
+
+class Verdict(NamedTuple):
+    """How one check came out."""
+
+    check: str
+    verdict: str
+    evidence: str
+    remedy: str  # empty unless there is a problem
+
+
+def _verdict(problem: _Problem) -> Verdict:
+    n_checked, is_found = np.count_nonzero(~np.isnan(problem.values)), bool(_evidence(problem))
+    if not n_checked:
+        return Verdict(problem.name, NOT_CHECKED, "It is not defined for these rows and terms.", "")
+    verdict = PROBLEM if is_found else "Within chance" if problem.fails.any() else "No sign"
+    value, n_failed = problem.values[0], np.count_nonzero(problem.fails)
+    if len(problem.values) > 1:
+        evidence = f"{n_failed:,} of {n_checked:,} models, by {problem.measure}"
+    elif problem.measure.endswith(" p") and value < _SMALLEST_P:
+        evidence = f"{problem.measure} < {_SMALLEST_P}"
+    else:
+        evidence = f"{problem.measure} = {value:.3g}"
+    return Verdict(problem.name, verdict, evidence, problem.remedy if is_found else "")
+
+
+def verdicts(analysis: Analysis, checked: dict[str, Floats] | None) -> list[Verdict]:
+    """Judge each check, problems first. `checked` is from `row_checks`, if there are rows."""
+    problems = _row_problems(analysis, checked) if checked else []
+    found = list(map(_verdict, [*problems, _collinearity(analysis)]))
+    if checked and "order_by" not in analysis.job.spec.roles:
+        reason = "The rows have no order. Fit with order_by= to check this."
+        found.append(Verdict("Correlated errors", NOT_CHECKED, reason, ""))
+    return sorted(found, key=lambda one: (one.verdict != PROBLEM, one.verdict == NOT_CHECKED))
 
 
 def findings(analysis: Analysis, checked: dict[str, Floats] | None = None) -> list[str]:

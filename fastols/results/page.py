@@ -3,22 +3,44 @@
 import base64
 import html
 import io
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastols.data.output import tables
 from fastols.data.output.files import check_output, replacing
 from fastols.data.output.report import Grid, Report, cell, grid
+from fastols.data.sources.locations import Location
+from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.dense import DenseEstimates
 from fastols.inference.checks import checks_table, row_checks
 from fastols.inference.collinearity import vif_table
+from fastols.results.findings import PROBLEM, Verdict, verdicts
 from fastols.results.model_tables import statistics_table
-from fastols.results.plots import draw, estimates
+from fastols.results.plots import draw, draw_coefficient, estimates, shows_all_terms
 from fastols.results.plots.figures import new_figure
-from fastols.results.summary import by_target, summarise
+from fastols.results.summary import summarise
+from fastols_kernels.layout import Floats
 
+Section: TypeAlias = tuple[str, str]  # a heading, and HTML
+
+_MEASURES = {
+    "reset_f": "RESET F",
+    "durbin_watson": "Durbin-Watson",
+    "breusch_godfrey": "Breusch-Godfrey",
+    "breusch_pagan": "Breusch-Pagan",
+    "jarque_bera": "Jarque-Bera",
+    "n_outliers": "Outlying rows",
+    "max_student_residual": "Largest studentized residual",
+    "n_high_leverage": "Rows of high leverage",
+    "max_cooks_distance": "Largest Cook's distance",
+    "condition_number": "Condition number",
+}
+_MOST_PANELS, _MOST_TARGETS = 4, 4
+_LISTED_MODELS, _LISTED_TERMS = 10, 40
+_FEWEST_IN_HISTOGRAM = 20
 _N_WORST = 10
 _MOST_SPREADS = 12
 _MOST_CORRELATED = 40
@@ -30,6 +52,10 @@ table { display: block; overflow-x: auto; border-collapse: collapse; margin: 1re
         font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .2rem .7rem } th { border-bottom: 1px solid #888 }
 tbody tr:nth-child(even) { background: #f3f5f8 } img { max-width: 100% }
+.checks { display: table; width: 100%; white-space: normal; overflow-wrap: normal }
+.checks th, .checks td { text-align: left; vertical-align: top }
+.checks td:nth-child(2) { white-space: nowrap }
+.problem td:nth-child(-n+2) { color: #a5281b; font-weight: 600 }
 """
 
 
@@ -47,13 +73,41 @@ def _table(block: Grid) -> str:
     return Report.of([block])._repr_html_()
 
 
-def _one_model(analysis: Analysis, checked: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+def _verdict_table(found: list[Verdict]) -> str:
+    def cells(tag: str, texts: Iterable[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+    header = cells("th", map(str.capitalize, Verdict._fields))
+    rows = "".join(
+        ('<tr class="problem">' if one.verdict == PROBLEM else "<tr>") + f"{cells('td', one)}</tr>"
+        for one in found
+    )
+    return f'<table class="checks"><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>'
+
+
+def _coefficients(analysis: Analysis[Any]) -> Iterator[Section]:
+    """Plot all of one group's terms, or the first slopes of a batch."""
+    places = np.flatnonzero(~np.isnan(analysis.models.params).all(axis=0))
+    if len(places):
+        slopes = places[places >= analysis.job.design.intercept]
+        names = [analysis.terms[place] for place in (slopes if len(slopes) else places)]
+        if shows_all_terms(analysis):
+            names = [] if len(slopes) else names
+        figure = draw_coefficient(analysis, names[:_MOST_PANELS], None)
+        yield "Coefficients", _image(figure, "A plot of the estimates")
+
+
+def _one_model(analysis: Analysis, checked: dict[str, Floats] | None) -> Iterator[Section]:
     n_leading, n_predictors = len(analysis.labels.fields) + 1, analysis.job.design.n_columns - 2
     has_rows = checked is not None
     if has_rows:
-        checks = list(checks_table(analysis, None, 1, checked).to_pylist()[0].items())[n_leading:]
-        rows = [[name, cell(value)] for name, value in checks]
-        yield "Checks", _table(Grid(["check", "value"], rows, [True, False]))
+        checks = checks_table(analysis, None, 1, checked)
+        values = checks.select(range(n_leading, checks.num_columns)).to_pylist()[0]
+        rows = [[plain, cell(values[name])] for name, plain in _MEASURES.items()]
+        yield (
+            "The measures behind the checks",
+            _table(Grid(["Measure", "Value"], rows, [True, False])),
+        )
     if n_predictors > 1:
         inflation = vif_table(analysis)
         yield (
@@ -69,9 +123,14 @@ def _one_model(analysis: Analysis, checked: dict[str, Any] | None) -> Iterator[t
         yield "Correlations", _image(draw(analysis, "correlations", [], None), "Correlations")
 
 
-def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    models = analysis.models
-    for target, places in by_target(analysis.labels).items():
+def _spreads(analysis: Analysis) -> Iterator[Section]:
+    models, labels = analysis.models, analysis.labels
+    n_series = len(labels.targets) if labels.n_groups > 1 else 1
+    if len(labels) < n_series * _FEWEST_IN_HISTOGRAM:
+        return
+    for series in range(min(n_series, _MOST_TARGETS)):
+        places = slice(series, None, n_series)
+        target = labels.targets[series] if labels.n_groups > 1 else "all targets"
         values = {
             f"{term} (estimate)": models.params[places, at]
             for at, term in enumerate(analysis.terms[: _MOST_SPREADS - 1])
@@ -85,6 +144,11 @@ def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
             f"The spread over the models of {target}",
             _image(figure, "Histograms of the estimates"),
         )
+
+
+def _batch(analysis: Analysis) -> Iterator[Section]:
+    yield from _spreads(analysis)
+    models = analysis.models
     statistics = statistics_table(models, analysis.labels)
     shown = statistics.drop_columns(["df_model", "rss", "tss", "f", "log_lik", "aic", "bic"])
     failed, worst = np.flatnonzero(models.status), np.argsort(models.r2, kind="stable")[:_N_WORST]
@@ -96,15 +160,51 @@ def _batch(analysis: Analysis) -> Iterator[tuple[str, str]]:
             yield title, _table(grid(tables.some_rows(shown, rows)))
 
 
+def _sections(analysis: Analysis) -> Iterator[Section]:
+    yield "Summary", summarise(analysis, with_checks=False)._repr_html_()
+    if not len(analysis.labels):
+        return
+    checked, note = None, ""
+    try:
+        checked = row_checks(analysis, None, 1)
+    except DataError as error:
+        note = f"<p>The residuals were not checked. {html.escape(str(error))}</p>"
+    yield "Checks", _verdict_table(verdicts(analysis, checked)) + note
+    yield from _coefficients(analysis)
+    yield from _one_model(analysis, checked) if len(analysis.labels) == 1 else _batch(analysis)
+
+
 def write_page(analysis: Analysis, output: Any, filesystem: Any = None) -> None:
-    """Write the summary, the checks and the plots of one model or a batch."""
-    source, n_models = analysis.job.source, len(analysis.labels)
-    path = check_output(output, source.paths, (".html", ".htm"), filesystem)
-    checked = row_checks(analysis, None, 1) if n_models == 1 and not source.why_read_once else None
-    sections = [("Summary", summarise(analysis, True, checked)._repr_html_())]
-    if n_models:
-        sections += _one_model(analysis, checked) if n_models == 1 else _batch(analysis)
-    title = html.escape(analysis.headline)
+    """Write the summary, the checks and the plots of one least-squares model or a batch."""
+    path = check_output(output, analysis.job.source.paths, (".html", ".htm"), filesystem)
+    _write(analysis.headline, _sections(analysis), path)
+
+
+def summary_of(model: Any) -> Report:
+    """Give the summary of a model of any kind, or its first statistics if it has none."""
+    if hasattr(model, "summary"):
+        return model.summary()
+    blocks: list[list[str] | Grid] = [[model._headline(), model._outcome()]]
+    if len(model) == 1 and hasattr(model, "coefficients"):
+        blocks.append(grid(model.coefficients()[:_LISTED_TERMS]))
+    title = "The first models:" if len(model) > _LISTED_MODELS else "The models:"
+    return Report.of([*blocks, [title], grid(model.statistics()[:_LISTED_MODELS])])
+
+
+def write_brief_page(model: Any, path: Location) -> None:
+    """Write the summary and the estimates of a kind of model that has no checks."""
+    sections = [("Summary", summary_of(model)._repr_html_())]
+    if hasattr(model, "bse"):
+        sections += _coefficients(model._analysis)
+    elif hasattr(model, "params"):
+        params, statuses = np.atleast_2d(model.params), model._statuses()
+        bare = DenseEstimates(params, statuses, np.full(len(params), np.inf), None)
+        sections += _coefficients(Analysis(model._job, bare, model._labels))
+    _write(model._headline(), sections, path)
+
+
+def _write(headline: str, sections: Iterable[Section], path: Location) -> None:
+    title = html.escape(headline)
     body = "".join(f"<h2>{html.escape(heading)}</h2>\n{content}\n" for heading, content in sections)
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     page = (

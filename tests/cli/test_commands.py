@@ -307,6 +307,6 @@ def test_the_report_is_one_page_of_inert_text(tmp_path, by):
     assert sources
     assert all(source.startswith("data:image/png") for source in sources)
     wanted = (
-        {"The worst models, by R-squared", *keys.to_pylist()} if by else {"Checks", "durbin_watson"}
+        {"The worst models, by R-squared", *keys.to_pylist()} if by else {"Checks", "Durbin-Watson"}
     )
     assert wanted | {"<i>x"} <= set(texts)
