@@ -152,7 +152,9 @@ def _verdict(problem: _Problem) -> Verdict:
     verdict = PROBLEM if is_found else "Within chance" if problem.fails.any() else "No sign"
     value, n_failed = problem.values[0], np.count_nonzero(problem.fails)
     if len(problem.values) > 1:
-        evidence = f"{n_failed:,} of {n_checked:,} models, by {problem.measure}"
+        evidence = (
+            f"{n_failed:,} of {n_checked:,} models fail ({problem.measure.removesuffix(' p')})"
+        )
     elif problem.measure.endswith(" p") and value < _SMALLEST_P:
         evidence = f"{problem.measure} < {_SMALLEST_P}"
     else:

@@ -10,13 +10,15 @@ import numpy as np
 
 from fastols.data.output import tables
 from fastols.data.output.files import check_output, replacing
-from fastols.data.output.report import Grid, Report, cell, grid
+from fastols.data.output.report import Grid, Report, figures, grid
 from fastols.data.sources.locations import Location
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
+from fastols.fitting.estimates import NON_FINITE
 from fastols.inference.checks import checks_table, row_checks
 from fastols.inference.collinearity import vif_table
+from fastols.results.explanations import explain_status
 from fastols.results.findings import PROBLEM, Verdict, verdicts
 from fastols.results.model_tables import statistics_table
 from fastols.results.plots import draw, draw_coefficient, estimates, shows_all_terms
@@ -39,7 +41,7 @@ _MEASURES = {
     "condition_number": "Condition number",
 }
 _MOST_PANELS, _MOST_TARGETS = 4, 4
-_LISTED_MODELS, _LISTED_TERMS = 10, 40
+_LISTED_MODELS = 10
 _FEWEST_IN_HISTOGRAM = 20
 _N_WORST = 10
 _MOST_SPREADS = 12
@@ -102,8 +104,8 @@ def _one_model(analysis: Analysis, checked: dict[str, Floats] | None) -> Iterato
     has_rows = checked is not None
     if has_rows:
         checks = checks_table(analysis, None, 1, checked)
-        values = checks.select(range(n_leading, checks.num_columns)).to_pylist()[0]
-        rows = [[plain, cell(values[name])] for name, plain in _MEASURES.items()]
+        values = figures(checks.select(range(n_leading, checks.num_columns)).to_pylist()[0])
+        rows = [[plain, values[name]] for name, plain in _MEASURES.items()]
         yield (
             "The measures behind the checks",
             _table(Grid(["Measure", "Value"], rows, [True, False])),
@@ -169,6 +171,8 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
         checked = row_checks(analysis, None, 1)
     except DataError as error:
         note = f"<p>The residuals were not checked. {html.escape(str(error))}</p>"
+    if (analysis.models.status == NON_FINITE).any():  # the rows show which column is to blame
+        note += f"<p>{html.escape(explain_status('non_finite', analysis, may_read=True))}</p>"
     yield "Checks", _verdict_table(verdicts(analysis, checked)) + note
     yield from _coefficients(analysis)
     yield from _one_model(analysis, checked) if len(analysis.labels) == 1 else _batch(analysis)
@@ -184,11 +188,10 @@ def summary_of(model: Any) -> Report:
     """Give the summary of a model of any kind, or its first statistics if it has none."""
     if hasattr(model, "summary"):
         return model.summary()
-    blocks: list[list[str] | Grid] = [[model._headline(), model._outcome()]]
-    if len(model) == 1 and hasattr(model, "coefficients"):
-        blocks.append(grid(model.coefficients()[:_LISTED_TERMS]))
     title = "The first models:" if len(model) > _LISTED_MODELS else "The models:"
-    return Report.of([*blocks, [title], grid(model.statistics()[:_LISTED_MODELS])])
+    return Report.of(
+        [[model._headline(), model._outcome()], [title], grid(model.statistics()[:_LISTED_MODELS])]
+    )
 
 
 def write_brief_page(model: Any, path: Location) -> None:

@@ -68,7 +68,7 @@ def draw_bars(
         )
         points = (at, estimates) if is_upright else (estimates, at)
         size = 1.5 if is_dense else 4
-        axes.plot(*points, "o", color=colour, markersize=size, label=legend_entry(name))
+        axes.plot(*points, "o", color=colour, markersize=size, zorder=3, label=legend_entry(name))
 
 
 def _range_to_show(values: Floats, keeps_estimates: bool) -> Floats:
