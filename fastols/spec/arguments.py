@@ -201,7 +201,9 @@ class Request(NamedTuple):
     def learn(self) -> ModelSpec:
         """Learn the formula's levels and transforms, and give the model."""
         source, keys = self.source, self.grouping.stored_names
-        survey = Survey(source, self.execution, keys)
+        survey = Survey(
+            source, self.execution, keys, counts=self.weights if self.frequency else None
+        )
         design = design_for(
             self.parsed, self.text, survey, [*keys, *self.roles.values()], self.earlier
         )

@@ -80,7 +80,7 @@ def transform_columns(job: Job, groups: Ints) -> dict[str, pa.Array]:
     for number, (node, kept) in enumerate(learnt.quantiles.items()):
         owners = groups * learnt.is_by_group(node.operands[0])
         firsts, sizes = np.sort(np.unique(owners, return_index=True)[1]), np.zeros_like(groups)
-        values, bounds = kept.take(owners[firsts])
+        values, bounds, _ = kept.take(owners[firsts])
         sizes[firsts] = np.diff(bounds)
         columns[f"quantiles_{number}"] = pa.LargeListArray.from_arrays(bounds_of(sizes), values)
     return columns

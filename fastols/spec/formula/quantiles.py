@@ -12,6 +12,7 @@ from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import Flags, Floats, Ints
 
 _BATCH_ROWS = 2**16
+_MOST_REPEATS = 10**8
 
 
 class Sorted(NamedTuple):
@@ -19,6 +20,7 @@ class Sorted(NamedTuple):
 
     values: Floats
     bounds: Ints
+    counts: Floats | None = None  # how often each occurs, while learning with frequency weights
 
     @classmethod
     def of_rows(cls, table: Floats) -> "Sorted":
@@ -42,14 +44,30 @@ class Sorted(NamedTuple):
 
     def keeping(self, is_kept: Flags) -> "Sorted":
         """Give some of the numbers."""
-        return Sorted(self.values[is_kept], bounds_of(is_kept)[self.bounds])
+        counts = None if self.counts is None else self.counts[is_kept]
+        return Sorted(self.values[is_kept], bounds_of(is_kept)[self.bounds], counts)
+
+    def repeated(self) -> "Sorted":
+        """Give each number as often as it occurs."""
+        if self.counts is None:
+            return self
+        if self.counts.sum() - len(self.counts) > _MOST_REPEATS:
+            raise ColumnError(
+                "rank() keeps a value for each row that the frequency weights stand for, and they "
+                f"add more than {_MOST_REPEATS:,}. Add the ranks to the data as a column."
+            )
+        counts = self.counts.astype(np.int64)
+        return Sorted(self.values.repeat(counts), bounds_of(counts)[self.bounds])
 
     def quantiles(self, shares: Any) -> Floats:
         """Give a row for each group, interpolated linearly; zeros for one that is empty."""
-        sizes = sizes_of(self.bounds)[:, None]
+        starts = None if self.counts is None else bounds_of(self.counts.astype(np.int64))
+        bounds = self.bounds if starts is None else starts[self.bounds]
+        sizes = sizes_of(bounds)[:, None]
         places, parts = np.divmod(np.maximum(sizes - 1, 0) * np.asarray(shares, np.float64), 1)
-        below, values = self.bounds[:-1, None] + places.astype(np.int64), np.append(self.values, 0)
-        low, high = values[below], values[below + (parts > 0)]
+        below, values = bounds[:-1, None] + places.astype(np.int64), np.append(self.values, 0)
+        ends = np.stack([below, below + (parts > 0)])
+        low, high = values[ends if starts is None else np.searchsorted(starts, ends, "right") - 1]
         between = np.where(np.isinf(low) | (low == high), low, low + (high - low) * parts)
         return np.where(sizes > 0, between, 0)
 
@@ -69,15 +87,26 @@ class Sorted(NamedTuple):
         return lows - self.bounds[groups]
 
 
-def sort_by_group(values: Floats, groups: Ints, n_groups: int) -> Sorted:
-    """Sort each group's values that are not null."""
-    if n_groups == 1:
+def sort_by_group(
+    values: Floats, groups: Ints, n_groups: int, counts: Floats | None = None
+) -> Sorted:
+    """Sort each group's values that are not null, with any counts that are not 0."""
+    if counts is not None:
+        if counts.sum() > 2**53:  # beyond which a float cannot number the rows
+            raise ColumnError(
+                "The frequency weights add up to more than 2^53 rows, too many to put in order. "
+                "If they are not counts, leave out weight_kind=."
+            )
+        values = np.where(counts > 0, values, np.nan)
+        groups = groups if n_groups > 1 else np.zeros(len(values), np.int64)
+    elif n_groups == 1:
         values = np.sort(values[~np.isnan(values)])
         return Sorted(values, np.array([0, len(values)]))
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     groups = groups[order].astype(np.min_scalar_type(n_groups))  # narrow numbers sort by radix
     sizes = np.bincount(groups, minlength=n_groups)
-    return Sorted(values[order[np.argsort(groups, kind="stable")]], bounds_of(sizes))
+    order = order[np.argsort(groups, kind="stable")]
+    return Sorted(values[order], bounds_of(sizes), None if counts is None else counts[order])
 
 
 def _knots(node: Node, found: Sorted, noise: Any) -> Floats:
@@ -92,6 +121,7 @@ def _knots(node: Node, found: Sorted, noise: Any) -> Floats:
     if node.operation == "cr":  # whose knots are quantiles of the distinct values
         is_new = np.diff(inside.values, prepend=np.nan) != 0
         inside = inside.keeping(is_new | (np.diff(inside.owners, prepend=-1) != 0))
+        inside = inside._replace(counts=None)
     knots = inside.quantiles(np.linspace(0, 1, spline.n_knots + 2))
     for place, bound in zip((0, -1), bounds, strict=True):
         knots[:, place] = knots[:, place] if bound is None else bound
@@ -116,7 +146,7 @@ def _knots(node: Node, found: Sorted, noise: Any) -> Floats:
 def learn_from_sorted(node: Node, found: Sorted, noise: Any) -> Sorted:
     """Give what a transform keeps of each group's values. `noise` gives their rounding errors."""
     if node.operation == "rank":
-        return found
+        return found.repeated()
     with np.errstate(all="ignore"):
         if node.operation == "winsor":
             return Sorted.of_rows(found.quantiles([node.value, 1 - node.value]))
@@ -127,6 +157,7 @@ def learn_from_sorted(node: Node, found: Sorted, noise: Any) -> Sorted:
     plain, sums, owners = node.value._replace(is_centred=False), np.zeros_like(knots), found.owners
     for span in workers.spans(len(owners), _BATCH_ROWS):
         basis = spline_columns("cr", plain, found.values[span], knots, owners[span])
+        basis = basis if found.counts is None else basis * found.counts[span]
         np.add.at(sums, owners[span], np.nan_to_num(basis.T))
     sums[~sums.any(axis=1)] = 1  # a group with no values has no model
     return Sorted.of_rows(np.hstack([knots, sums / sums.sum(axis=1, keepdims=True)]))

@@ -17,17 +17,20 @@ from fastols.spec.formula.syntax import Node
 from fastols_kernels.layout import Floats, Ints
 
 _TASK_ROWS = 2**18
-_Block = tuple[list[Floats], Ints, list[pa.Array]]  # values, each row's place in the keys, the keys
+# The values, their counts, each row's place in the keys, and the keys.
+_Block = tuple[list[Floats], Floats | None, Ints, list[pa.Array]]
 
 
 def _read_values(survey: Survey, operands: Sequence[Node], learnt: Learnt) -> list[_Block]:
     names = [*(name for operand in operands for name in operand.columns()), *learnt.key_names]
+    names += [survey.counts] if survey.counts else []
     blocks: list[_Block] = []
     for rows in survey.source.read(list(dict.fromkeys(names)), survey.execution.threads):
         for part in [rows.take(span) for span in rows.cut(_TASK_ROWS)] or [rows]:
             keys = [one_array(part.columns[name]) for name in learnt.key_names]
             places, keys = keying.rank_by_runs(keys) if keys else (np.arange(0), [])
-            blocks.append((list(map(Evaluator(part, learnt).numbers, operands)), places, keys))
+            values = list(map(Evaluator(part, learnt).numbers, operands))
+            blocks.append((values, survey.counts_of(part), places, keys))
     return blocks
 
 
@@ -38,7 +41,9 @@ def sort_values(
     shards = Runner(survey.source, survey.execution.dask).map(
         survey, _read_values, operands, learnt
     )
-    values, places, key_blocks = zip(*(b for shard in shards.gather() for b in shard), strict=True)
+    blocks = [block for shard in shards.gather() for block in shard]
+    values, count_blocks, places, key_blocks = zip(*blocks, strict=True)
+    counts = np.concatenate(count_blocks) if survey.counts else None
     groups, keys = np.arange(0), list[pa.Array]()
     if learnt.key_names:
         columns = zip(learnt.key_names, *key_blocks, strict=True)
@@ -49,7 +54,8 @@ def sort_values(
 
     def sort(at: int) -> Sorted:
         n_groups = len(keys[0]) if learnt.is_by_group(operands[at]) else 1
-        return sort_by_group(np.concatenate([block[at] for block in values]), groups, n_groups)
+        column = np.concatenate([block[at] for block in values])
+        return sort_by_group(column, groups, n_groups, counts)
 
     found = workers.run(sort, range(len(operands)), survey.execution.threads)
     return dict(zip(operands, found, strict=True)), keys

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows, one_array
 from fastols.data.grouping import keys as keying
 from fastols.data.runners import Runner
@@ -19,7 +20,7 @@ from fastols.spec.formula.learnt import Learnt
 from fastols.spec.formula.levels import MOST_LEVELS, Seen, merge_seen, see
 from fastols.spec.formula.moments import Moments, merge_moments, moments_of
 from fastols.spec.formula.syntax import Node
-from fastols_kernels.layout import Flags
+from fastols_kernels.layout import Flags, Floats
 
 _TASK_ROWS = 2**16
 _TASKS_PER_ROUND = 16  # short rounds let a factor with too many levels stop the pass early
@@ -34,6 +35,14 @@ class Survey(NamedTuple):
     key_names: tuple[str, ...] = ()
     # If given: more columns to read, and which rows count toward the levels.
     usable: tuple[Sequence[str], Callable[[Rows], Flags]] | None = None
+    counts: str | None = None  # the column of frequency weights
+
+    def counts_of(self, rows: Rows) -> Floats | None:
+        """Give the rows that each row stands for. A bad weight is left for the fit to report."""
+        if self.counts is None:
+            return None
+        counts = as_floats(rows.columns[self.counts])
+        return np.where(np.isfinite(counts) & (counts > 0), counts, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave the rows and the client behind, when this goes to another process."""
@@ -91,12 +100,14 @@ def _look(
         groups, keys = keying.rank_by_runs(
             [one_array(rows.columns[name]) for name in learnt.key_names]
         )
+    counts = survey.counts_of(rows) if degrees else None
     for operand, degree in degrees.items():
         values = evaluator.numbers(operand)
-        is_finite = np.isfinite(values)
+        is_finite = np.isfinite(values) if counts is None else np.isfinite(values) & (counts > 0)
         finite = slice(None) if is_finite.all() else is_finite
         owners = (groups[finite], len(keys[0])) if learnt.is_by_group(operand) else (groups, 1)
-        moments[operand] = moments_of(values[finite], *owners, degree)
+        weights = None if counts is None else counts[finite]
+        moments[operand] = moments_of(values[finite], *owners, degree, weights)
     return Findings(dict(zip(factors, map(see, categories), strict=True)), moments, keys)
 
 
@@ -105,6 +116,7 @@ def _one_pass(
 ) -> Findings:
     source = survey.source
     needed = [name for node in [*factors, *degrees] for name in node.columns()]
+    needed += [survey.counts] if survey.counts and degrees else []
     names = list(dict.fromkeys([*needed, *learnt.key_names, *(survey.usable or [()])[0]]))
     task_rows = _TASK_ROWS * (_GROUPED_TASKS if learnt.key_names else 1)
     found: list[Findings] = []
