@@ -124,6 +124,11 @@ def _with_shifts(job: Job, source: Source, grouping: Grouping, client: Any) -> S
     learnt, roles, atoms = job.design.learnt, job.spec.roles, job.design.predictor_atoms
     if first_shifted(atoms) is None:
         return source
+    if "order_by" not in roles:
+        raise ArgumentError(
+            "Each of these windows has its own key, so new rows cannot find their lags. Predict "
+            "with the rolling fit, its latest(), or one window's [row]."
+        )
     source.check_names([roles[role] for role in ("unit", "order_by") if role in roles])
     source, _ = conform(source, learnt.kinds, [roles["order_by"]], learnt.text)
     return with_shifts(source, atoms, grouping, roles, learnt.text, client, learnt.steps)

@@ -63,6 +63,7 @@ class Results(ABC):
 
     _labels: Labels
     # Methods that users may look for in vain, each with the reason and what to do instead.
+    # A class adds to those of its bases.
     _REFUSALS: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
@@ -139,8 +140,9 @@ class Results(ABC):
     if not TYPE_CHECKING:  # so that a type checker reports a call of what is refused
 
         def __getattr__(self, name: str) -> Any:
-            if name in self._REFUSALS:
-                return functools.partial(_refuse, self._REFUSALS[name])
+            for kind in type(self).__mro__:
+                if reason := vars(kind).get("_REFUSALS", {}).get(name):
+                    return functools.partial(_refuse, reason)
             return object.__getattribute__(self, name)
 
 

@@ -40,6 +40,9 @@ class DenseFit(Regression, Averageable, Saved):
     # The statistics that are whole numbers.
     _COUNTS: ClassVar[Sequence[str]] = ("n", "n_dropped", "rank", "iterations")
     _ERRORS: ClassVar[str] = "classical"  # unless the settings name other "errors"
+    _REFUSALS: ClassVar[Mapping[str, str]] = {
+        "pool": "pool() needs least-squares fits. Use average() for the mean over the groups."
+    }
 
     def __init__(
         self,

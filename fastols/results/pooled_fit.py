@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from fastols.data.output import tables
 from fastols.data.output.report import Grid, grid
 from fastols.engine.caching import cached
 from fastols.engine.whitening import lengths
-from fastols.errors import listing
+from fastols.errors import ArgumentError, listing
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates, scaled_to_one
 from fastols.fitting.estimates import NOT_CONVERGED, OK, quietly
@@ -68,6 +68,19 @@ class PooledFit(DenseFit, kind="pooled"):
             },
         }
         return cls(job, labels, estimates, statistics, settings)
+
+    def _select(self, key: Any) -> "PooledFit":
+        chosen = super()._select(key)
+        if not len(chosen):
+            raise ArgumentError("A pooled model must keep at least one group. Take some keys.")
+        return chosen
+
+    def average(self, lags: int = 0) -> NoReturn:
+        """Refuse: pooled estimates lie too close together to give their mean's error."""
+        raise ArgumentError(
+            "Pooled estimates were drawn together, so their spread understates the error of their "
+            "mean. Use population(), or average() the fit before pooling."
+        )
 
     def _of_populations(self, name: str) -> list[Any]:
         populations = self._settings["populations"]

@@ -121,7 +121,9 @@ class QuantileFit(DenseFit, kind="quantile"):
             )
         return notes
 
-    def diagnostics(self, columns: Names = None, *, output: Path | None = None) -> pa.Table:
+    def diagnostics(
+        self, columns: Names = None, *, output: Path | None = None, filesystem: Any = None
+    ) -> pa.Table:
         """Give each input row's fitted value, residual and loss, in input order.
 
         This reads the rows again.
@@ -133,6 +135,8 @@ class QuantileFit(DenseFit, kind="quantile"):
             data can be named too, and come first.
         output
             A file to stream the table to. Nothing is then returned.
+        filesystem
+            The file system on which `output` lies.
 
         Examples
         --------
@@ -147,4 +151,4 @@ class QuantileFit(DenseFit, kind="quantile"):
             n_used=self._statistics["n"][self._models.has_model].sum(),
         )
         analysis: Analysis[Any] = self._analysis
-        return deliver_rows(analysis, make, output, self._job.source.paths)
+        return deliver_rows(analysis, make, output, self._job.source.paths, filesystem)

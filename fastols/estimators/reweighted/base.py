@@ -124,7 +124,9 @@ class ReweightedFit(DenseFit):
         A model's rows must add up to its check sum, unless that is NaN, or else they have changed.
         """
 
-    def diagnostics(self, columns: Names = None, *, output: Path | None = None) -> pa.Table:
+    def diagnostics(
+        self, columns: Names = None, *, output: Path | None = None, filesystem: Any = None
+    ) -> pa.Table:
         """Give each input row's fit and residuals, in input order. This reads the rows again.
 
         Parameters
@@ -134,6 +136,8 @@ class ReweightedFit(DenseFit):
             come first.
         output
             A file to stream the table to. Nothing is then returned.
+        filesystem
+            The file system on which `output` lies.
         """
         source, known = self._job.source, self._DIAGNOSTICS
         check_rereadable(self._job, "diagnostics()")
@@ -152,7 +156,7 @@ class ReweightedFit(DenseFit):
             copied=copied,
         )
         analysis: Any = self._analysis._replace(models=estimates)
-        return deliver_rows(analysis, make, output, source.files)
+        return deliver_rows(analysis, make, output, source.files, filesystem)
 
     def plot(
         self, kind: PlotKind | None = None, terms: Names = None, *, ax: Any = None

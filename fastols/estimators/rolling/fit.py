@@ -37,6 +37,7 @@ from fastols.results.plots.paths import draw_over_time
 from fastols.spec.checks import column_names
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import Parsed
+from fastols.spec.formula.shifts import first_shifted
 from fastols_kernels.layout import Ints
 
 if TYPE_CHECKING:
@@ -106,6 +107,11 @@ class RollingFit(LeastSquares):
     _REFUSALS: ClassVar[Mapping[str, str]] = {
         "checks": "A rolling fit has no checks(). Fit ols to the rows of one window.",
         **dict.fromkeys(
+            ("average", "pool"),
+            "Windows share rows, so their estimates are not separate draws. Fit ols with by= the "
+            "period, or use latest().",
+        ),
+        **dict.fromkeys(
             ("save", "update", "report"),
             "A rolling fit cannot be saved, updated or reported on as a whole. Use latest(), or "
             "write its tables.",
@@ -132,7 +138,13 @@ class RollingFit(LeastSquares):
         source = AbsentSource("a window's rows are not kept apart", self._job.source)
         design = self._job.design.for_targets(labels.targets)
         fields = labels.fields[: len(grouping.names)]
-        job = self._job.with_spec(grouping=grouping, key_fields=fields, design=design, roles={})
+        n_keys, roles = len(self._job.spec.grouping.names), dict[str, str]()
+        if first_shifted(self._job.spec.parsed.atoms()) and len(grouping.names) <= n_keys:
+            # New rows find their lags by the order, the unit and their group's step.
+            roles = dict(self._job.spec.roles)
+            if len(grouping.names) < n_keys:
+                design = replace(design, learnt=design.learnt.for_group(labels.keys[:n_keys]))
+        job = self._job.with_spec(grouping=grouping, key_fields=fields, design=design, roles=roles)
         job = replace(job, source=source)
         return Fit(Analysis(job, models, labels))
 
