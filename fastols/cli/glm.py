@@ -6,21 +6,10 @@ import click
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.linear import table_of
+from fastols.cli.linear import finish
 from fastols.cli.session import Session
 
 TABLES = ("coefficients", "wide", "statistics", "diagnostics")
-
-
-def finish(session: Session, fitted: Any, table: str, level: float) -> None:
-    """Check, save and deliver a fit that is not of least squares."""
-    session.check(fitted.statistics())
-    session.keep(fitted)
-    if session.is_asked and table == "diagnostics":
-        session.stream_rows(fitted.diagnostics, ["fitted"], [])
-    elif session.is_asked:
-        session.write(table_of(fitted, table, level, session.adjust))
-    session.say(fitted.summary())
 
 
 @click.command()

@@ -43,10 +43,14 @@ def finish(
     """Check, save and deliver a fit. A table that cannot be made leaves the model file alone."""
     session.check(fitted.statistics())
     shown, table = (fitted.average(lags), TABLES[0]) if table == "average" else (fitted, table)
-    wanted = table_of(shown, table, level, session.adjust) if session.is_asked else None
+    is_by_row = table == "diagnostics"
+    is_whole = session.is_asked and not is_by_row
+    wanted = table_of(shown, table, level, session.adjust) if is_whole else None
     session.keep(fitted)
     if wanted is not None:
         session.write(wanted)
+    elif session.is_asked:
+        session.stream_rows(fitted.diagnostics, ["fitted"], [])
     takes_checks = "checks" in inspect.signature(shown.summary).parameters
     session.say(shown.summary(checks) if takes_checks else shown.summary())
 

@@ -6,7 +6,8 @@ import click
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.glm import TABLES, finish
+from fastols.cli.glm import TABLES
+from fastols.cli.linear import finish
 from fastols.cli.session import Session
 
 
