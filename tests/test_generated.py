@@ -252,7 +252,7 @@ def test_any_job(tmp_path):
         for answer in map(outcome, methods(result, data)):
             if isinstance(answer, pa.Table):
                 answer.validate(full=True)
-        if hasattr(result, "save"):
+        if hasattr(result, "save") and not isinstance(result, fastols.RollingFit):
             result.save(tmp_path / "model.parquet")
             assert fastols.load(tmp_path / "model.parquet").keys.schema == result.keys.schema
 

@@ -41,7 +41,8 @@ def steps() -> dict[str, Callable[[], object]]:
         keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
         fits = [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
         data = {**columns, "key": keys[0], "firm": numbers % 4}
-        return fits, fastols.ols(data, "y ~ x", by="key", cov="cluster", cluster="firm").pvalues
+        clustered = fastols.ols(data, "y ~ x", by="key", cluster="firm")
+        return fits, clustered, fastols.ols(x=x, y=np.tile(y, 20)).pvalues
 
     def absorb() -> object:
         import pyarrow as pa

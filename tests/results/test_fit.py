@@ -99,8 +99,8 @@ def test_repr_and_summary_count_the_statuses(batch):
 
 def test_the_summary_of_one_model_shows_its_numbers():
     summary = fastols.ols(x=B_X, y=B_Y).summary(checks=False)
-    assert summary.splitlines()[-6].split()[:5] == ["x0", "0.8", "0.424264", "1.88562", "0.2"]
-    assert "R-squared 0.64, adjusted 0.46" in summary
+    assert summary.splitlines()[-6].split()[:5] == ["x0", "0.8000", "0.4243", "1.886", "0.200"]
+    assert "R-squared 0.6400, adjusted 0.4600" in summary
 
 
 def test_the_summary_of_a_large_batch_is_short():

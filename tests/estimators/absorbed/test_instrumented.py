@@ -43,7 +43,10 @@ def test_everything_is_as_on_dummies(effects, options):
     assert_allclose(fit.params, expected.params[:, -3:], rtol=1e-9)
     assert_allclose(fit.covariance(), expected.covariance()[:, -3:, -3:], rtol=1e-8)
     assert_allclose(numbers(fit.first_stage()), numbers(expected.first_stage()), rtol=1e-7)
-    assert_allclose(*(numbers(each.checks().select(TESTS)) for each in (fit, expected)), rtol=1e-7)
+    ours, theirs, counts = fit.checks(), expected.checks(), fit.statistics().to_pandas()
+    assert_allclose(*(numbers(each.select(TESTS[2:])) for each in (ours, theirs)), rtol=1e-7)
+    kept = 1 - counts.df_absorbed / counts.n  # of the rows, in Sargan's n R²
+    assert_allclose(ours["sargan"], kept * theirs["sargan"].to_numpy(), rtol=1e-7)
     shared = ["n", "df_resid", "rss", "tss", "r2", "adj_r2"]
     assert_allclose(*(numbers(each.statistics().select(shared)) for each in (fit, expected)))
     assert_allclose(numbers(fit.diagnostics()), numbers(expected.diagnostics()), atol=1e-8)

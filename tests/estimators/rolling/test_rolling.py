@@ -337,7 +337,9 @@ def test_one_window_and_the_latest_ones():
 
 def test_stacks_streams_threads_and_no_rows():
     table = grouped([30_000] * 4)
-    x, y = matrix(table, ["x0", "x1"]).reshape(4, -1, 2), table["y"].to_numpy().reshape(4, -1)
+    # The columns are contiguous, as the table's are. Another stride may round otherwise.
+    x = np.asfortranarray(matrix(table, ["x0", "x1"])).reshape(4, -1, 2)
+    y = table["y"].to_numpy().reshape(4, -1)
     fit = fastols.rolling(in_batches(table, 999), "y ~ x0 + x1", by="g", window=900, threads=1)
     assert_array_equal(fastols.rolling(x=x, y=y, window=900, threads=3).params, fit.params)
     assert fastols.rolling(x=x, y=y, window=900, every=10_000).keys["model"].to_pylist()[::3] == [
