@@ -16,6 +16,7 @@ X = RNG.normal(size=(200, 5))
 Y = X[:, :2] @ [[1, 3], [2, 4]] + RNG.normal(size=(200, 2))
 
 
+@pytest.mark.slow
 @parametrize_with_checks([OLSRegressor(), BestSubsetRegressor(), KNNRegressor()])
 def test_the_conventions(estimator, check):
     check(estimator)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastols.data.columns.values import python_values
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models
 from fastols.inference.covariance import covariance_behind
@@ -63,7 +64,7 @@ def _missing_baselines(analysis: Analysis, is_confounded: Flags) -> Iterator[tup
         lacks_it = is_confounded & (shares.sum(axis=1) > 1 - _NO_SHARE)
         if not lacks_it.any():
             continue
-        others = levels.values.take(np.argsort(levels.places)).to_pylist()
+        others = python_values(levels.values.take(np.argsort(levels.places)))
         baseline = others.pop(levels.omitted)
         has_level = shares[is_fitted] > _NO_SHARE
         place = int(has_level.sum(axis=0).argmax())

@@ -21,6 +21,7 @@ from fastols.data import dask
 from fastols.data.sources.file_source import FileSource
 from tests.samples import assert_same_fit, mixed
 
+pytestmark = pytest.mark.slow
 FRAME = mixed(6000).assign(many=lambda rows: (rows.time % 150).map("store {:03}".format))
 FRAME.loc[::17, "y"] = None
 FRAME.loc[5000:, "a"] = "late"

@@ -117,3 +117,11 @@ def test_nulls_are_explained(formula, options, reason):
     assert reason in opening
     assert opening.count("null") == 1
     assert "null" not in fastols.ols(frame, "y ~ x", cov="HC3").summary()
+
+
+def test_keys_and_levels_may_be_dates_that_python_lacks():
+    days = pa.array([-719_163, 3_000_000] * 4, pa.date32())
+    data = {"day": days, "x": np.arange(8.0), "y": np.arange(8.0) ** 2}
+    assert "0000-12-31" in fastols.ols(data, "y ~ x", by="day").summary()
+    by_half = fastols.ols(data | {"g": [0, 1] * 4}, "y ~ C(day)", by="g")
+    assert "0000-12-31" in by_half.summary()

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fastols.data.columns.dates import find_spelling
 from fastols.data.columns.kinds import FACTOR, NUMBER, Kind, kind_of
-from fastols.data.columns.rows import decoded
+from fastols.data.columns.rows import decoded, one_array
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags
 
@@ -80,6 +80,13 @@ def python_value(scalar: pa.Scalar, kind: Kind) -> Any:
         return scalar.as_py()
     except (OverflowError, ValueError):  # beyond the years that Python's dates reach
         return np.asarray(pa.array([scalar]))[0]
+
+
+def python_values(array: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Give a few values of any type as Python's objects, even dates beyond the year 9999."""
+    values = decoded(one_array(array))
+    kind = kind_of(values.type)
+    return [python_value(value, kind) for value in values]
 
 
 def spellings(values: pa.Array, kind: Kind) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fastols.data.columns.values import python_values
 from fastols.errors import printable as printable
 
 _WHOLE_PART = re.compile(r"[(<-]*[\d,]+")
@@ -80,7 +81,7 @@ def grid(table: pa.Table, is_data: bool = False) -> Grid:
         for place, name in enumerate(names)
     ]
     columns = [
-        list(map(format, column.to_pylist()))
+        list(map(format, python_values(column)))
         for format, column in zip(formats, table.columns, strict=True)
     ]
     is_text = [

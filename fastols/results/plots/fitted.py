@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Column, decoded, is_dated, join_rows, one_array, type_of
 from fastols.data.columns.text import is_text
+from fastols.data.columns.values import python_values
 from fastols.data.grouping import keys
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.output.report import printable
@@ -128,7 +129,7 @@ def _by_level(axes: Any, inputs: _Inputs, label: str, residuals: Floats) -> None
     )
     axes.set_xticks(
         range(len(levels)),
-        [printable(str(level)) for level in levels.to_pylist()],
+        [printable(str(level)) for level in python_values(levels)],
         rotation=0 if len(levels) < 8 else 90,
     )
 

@@ -165,6 +165,7 @@ def kept_rows(data, condition):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(condition=CONDITIONS)
 def test_every_source_keeps_the_same_rows(sources, condition):

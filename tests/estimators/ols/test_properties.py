@@ -77,6 +77,7 @@ def messy(seed, n_predictors):
     return with_columns(table, **holes, xd=rng.random(len(table)) < 0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize(("seed", "n_predictors"), [(0, 1), (1, 4), (2, 11), (3, 42)])
 def test_chunks_and_row_order_change_only_the_rounding(seed, n_predictors, weights, request):

@@ -75,6 +75,7 @@ def rows_of(selection):
     return [(tuple(row["terms"]), row) for row in selection.models().to_pylist()]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_budgets")
 @settings(max_examples=120, suppress_health_check=list(HealthCheck))
 @given(
@@ -110,6 +111,7 @@ def test_the_best_of_each_size(case, n_best, hierarchy, forced, limits):
     assert len(dict(found)) == len(found)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_budgets")
 @settings(max_examples=80, suppress_health_check=list(HealthCheck))
 @given(

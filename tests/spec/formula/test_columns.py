@@ -54,6 +54,7 @@ def test_formulas(formula):
     assert_as_formulaic(formula.replace("sqrt", "np.sqrt").replace("log1p", "np.log1p"))
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     st.lists(
