@@ -1,5 +1,6 @@
 """Pooling beside R's lme4, where that is installed."""
 
+import functools
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import fastols
 from bench.agreement import assert_allclose
 from bench.targets.pooling import FEW_GROUPS, HELD_OUT, MANY_GROUPS, MILLION, SHAPES, WAYS
 from bench.test_selection import InR, r_has
+from bench.turns import Contender
 from bench.workloads import sized
 
 
@@ -41,6 +43,9 @@ def test_pooling(contest, tmp_path, case):
         gaps = abs(population["estimate"].to_numpy() - 1)
         assert (gaps < 4 * population["std_error"].to_numpy()).all()
 
+    def has_every_group(fit):
+        assert len(fit) == table["key"][-1].as_py() + 1
+
     def agrees(answer):
         pooled = pool()[0]
         assert pooled.statistics()["log_lik"][0].as_py() > answer[0] - 1e-6
@@ -48,6 +53,8 @@ def test_pooling(contest, tmp_path, case):
 
     def rivals():
         if case == MILLION:
+            fit = functools.partial(fastols.ols, table, y="y", x=names, by="key")
+            yield Contender("the fit alone", fit, has_every_group)
             return
         if not r_has("lme4"):
             pytest.skip("R with lme4 is not installed")

@@ -145,13 +145,8 @@ def in_a_process(*arguments):
     output = subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, check=True, text=True
     ).stdout
-    return [
-        float(
-            next(line for line in output.splitlines() if line.startswith("dep_delay")).split()[1][
-                :6
-            ]
-        )
-    ]
+    line = next(line for line in output.splitlines() if line.startswith("dep_delay"))
+    return [float(f"{float(line.split()[1]):.4g}")]  # the digits that a summary shows
 
 
 SCRIPT = f"""

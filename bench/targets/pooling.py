@@ -17,7 +17,11 @@ SHAPES = {
 WAYS = ["Separate fits", "One common fit", "Pooled", "True coefficients"]
 
 SECTIONS = {
-    "Pooling": [Target(MANY_GROUPS, "lme4", 100), Target(FEW_GROUPS, "lme4", 2), Target(MILLION)]
+    "Pooling": [
+        Target(MANY_GROUPS, "lme4", 100),
+        Target(FEW_GROUPS, "lme4", 2),
+        Target(MILLION, "the fit alone"),
+    ]
 }
 FIGURES = {
     "Root mean squared error on held-out rows": Figures(

@@ -20,8 +20,9 @@ _AMOUNT = r"^[(+\x{2212}-]?\p{Sc}?\pZ?-?\d[\d.,'\pZ]*(\p{Sc}|%|\pZ\S{1,5}|[.,]\d
 _DAY_AND_MONTH = (
     r"(\d\d?(?i:st|nd|rd|th)?{0}(\d\d?|\pL{{3,9}})|\pL{{3,9}}{0}\d\d?(?i:st|nd|rd|th)?)"
 )
+_YEAR = r"(19|20)\d\d"
 _DATE = r"^({1}{0}{2}|{2}{0}{1})([ T,].*)?$".format(
-    "[-/., ]+", _DAY_AND_MONTH.format("[-/., ]+"), r"(19|20)\d\d"
+    "[-/., ]+", _DAY_AND_MONTH.format("[-/., ]+"), _YEAR
 )
 _MISSORTED = (
     r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)",
@@ -126,7 +127,8 @@ def check_sortable(name: str, values: pa.Array, is_from_csv: bool) -> None:
 
 def check_not_dates(name: str, values: list[str]) -> None:
     """Refuse a column that would be a factor with a level for each date."""
-    if _mostly(values, _DATE):
+    # Arrow takes 10 ms to compile the whole pattern, so first look for years.
+    if _mostly(values, _YEAR) and _mostly(values, _DATE):
         examples = listing(list(dict.fromkeys([*values[:2], values[-1]])))
         raise ColumnError(
             f"Column {name!r} holds {examples}, which look like dates. Convert them, or pass "
@@ -145,7 +147,7 @@ def check_levels_from_text(name: str, values: list[str], options: TextOptions) -
         if (other := spellings[plain]) != value
         for side in (value, other)
     ]
-    if _mostly(values, _AMOUNT):
+    if _mostly(values, r"\d") and _mostly(values, _AMOUNT):
         cause = f"{listing(values, 3)}, which look like numbers. Remove their units and spaces"
     elif twins:
         cause = f"{listing(twins[:2])}, which differ only in case or in encoding. Spell them alike"
