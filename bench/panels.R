@@ -11,7 +11,8 @@ fit <- function(rows) {
   )
 }
 seconds <- c()
-while (length(seconds) < 3 && sum(seconds) < 3) {
+# A first fit takes seconds to load code and to claim memory, so it is never the only one.
+while (length(seconds) < 2 || (length(seconds) < 4 && sum(seconds) < 8)) {
   start <- Sys.time()
   result <- fit(data)
   seconds <- c(seconds, as.numeric(Sys.time() - start, units = "secs"))
