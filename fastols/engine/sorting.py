@@ -25,6 +25,8 @@ from fastols_kernels.linear.regroup import BLOCK_ROWS, Codes
 from fastols_kernels.simd.memory import FLOAT, ONES, TICKS
 from fastols_kernels.simd.primitives import LANES
 
+_RUN_ROWS = 2**17  # searched at a time, since the scratch must allow a run for each
+
 
 def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
     """Give the codes that occur, how often each does, and a row that has it."""
@@ -36,11 +38,18 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
 
 def runs_of(values: Any) -> tuple[Ints, Any, bool]:
     """Give the bounds and the values of the runs in some integers, and whether those rise."""
-    bounds, heads = empty(len(values) + 1, dtype=np.int64), empty(len(values), dtype=values.dtype)
+    size = min(len(values), _RUN_ROWS + 1)
+    bounds, heads = empty(size + 1, dtype=np.int64), empty(size, dtype=values.dtype)
     values = values.view()
     values.setflags(write=False)  # so that the kernel has one signature for each type
-    count, is_rising = regroup.find_runs(values, bounds, heads)
-    return bounds[: count + 1].copy(), heads[:count].copy(), is_rising
+    starts, found, is_rising = [np.zeros(1, np.int64)], [values[:1]], True
+    # Each piece begins with the last row of the one before, so its first run is not new.
+    for first in range(0, len(values), _RUN_ROWS):
+        count, rises = regroup.find_runs(values[first : first + size], bounds, heads)
+        starts.append(bounds[1:count] + first)
+        found.append(heads[1:count].copy())
+        is_rising &= rises
+    return np.concatenate([*starts, [len(values)]]), np.concatenate(found), is_rising
 
 
 def stable_places(codes: Ints, n_codes: int) -> tuple[Ints, Ints]:

@@ -168,7 +168,9 @@ class ListedFiles(FileSource):
         """List a column's values, so that every batch has one dictionary in one order."""
         batches = (batch for file in self._files for batch in file.batches(column, 1))
         pieces = [pc.unique(batch.column(0)) for batch in batches]
-        return pc.unique(pa.chunked_array(pieces, column.types[0])).drop_null().sort()
+        values = pc.unique(pa.chunked_array(pieces, column.types[0])).drop_null()
+        sortable = values.cast(pa.float32()) if values.type == pa.float16() else values
+        return values.take(pc.sort_indices(sortable))
 
     def _batches(
         self, files: Iterable[File], schema: pa.Schema, threads: int
