@@ -2,8 +2,11 @@
 
 import contextlib
 import datetime
+import subprocess
+import sys
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -225,6 +228,17 @@ def outcome(method):
 
 @pytest.mark.slow
 def test_any_job(tmp_path):
+    # Hypothesis draws constants from every loaded module, so only a new process repeats its cases.
+    code = (
+        "import pathlib, sys, tests.conftest, tests.test_generated as generated; "
+        "generated.try_jobs(pathlib.Path(sys.argv[1]))"
+    )
+    command = [sys.executable, "-W", "error::RuntimeWarning:fastols", "-c", code, tmp_path]
+    run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def try_jobs(tmp_path):
     tried, succeeded = Counter(), Counter()
 
     @settings(max_examples=1500, suppress_health_check=list(HealthCheck), report_multiple_bugs=True)
