@@ -5,7 +5,6 @@ from functools import partial
 from types import EllipsisType
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
@@ -126,12 +125,8 @@ class DenseFit(Regression, Averageable, Saved):
         models, labels, terms = self._models, self._labels, self.terms
         opening = [self._headline(), self._outcome()]
         if {"n", "n_dropped"} <= self._statistics.keys():
-            used, dropped = (
-                np.nansum(self._statistics[name][:: labels.per_group])
-                for name in ("n", "n_dropped")
-            )
-            scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
-            opening.append(f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped")
+            counts = self._statistics["n"], self._statistics["n_dropped"]
+            opening.append(summary.rows_line(labels, *counts))
         statuses = summary.count_statuses(models.status)
         opening += [f"{status}: {MEANINGS[status]}" for status in statuses if status != "ok"]
         columns = self._statistics_columns()

@@ -47,6 +47,21 @@ def status_counts(statuses: Floats) -> str:
     )
 
 
+def rows_line(labels: Labels, n: Floats, n_dropped: Floats) -> str:
+    """Count the rows that the first target's models used and dropped."""
+    used, dropped = (np.nansum(counts[:: labels.per_group]) for counts in (n, n_dropped))
+    scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
+    return f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped"
+
+
+def errors_lines(models: Models) -> list[str]:
+    """Name the standard errors, if they are robust."""
+    if not models.robust:
+        return []
+    details = covariance_behind(models.robust).details(models)
+    return [f"Standard errors: {models.robust.name}{details}"]
+
+
 def _shown_terms(terms: Sequence[str]) -> tuple[list[int], str]:
     """Choose the terms to show, and say what is left out. Of many, a factor shows only a few."""
     if len(terms) <= _MOST_TERMS:
@@ -204,18 +219,13 @@ def summarise(
     `checked` is the result of `row_checks`, if that is at hand. `more` follows the estimates.
     """
     _, models, labels = analysis
-    first_target = slice(None, None, len(labels.targets))
-    used, dropped = models.n[first_target].sum(), models.n_dropped[first_target].sum()
-    scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
     opening = [
         analysis.headline,
         status_counts(models.status),
-        f"{used:,.0f} rows used{scope}, {dropped:,.0f} dropped",
+        rows_line(labels, models.n, models.n_dropped),
     ]
     opening += [_AFTER_SELECTION] if models.is_selected else []
-    if models.robust:
-        details = covariance_behind(models.robust).details(models)
-        opening.append(f"Standard errors: {models.robust.name}{details}")
+    opening += errors_lines(models)
     opening += [
         explain_status(status, analysis, may_read=with_checks)
         for status in count_statuses(models.status)

@@ -9,7 +9,6 @@ from fastols.engine.panels.linking import count_by_group
 from fastols.fitting.absorbing.counts import Absorbed
 from fastols.fitting.absorbing.effects import Effects
 from fastols.fitting.analysis import Analysis
-from fastols.inference.covariance import covariance_behind
 from fastols.results import summary
 from fastols.results.explanations import explain_nulls, explain_status
 
@@ -43,21 +42,15 @@ def summarise(
 ) -> Report:
     """Describe one model in full, or a batch by its spread and its first models."""
     _, models, labels = analysis
-    first_target = slice(None, None, len(labels.targets))
-    used, dropped, singletons = (
-        values[first_target].sum() for values in (models.n, models.n_dropped, absorbed.n_singletons)
-    )
-    scope = f" for {labels.targets[0]}" if len(labels.targets) > 1 else ""
+    rows = summary.rows_line(labels, models.n, models.n_dropped - absorbed.n_singletons)
+    singletons = absorbed.n_singletons[:: labels.per_group].sum()
     opening = [
         analysis.headline,
         summary.status_counts(models.status),
-        f"{used:,.0f} rows used{scope}, {dropped - singletons:,.0f} dropped, and {singletons:,.0f} "
-        "dropped as singletons",
+        f"{rows}, and {singletons:,.0f} dropped as singletons",
         _levels_line(analysis, effects),
+        *summary.errors_lines(models),
     ]
-    if models.robust:
-        details = covariance_behind(models.robust).details(models)
-        opening.append(f"Standard errors: {models.robust.name}{details}")
     statuses = summary.count_statuses(models.status)
     opening += [
         f"{status}: {_MEANINGS[status]}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastols.errors import ArgumentError, suggestion
+from fastols.errors import ArgumentError
 from fastols.fitting.aliasing import Aliasing
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
@@ -39,12 +39,7 @@ def _varying(analysis: Analysis, names: Sequence[str] | None) -> Flags:
         return is_estimated if is_estimated.any() else ~is_estimated
     if not names:
         raise ArgumentError("terms= names no term. With none that vary, fit one model without by=.")
-    is_varying, known = np.zeros(len(design.terms), bool), TermNames(design)
-    for name in names:
-        if (places := known.find(name)) is None:
-            raise ArgumentError(f"The model has no term {name!r}. {suggestion(name, design.terms)}")
-        is_varying[places] = True
-    return is_varying
+    return np.isin(np.arange(len(design.terms)), TermNames(design).places_of(names))
 
 
 def pool(

@@ -5,7 +5,7 @@ the weighted residual sum of squares. Newton's method minimises it over Λ, so a
 ordinary point. Each step starts in coordinates where X and y are orthonormal and D is diagonal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,6 @@ class Problem(NamedTuple):
     n_groups: int
     df: float  # n - p
     threads: int
-
-    def for_each(self, task: Callable[[Floats], Any], stacks: Sequence[Floats]) -> list[Any]:
-        """Run a task on each stack."""
-        return workers.run(task, stacks, self.threads)
 
 
 class Point(NamedTuple):
@@ -63,7 +59,9 @@ def _log_size(factor: Floats, df: float) -> float:
 
 def _evaluate(problem: Problem, root: Floats, basis: Floats, scaling: float) -> Point:
     q = len(root)
-    parts = problem.for_each(lambda stack: mixed.weigh(stack, root, basis), problem.stacks)
+    parts = workers.run(
+        lambda stack: mixed.weigh(stack, root, basis), problem.stacks, problem.threads
+    )
     weighed, products, log_determinants = zip(*parts, strict=True)
     factor = _factor(np.sum(products, axis=0), problem.within @ basis[q:])
     scaling += _log_size(factor, problem.df)
@@ -88,8 +86,8 @@ def _derivatives(problem: Problem, point: Point, df: float) -> tuple[Floats, Flo
     """
     q, width = len(point.spreads), len(point.basis)
     diagonal = np.append(np.ones(width - 1), df)
-    parts = problem.for_each(
-        lambda stack: mixed.moments(stack, point.turn, diagonal), point.weighed
+    parts = workers.run(
+        lambda stack: mixed.moments(stack, point.turn, diagonal), point.weighed, problem.threads
     )
     slope, pairs, cross = Moments._make(map(sum, zip(*parts, strict=True)))
     changes = pairs.transpose(0, 2, 1, 3).reshape(q * q, width * width)

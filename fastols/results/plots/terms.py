@@ -7,7 +7,7 @@ import numpy as np
 
 from fastols.data.columns.numbers import as_floats, is_numeric
 from fastols.data.output.report import printable
-from fastols.errors import ArgumentError, suggestion
+from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates
 from fastols.results.plots import marks
@@ -87,18 +87,9 @@ def _is_plain_number(name: str) -> bool:
     return name.removeprefix("-").replace(".", "", 1).isdecimal()
 
 
-def _named_places(design: Design, names: Sequence[str]) -> list[int]:
-    known, places = TermNames(design), list[int]()
-    for name in names:
-        if (found := known.find(name)) is None:
-            raise ArgumentError(f"The model has no term {name!r}. {suggestion(name, known.places)}")
-        places += found
-    return places
-
-
 def panel_places(analysis: Analysis[Estimates], names: Sequence[str], ax: Any) -> list[int]:
     """Find the terms that get a panel each: those that are named, or else the first slope."""
-    places = _named_places(analysis.job.design, names) or term_places(analysis, (), 1)
+    places = TermNames(analysis.job.design).places_of(names) or term_places(analysis, (), 1)
     if len(places) > (_MOST_PANELS if ax is None else 1):
         raise ArgumentError(
             f"Each of these {len(places):,} terms takes a panel. Name up to {_MOST_PANELS}, or one "
@@ -109,7 +100,11 @@ def panel_places(analysis: Analysis[Estimates], names: Sequence[str], ax: Any) -
 
 def _in_their_order(axes: Any, analysis: Analysis[Estimates], names: Sequence[str]) -> None:
     models, design = analysis.models, analysis.job.design
-    places = _named_places(design, names) or list(range(design.intercept, len(design.terms))) or [0]
+    places = (
+        TermNames(design).places_of(names)
+        or list(range(design.intercept, len(design.terms)))
+        or [0]
+    )
     if np.isnan(models.params[:, places]).all():
         raise ArgumentError("There is nothing to plot: no such term has an estimate.")
     rows, series = np.arange(len(places)), _series(analysis, with_limits(models, places))

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,19 @@ class TermNames:
         places = self._find_exactly(text)
         return self._find_loosely(text) if places is None else places
 
+    def unknown(self, name: str) -> ArgumentError:
+        """Give the error for a name that is no term's."""
+        return ArgumentError(f"The model has no term {name!r}. {suggestion(name, self.places)}")
+
+    def places_of(self, names: Iterable[str]) -> list[int]:
+        """Give the places of some named terms and factors, in order, or refuse an unknown one."""
+        places: list[int] = []
+        for name in names:
+            if (found := self.find(name)) is None:
+                raise self.unknown(name)
+            places += found
+        return places
+
     def _leading_name(self, text: str, start: int) -> tuple[str, range] | None:
         """Find the longest name at `start` that a sign or the end follows. A number is no name."""
         near = text[start : start + self._most_letters]
@@ -125,10 +139,7 @@ class TermNames:
             else:
                 ends = re.finditer(rf"{_LEVEL}|{BACKTICKED}|([-+*/=,]|$)", text[start:])
                 end = next(found.start() for found in ends if found[1] is not None)
-                unknown = text[start : start + end].strip()
-                raise ArgumentError(
-                    f"The model has no term {unknown!r}. {suggestion(unknown, self.places)}"
-                )
+                raise self.unknown(text[start : start + end].strip())
         return " ".join(tokens), list(used)
 
 
