@@ -30,7 +30,7 @@ from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.new_data import prediction_job
 from fastols.fitting.taking import find_taken
-from fastols.inference import accuracy
+from fastols.inference import accuracy, response
 from fastols.inference.accuracy import Deviance, Forecaster, Loss, Observed
 from fastols.inference.response import logarithms_of
 from fastols.inference.rowwise import RowTables
@@ -49,7 +49,7 @@ Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTable
 Scale: TypeAlias = Literal["model", "response"]
 
 NO_RESPONSE_SCALE = (
-    "scale='response' needs the variance of a normal error, which this model does not estimate. "
+    "scale='response' needs the spread of the errors, which this model does not estimate. "
     "Fit the logarithm with ols, or the target itself with glm."
 )
 
@@ -335,6 +335,28 @@ class LinearPredictor(Predictor):
         analysis, make = self._point_predictions(job, ())
         return analysis.job, lambda part: make(analysis._replace(job=part))
 
+    def _spreads(self, job: Job) -> response.Spreads:
+        """Say how far each of a job's rows may lie from its prediction."""
+        raise ArgumentError(NO_RESPONSE_SCALE)
+
+    def _undone(
+        self, predictions: Predictions, interval: str | None, keep: Sequence[str]
+    ) -> Predictions:
+        """Turn some predictions into those of the targets before their logarithms."""
+        analysis, make = predictions
+        return analysis, functools.partial(
+            response.response_predictions,
+            make=make,
+            spreads=self._spreads(analysis.job),
+            interval=interval,
+            n_kept=len(keep),
+            more=[*keep, *self._other_columns(analysis.job)],
+        )
+
+    def _response_forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        analysis, make = self._undone(self._point_predictions(job, ()), None, ())
+        return analysis.job, lambda part: make(analysis._replace(job=part))
+
     def _deliver(self, predictions: Predictions, rows: NewRows) -> pa.Table:
         analysis, make = predictions
         inputs = self._inputs(analysis.job)
@@ -350,8 +372,10 @@ class PointPredictor(LinearPredictor):
         self,
         data: Any = None,
         *,
+        scale: Scale = "model",
         x: Any = None,
         by: Any = None,
+        weights: Any = None,
         keep: Names = None,
         output: Path | None = None,
         client: Any = None,
@@ -361,10 +385,13 @@ class PointPredictor(LinearPredictor):
         options: dict[str, Any] = dict(read_options)
         if options.pop("interval", None):
             raise ArgumentError(self._WHY_NO_INTERVALS)
-        for name in ("level", "weights"):  # they bear only on intervals
-            options.pop(name, None)
-        rows = NewRows(data, x, by, None, keep, output, client, options)
-        return self._deliver(self._point_predictions(rows.job(self._job), rows.kept), rows)
+        options.pop("level", None)  # it bears only on intervals
+        rows = NewRows(data, x, by, weights, keep, output, client, options)
+        is_undone = self._undoes_logarithms(scale)
+        predictions = self._point_predictions(rows.job(self._job, is_undone), rows.kept)
+        if is_undone:
+            predictions = self._undone(predictions, None, rows.kept)
+        return self._deliver(predictions, rows)
 
 
 class Saved(Predictor):

@@ -13,11 +13,9 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates, Marginals
 from fastols.fitting.job import Job
 from fastols.inference import hypotheses, response
-from fastols.inference.accuracy import Forecaster
 from fastols.inference.multiplicity import Adjustment, adjusted_column
 from fastols.results import model_tables as results
 from fastols.results.base import (
-    NO_RESPONSE_SCALE,
     JobResults,
     LinearPredictor,
     Names,
@@ -206,28 +204,9 @@ class Regression(Coefficients, LinearPredictor):
         return None
 
     def _spreads(self, job: Job) -> response.Spreads:
-        """Say how far each of a job's rows may lie from its prediction."""
         if (noise := self._noise()) is None:
-            raise ArgumentError(NO_RESPONSE_SCALE)
+            return super()._spreads(job)
         return partial(response.spreads_of_groups, noise=noise)
-
-    def _undone(
-        self, predictions: Predictions, interval: str | None, keep: Sequence[str]
-    ) -> Predictions:
-        """Turn some predictions into those of the targets before their logarithms."""
-        analysis, make = predictions
-        return analysis, partial(
-            response.response_predictions,
-            make=make,
-            spreads=self._spreads(analysis.job),
-            interval=interval,
-            n_kept=len(keep),
-            more=[*keep, *self._other_columns(analysis.job)],
-        )
-
-    def _response_forecaster(self, job: Job) -> tuple[Job, Forecaster]:
-        analysis, make = self._undone(self._point_predictions(job, ()), None, ())
-        return analysis.job, lambda part: make(analysis._replace(job=part))
 
     def _predict(
         self,
@@ -277,7 +256,7 @@ class Regression(Coefficients, LinearPredictor):
             The coverage of the intervals.
         scale
             ``"response"`` undoes a target's logarithm. The prediction is then the target's mean,
-            exp(m + s² / 2), where m is the usual one and s the residual standard error.
+            where a plain ``exp`` would fall short of every total.
         x, by
             In place of `data`: an array of predictors, and one of keys.
         weights
