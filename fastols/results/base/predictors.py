@@ -1,18 +1,13 @@
-"""What every result shares: it is a batch of models that keys name. Most predict, or are saved."""
+"""The bases of results that predict new rows, and are scored on them."""
 
 import functools
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import (
-    TYPE_CHECKING,
     Any,
     ClassVar,
     Literal,
-    NamedTuple,
-    NoReturn,
-    Self,
     TypeAlias,
     Unpack,
     get_args,
@@ -22,28 +17,21 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.rows import Rows
-from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
-from fastols.errors import ArgumentError, UnknownKeyError, check_choice
+from fastols.errors import ArgumentError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
-from fastols.fitting.new_data import prediction_job
-from fastols.fitting.taking import find_taken
 from fastols.inference import accuracy, response
 from fastols.inference.accuracy import Deviance, Forecaster, Loss, Observed
 from fastols.inference.response import logarithms_of
 from fastols.inference.rowwise import RowTables
+from fastols.results.base.batches import JobResults, Names, Path
+from fastols.results.base.new_rows import NewRows
 from fastols.results.delivery import deliver_rows
-from fastols.results.model_file import container
-from fastols.results.model_file.container import Contents
-from fastols.results.summary import status_counts
-from fastols.spec.checks import check_weights, column_names, one_column
+from fastols.spec.checks import check_weights, one_column
 from fastols.spec.formula.parse import column_atom
-from fastols_kernels.layout import Floats
 
-Path: TypeAlias = str | os.PathLike[str]
-Names: TypeAlias = str | Sequence[str] | None
 # An analysis whose job has the new rows, and what makes their tables from it or from a shard of it.
 Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTables]]
 Scale: TypeAlias = Literal["model", "response"]
@@ -52,144 +40,6 @@ NO_RESPONSE_SCALE = (
     "scale='response' needs the spread of the errors, which this model does not estimate. "
     "Fit the logarithm with ols, or the target itself with glm."
 )
-
-
-def _refuse(reason: str, *_: Any, **__: Any) -> NoReturn:
-    raise ArgumentError(reason)
-
-
-class Results(ABC):
-    """A model for each group and target, sorted by key and then by target."""
-
-    _labels: Labels
-    # Methods that users may look for in vain, each with the reason and what to do instead.
-    # A class adds to those of its bases.
-    _REFUSALS: ClassVar[Mapping[str, str]] = {}
-
-    @abstractmethod
-    def _select(self, key: Any) -> "Results":
-        """Give the models of a key."""
-
-    @abstractmethod
-    def _statuses(self) -> Floats:
-        """Give each model's place in `STATUSES`."""
-
-    @abstractmethod
-    def _headline(self) -> str:
-        """Say what was fitted, in brief."""
-
-    def _outcome(self) -> str:
-        """Say how the fits went, in brief."""
-        return status_counts(self._statuses())
-
-    def _shaped(self, values: Any) -> Any:
-        """Give an array that has a row for each model, or the row of a lone model."""
-        return values if self._is_batch() else values[0]
-
-    @abstractmethod
-    def _is_batch(self) -> bool:
-        """Tell whether arrays have a model axis."""
-
-    @property
-    def keys(self) -> pa.Table:
-        """A row for each model: its key columns and its target."""
-        return self._labels.table({})
-
-    def __getitem__(self, key: Any) -> Self:
-        """Give the model of a key: a value, or a tuple with one for each key column.
-
-        With several targets, add the target's name to the key, or get all of the group's models.
-        """
-        return self._select(key)  # type: ignore[return-value]
-
-    def take(self, keys: Any) -> Self:
-        """Give some of the models, as a batch that is still sorted by key.
-
-        Parameters
-        ----------
-        keys
-            A list of keys as ``[key]`` takes them, or a table that has the key columns, such as
-            some rows of ``statistics()``. Every group must keep one and the same target, or all.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols({"g": list("abc"), "y": [1, 2, 3]}, "y ~ 1", by="g")
-        >>> list(fit.take(["c", "a"]))
-        ['a', 'c']
-        """
-        return self[find_taken(keys, self._labels)]
-
-    def __contains__(self, key: Any) -> bool:
-        try:
-            self._labels.select(key)
-        except UnknownKeyError:
-            return False
-        return True
-
-    def __iter__(self) -> Iterator[Any]:
-        """Give the key of each model."""
-        return map(self._labels.name_of, range(len(self._labels)))
-
-    def __len__(self) -> int:
-        return len(self._labels)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._headline()}: {self._outcome()}>"
-
-    if not TYPE_CHECKING:  # so that a type checker reports a call of what is refused
-
-        def __getattr__(self, name: str) -> Any:
-            for kind in type(self).__mro__:
-                if reason := vars(kind).get("_REFUSALS", {}).get(name):
-                    return functools.partial(_refuse, reason)
-            return object.__getattribute__(self, name)
-
-
-class JobResults(Results):
-    """The models of one job."""
-
-    _job: Job
-
-    def _headline(self) -> str:
-        return self._labels.headline(self._job.design, self._job.spec.parsed)
-
-    def _errors_name(self) -> str:
-        """Name the kind of standard errors, if there are any."""
-        return ""
-
-    def _is_batch(self) -> bool:
-        return bool(self._job.spec.grouping.names) or self._labels.per_group > 1
-
-
-class NewRows(NamedTuple):
-    """The arguments of `predict` that say which rows to read, and where their results go."""
-
-    data: Any
-    x: Any = None
-    by: Any = None
-    weights: Any = None
-    keep: Names = None
-    output: Path | None = None
-    client: Any = None
-    read_options: Mapping[str, Any] = {}
-
-    @property
-    def kept(self) -> list[str]:
-        """The columns to copy."""
-        return list(column_names("keep", self.keep))
-
-    @property
-    def filesystem(self) -> Any:
-        """The file system of the rows and of the output."""
-        return self.read_options.get("filesystem")
-
-    def job(self, fitted: Job, with_noise: bool = False) -> Job:
-        """Check the rows against a fit, and give the job of predicting them."""
-        data, x, by, weights, _, _, client, read_options = self
-        return prediction_job(
-            fitted, data, x, by, weights, with_noise, self.kept, client, read_options
-        )
 
 
 class Predictor(JobResults):
@@ -392,37 +242,3 @@ class PointPredictor(LinearPredictor):
         if is_undone:
             predictions = self._undone(predictions, None, rows.kept)
         return self._deliver(predictions, rows)
-
-
-class Saved(Predictor):
-    """Models that can be saved. A subclass names its `kind`, by which `load` finds it."""
-
-    _kind: ClassVar[str]
-    _KINDS: ClassVar[dict[str, type["Saved"]]] = {}
-
-    def __init_subclass__(cls, kind: str | None = None) -> None:
-        if kind is not None:
-            cls._kind, Saved._KINDS[kind] = kind, cls
-
-    @abstractmethod
-    def _contents(self) -> Contents:
-        """Give what the model file holds."""
-
-    @classmethod
-    @abstractmethod
-    def _restore(cls, table: pa.Table, description: dict[str, Any], home: Location) -> Self:
-        """Undo `_contents`. A `ValueError` or a `LookupError` means that the file is damaged."""
-
-    def save(self, path: Path, *, filesystem: Any = None) -> None:
-        """Write the models to a Parquet file, which `fastols.load` reads.
-
-        Parameters
-        ----------
-        path
-            The file's path or URI.
-        filesystem
-            A file system from ``pyarrow.fs`` or fsspec, on which the path lies.
-        """
-        table, description = self._contents()
-        description = {"kind": self._kind, **description}
-        container.write(table, description, path, self._job.source.files, filesystem)
