@@ -52,6 +52,19 @@ def missing_extra(need: str, extra: str, package: str) -> MissingExtraError:
     )
 
 
+def changed_data(purpose: str = "This") -> DataError:
+    """Give the error for rows that are not those of an earlier pass."""
+    return DataError(
+        f"{purpose} takes another pass over the rows, but the data has changed since the fit. "
+        "Fit again."
+    )
+
+
+def faulty_row(column: str, value: object, row: int, reason: str) -> ColumnError:
+    """Give the error for a value that no model can use."""
+    return ColumnError(f"{column} has {value} at row {row:,}, {reason}. Mend or filter such rows.")
+
+
 def listing(names: Sequence[object], most: int = 12) -> str:
     """Quote some names for a message."""
     shown = ", ".join(repr(name) for name in names[:most])

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastols.engine.row_maps import pack_row_maps, row_maps, whitener_rows
 from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols_kernels.layout import N_COUNTS, SHIFT, WEIGHT_SUM, Flags, Floats, Ints
-from fastols_kernels.linear.solve import WHITENER_SCALE, WHITENER_SHIFT, WHITENER_SQUARE
+from fastols_kernels.linear.solve import WHITENER_SQUARE
 
 # An endogenous column whose projection is this small a share of it has no instrument.
 _UNEXPLAINED = 1e-12
@@ -70,18 +71,6 @@ def triangular(columns: Floats, is_left_out: Flags | None = None) -> Floats:
     return factors
 
 
-def _whitener_rows(packed: Floats, n_columns: int) -> Floats:
-    return packed.reshape(len(packed), WHITENER_SQUARE + n_columns, n_columns)
-
-
-def _inverse(packed: Floats, n_columns: int) -> Floats:
-    """Give the maps from shifted rows to their coordinates and their residual, unscaled."""
-    rows = _whitener_rows(packed, n_columns)
-    scale, inverse = rows[:, WHITENER_SCALE], np.triu(rows[:, WHITENER_SQUARE:])
-    inverse[:, :, -1] /= scale[:, -1:]
-    return inverse * scale[:, :, None]
-
-
 class JointFactors:
     """Some models' joint factors, with no row for an aliased exogenous term or instrument."""
 
@@ -90,7 +79,7 @@ class JointFactors:
         self._whiteners, self._counts = whiteners, states[:, :N_COUNTS]
         self._signs = np.where(states[:, -1] < 0, -1, 1)  # which mark lost digits
         self._shifts = np.column_stack([np.zeros(len(states)), states[:, SHIFT + 1 : SHIFT + size]])
-        square = _whitener_rows(whiteners, size)[:, WHITENER_SQUARE:]
+        square = whitener_rows(whiteners, size)[:, WHITENER_SQUARE:]
         self.is_aliased: Flags = np.diagonal(square, axis1=1, axis2=2) == 0
         self.factors = factors = shifted_factors(states, size)
         factors[~np.isfinite(states).all(axis=1)] = 0
@@ -161,29 +150,23 @@ class JointFactors:
             self._counts, np.column_stack([self._shifts[:, 1:size], shift]), squares
         )
 
-    def _packed(self, inverses: Floats) -> Floats:
-        rows = np.zeros_like(_whitener_rows(self._whiteners, self.stages.target + 1))
-        rows[:, WHITENER_SHIFT], rows[:, WHITENER_SCALE] = self._shifts, 1
-        rows[:, WHITENER_SQUARE:] = inverses
-        return rows.reshape(self._whiteners.shape)
-
     def second_stage_on_rows(self, whiteners: Floats) -> Floats:
         """Give whiteners that take a joint row to its coordinates in X̂, and to y - X b.
 
         The coordinates lie at the structural columns' places, and those between are zero.
         """
         size, columns = self.stages.first_endogenous, self.stages.structural
-        joint = _inverse(self._whiteners, self.stages.target + 1)
-        second, inverses = _inverse(whiteners, len(columns)), np.zeros_like(joint)
+        joint = row_maps(self._whiteners, self.stages.target + 1)
+        second, inverses = row_maps(whiteners, len(columns)), np.zeros_like(joint)
         basis = self.factors[:, :size, columns[:-1]] @ second[:, :-1, :-1]
         inverses[:, :size, columns[:-1]] = joint[:, :size, :size] @ basis
         inverses[:, columns, -1] = second[:, :, -1]
-        return self._packed(inverses)
+        return pack_row_maps(inverses, self._shifts)
 
     def first_stage_on_rows(self, whiteners: Floats, mixes: Floats) -> Floats:
         """Give whiteners that take a joint row to its coordinates and residual in a first stage."""
         size, inverses = self.stages.first_endogenous, np.zeros_like(self.factors)
-        first = _inverse(whiteners, size + 1)
+        first = row_maps(whiteners, size + 1)
         inverses[:, :size, :size], inverses[:, :size, -1] = first[:, :-1, :-1], first[:, :-1, -1]
         inverses[:, self.stages.endogenous, -1] = mixes
-        return self._packed(inverses)
+        return pack_row_maps(inverses, self._shifts)

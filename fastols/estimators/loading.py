@@ -51,7 +51,7 @@ def load(path: Path, *, kind: type[Saved] | None = None, filesystem: Any = None)
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load takes the path of a saved model, not a {type(path).__name__}.")
     with container.opened(path, filesystem) as (table, description, home):
-        model = _class_of(description["kind"])._restore(table, description, home)
+        model = _class_of(description["kind"])._load(table, description, home)
     if kind is not None and not (isinstance(kind, type) and isinstance(model, kind)):
         wanted = getattr(kind, "__name__", f"{kind!r}, which is no class")
         raise ArgumentError(f"{os.fspath(path)} holds a {type(model).__name__}, not a {wanted}.")

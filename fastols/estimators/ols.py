@@ -9,6 +9,7 @@ from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.inference.covariance import choose_covariance, robust_covariance
+from fastols.inference.covariance.by_cell import robust_by_cell
 from fastols.inference.instruments import check_covariance
 from fastols.results.fit import Fit
 from fastols.spec.arguments import make_request
@@ -140,5 +141,6 @@ def ols(
     analysis, at_hand = estimate(job, whole=whole)
     if covariance:
         # Nothing that depends on it has been computed yet.
-        analysis.models.robust = robust_covariance(analysis, covariance, at_hand)
+        robust = None if at_hand else robust_by_cell(analysis, covariance)
+        analysis.models.robust = robust or robust_covariance(analysis, covariance, at_hand)
     return Fit(analysis)

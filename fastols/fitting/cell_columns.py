@@ -93,7 +93,7 @@ def _multiples(design: Design, codes: dict[Node, Any], n_patterns: int) -> Any:
 
 
 def patterns_of(
-    design: Design, split: Split, levels: list[pa.Array], threads: int
+    design: Design, split: Split, levels: list[pa.Array], must_know: bool, threads: int
 ) -> tuple[Patterns, Ints]:
     """Give the patterns of the cells' levels, and each cell's place among them or -1."""
     places, distinct = keying.rank(levels)
@@ -101,7 +101,7 @@ def patterns_of(
     rows = Rows(dict(zip(split.names, distinct, strict=True)), 0, n_patterns)
     evaluator = Evaluator(rows, design.learnt)
     codes = {
-        node: design.learnt.levels[node].codes(name, evaluator.categories(node), True)
+        node: design.learnt.levels[node].codes(name, evaluator.categories(node), must_know)
         for node, name, _ in split.factors
     }
 

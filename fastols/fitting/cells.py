@@ -5,7 +5,7 @@ each *cell*. Those states are then joined, as `fastols_kernels.linear.cells` des
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,11 @@ def _share_of_cells(job: Job, names: Sequence[str]) -> float:
     return len(np.unique(keying.quick_codes(keys)[0])) / rows.n_rows if rows.n_rows else 1.0
 
 
-def _cheapest_split(job: Job) -> Split | None:
+def _joining_cost(width: int, n_bases: int) -> float:
+    return 300 + 20 * n_bases + n_bases**3 / 2
+
+
+def _cheapest_split(job: Job, cell_cost: Callable[[int, int], float]) -> Split | None:
     """Choose how many of the largest factors make the cells. Costs are in rough nanoseconds."""
     design, keys = job.design, job.spec.grouping.names
     width, n_targets = design.n_columns, len(design.targets)
@@ -65,7 +69,7 @@ def _cheapest_split(job: Job) -> Split | None:
         n_patterns = min(n_cells, n_rows)
         n_cells = n_rows * _share_of_cells(job, split.names) if keys else n_patterns
         cost = n_rows * (10 + 2 * (n_bases + n_targets) + row_cost(n_bases)) + n_patterns * width
-        cost += n_cells * n_targets * (300 + 20 * n_bases + n_bases**3 / 2)
+        cost += n_cells * n_targets * cell_cost(width, n_bases)
         if cost < least:
             best, least = split, cost
     return best
@@ -78,20 +82,27 @@ class ByCell(NamedTuple):
     job: Job
     split: Split
 
-    def _describe(
+    @classmethod
+    def of(cls, job: Job, split: Split) -> "ByCell":
+        """Add the factors that make the cells to a job's keys."""
+        cells = Grouping((*job.spec.grouping.names, *split.names))
+        return cls(job, job.with_spec(design=split.base, grouping=cells), split)
+
+    def describe(
         self, keys: list[pa.Array], threads: int
     ) -> tuple[Ints, list[pa.Array], Patterns, Ints]:
         """Give each cell's group, the groups' keys, the patterns, and each cell's pattern or -1."""
         n_keys = len(self.wide.spec.grouping.names)
         groups = keying.rank(keys[:n_keys]) if n_keys else (np.zeros(len(keys[0]), np.int64), [])
-        return *groups, *patterns_of(self.wide.design, self.split, keys[n_keys:], threads)
+        design, must_know = self.wide.design, not self.wide.predicting
+        return *groups, *patterns_of(design, self.split, keys[n_keys:], must_know, threads)
 
     def gather(self) -> tuple[Groups, None, int] | None:
         """Do as `gather_states` does. Give None if the dummies must be built after all."""
         (cell_keys, cell_states), _, n_rows = gather_states(self.job)
         if not n_rows:
             return None
-        groups, keys, patterns, places = self._describe(cell_keys, self.job.threads)
+        groups, keys, patterns, places = self.describe(cell_keys, self.job.threads)
         bounds, (_, n_targets, size) = bounds_of(np.bincount(groups)), cell_states.shape
         n_bases = self.job.design.n_columns
         cells = Cells(cell_states.reshape(-1, size), bounds, places, n_targets, n_bases)
@@ -106,7 +117,7 @@ class ByCell(NamedTuple):
         """Give refinement's sums for a chunk of cells. `models` has a row for each of the keys."""
         if not chunk.n_rows:
             return []
-        groups, found, patterns, places = self._describe(chunk.keys, job.threads)
+        groups, found, patterns, places = self.describe(chunk.keys, job.threads)
 
         def sums(visit: Visit) -> tuple[Floats, Ints]:
             numbers, segments = visit.part.numbers(), visit.segments(len(job.design.targets))
@@ -120,14 +131,15 @@ class ByCell(NamedTuple):
         return workers.run(sums, visits, job.threads)
 
 
-def by_cell(job: Job) -> ByCell | None:
-    """Give the way to fit a job by its cells, if that is quicker than building its dummies."""
+def by_cell(job: Job, cell_cost: Callable[[int, int], float] = _joining_cost) -> ByCell | None:
+    """Give the way to read a job by its cells, if that is quicker than building its dummies.
+
+    `cell_cost` gives a cell's nanoseconds, from the numbers of the model's and the base columns.
+    """
     design, grouping = job.design, job.spec.grouping
     if not design.factors or design.n_columns < _FEWEST_COLUMNS:
         return None
     # Other kinds of job change the columns once they are built, so theirs are not sparse.
     is_plain = type(job) is Job and not (grouping.n_stacks or job.source.why_read_once)
-    if not is_plain or (split := _cheapest_split(job)) is None:
-        return None
-    cells = Grouping((*grouping.names, *split.names))
-    return ByCell(job, job.with_spec(design=split.base, grouping=cells), split)
+    split = _cheapest_split(job, cell_cost) if is_plain else None
+    return None if split is None else ByCell.of(job, split)

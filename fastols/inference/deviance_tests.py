@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.engine.distributions import f_p_values
-from fastols.errors import ArgumentError
+from fastols.errors import ArgumentError, changed_data
 from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.reweighting.estimation import loop_settings, run_loop
-from fastols.fitting.reweighting.job import ReweightedJob, changed_since_fit, check_rereadable
+from fastols.fitting.reweighting.job import ReweightedJob, check_rereadable
 from fastols.fitting.reweighting.outcomes import Start
 from fastols.fitting.states import gather_states
 from fastols_kernels.layout import Floats
@@ -56,7 +56,7 @@ def deviance_tests(
         (keys, states), at_hand, _ = gather_states(smaller)
         models = smaller.models(states.reshape(-1, states.shape[2]))
         if not np.array_equal(models.n, statistics["n"]):
-            raise changed_since_fit()
+            raise changed_data()
         outcomes = run_loop(Start(keys, models, loop_settings(smaller, family)), smaller, at_hand)
         return np.array([deviance_of(outcomes.results), models.rank])
 

@@ -15,6 +15,8 @@ from fastols.engine.projecting import Fitted, row_results
 from fastols.engine.whitening import lengths
 from fastols.errors import ColumnError, suggestion
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.cell_passes import CellPass, cells_for_pass
+from fastols.fitting.cells import ByCell
 from fastols.fitting.job import Job
 from fastols.fitting.passes import Pass, Visit
 from fastols.inference.unchosen import UnchosenTerms, unchosen_columns
@@ -55,6 +57,12 @@ def diagnostic_column(name: str, values: Floats) -> pa.Array:
     return tables.flags(values, _LIMITS[name]) if name in _LIMITS else tables.floats(values)
 
 
+def _open_pass(analysis: Analysis, purpose: str, cells: ByCell | None, with_meats: bool) -> Pass:
+    if cells:
+        return CellPass(analysis, cells, purpose, with_meats)
+    return Pass(analysis.job, analysis.models, analysis.keys_for(analysis.job), purpose)
+
+
 def _chunks_of_results(
     second: Pass,
     results: Sequence[int],
@@ -80,6 +88,8 @@ def _chunks_of_results(
             predicting=job.predicting,
             with_noise=with_noise,
         )
+        if isinstance(second, CellPass) and not job.predicting:
+            second.rebalance(visit, fitted, tallies)
         second.note(visit, tallies)
 
     for chunk, visits in second.chunks(more):
@@ -114,14 +124,16 @@ def predictions(
 ) -> RowTables:
     """Give the predictions for the rows of an analysis's job, a chunk at a time."""
     job, models = analysis.job, analysis.models
-    second = Pass(job, models, analysis.keys_for(job), "Predicting")
+    second = _open_pass(analysis, "Predicting", cells_for_pass(analysis), bool(interval))
     columns = {"prediction": kinds.FITTED}
     if interval:
         columns |= {"std_error": kinds.STD_ERROR, "lower": kinds.LOWER, "upper": kinds.UPPER}
         second.constants[:, kinds.CRITICAL] = t_critical(level, models.df_inference)
 
     def meats(visit: Visit, _: Fitted) -> Floats | None:
-        return models.meats(visit.models) if interval else None
+        if not interval:
+            return None
+        return second.meats(visit) if isinstance(second, CellPass) else models.meats(visit.models)
 
     names = [prefix + name for prefix in prefixes(job) for name in columns]
     for rows, out in _chunks_of_results(
@@ -137,8 +149,10 @@ def predictions(
 def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
     """Give the wanted diagnostics, and any of the data's own columns, a chunk at a time."""
     job, models = analysis.job, analysis.models
-    second = Pass(job, models, analysis.keys_for(job), "diagnostics()")
     names = list(DIAGNOSTICS) if names is None else names
+    job.source.check_rereadable("diagnostics()")
+    cells = None if _DFBETAS in names else cells_for_pass(analysis)
+    second = _open_pass(analysis, "diagnostics()", cells, False)
     copied = [name for name in names if name not in DIAGNOSTICS and name != _DFBETAS]
     for name in set(copied) - set(job.source.names):
         choices = [*DIAGNOSTICS, _DFBETAS, *job.source.names]

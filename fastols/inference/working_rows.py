@@ -17,6 +17,7 @@ from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.reweighting import row_terms
 from fastols.engine.whitening import Whitener
+from fastols.errors import changed_data
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import quietly
 from fastols.fitting.gathering import copy_columns
@@ -25,7 +26,7 @@ from fastols.fitting.models import Models
 from fastols.fitting.passes import groups_of
 from fastols.fitting.reducing import reduce_chunks
 from fastols.fitting.reweighting.estimation import Reweighted
-from fastols.fitting.reweighting.job import Extras, ReweightedJob, changed_since_fit
+from fastols.fitting.reweighting.job import Extras, ReweightedJob
 from fastols.fitting.states import factor_chunk, merge_groups
 from fastols.inference.covariance import Covariance, robust_covariance
 from fastols.spec.model import ModelSpec
@@ -87,7 +88,7 @@ class _WorkingJob(Job):
         """Turn a chunk of the model's columns into one of working columns."""
         groups = groups_of(chunk, self.spec.grouping.names, self.fits.keys)[chunk.groups]
         if (groups < 0).any():
-            raise changed_since_fit()
+            raise changed_data()
         load = functools.partial(_working_numbers, self.fits, self._original().extras(chunk))
         parts = [
             part._replace(numbers=functools.partial(load, groups[part.segments], part))
@@ -149,7 +150,7 @@ def working_models(fitted: Reweighted, family: int, target: int, covariance: Cov
         working, covariance.purpose, factor_chunk, merge_groups, at_hand=at_hand, by_key=True
     )
     if len(states) != len(has_fit):
-        raise changed_since_fit()
+        raise changed_data()
     models = working.models(states[:, 0])
     terms, fields = slice(1 - design.intercept, None), Models.__getstate__(models)
     as_given = _AsGiven(**fields, shifts=shifts[:, terms], scales=scales[:, terms])

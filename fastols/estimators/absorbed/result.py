@@ -56,8 +56,6 @@ class AbsorbedFit(LeastSquares, Averageable, Saved, kind="absorbed"):
         f"not give. Look at the residuals from diagnostics(), {_AS_DUMMIES}",
         "pool": "pool() needs each group's own intercept, which absorbed effects replace. Use "
         f"average(), {_AS_DUMMIES}",
-        "report": "report() needs each row's leverage, which absorbed effects do not give. Use "
-        f"summary(), {_AS_DUMMIES}",
     }
 
     def __init__(self, analysis: Analysis, absorbed: Absorbed, effects: Effects) -> None:

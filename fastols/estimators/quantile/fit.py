@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
-from fastols.errors import ColumnError, DataError, suggestion
+from fastols.errors import ColumnError, changed_data, suggestion
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import positive, quietly
@@ -74,10 +74,7 @@ def _diagnostics(
             arrays += [tables.floats(values[name]) for name in wanted]
         yield tables.row_table(headings, arrays)
     if n_seen != n_used:
-        raise DataError(
-            "diagnostics() takes a second pass over the rows, but the data has changed since the "
-            "fit. Fit again."
-        )
+        raise changed_data("diagnostics()")
     return None
 
 

@@ -19,7 +19,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import as_slice, check_fits, sizes_of
 from fastols.engine.machine import usable_memory
 from fastols.engine.progress import Progress
-from fastols.errors import DataError
+from fastols.errors import changed_data
 from fastols.fitting.estimation import narrower_job
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
@@ -133,7 +133,7 @@ class FittedPlanes:
         if self.kept is not None:
             return iter(self.kept)
         if (snapshot := self.least_squares.snapshot) and not snapshot.is_current():
-            raise _changed()
+            raise changed_data("A standard error")
         return whole_groups(self.job, part_rows=_task_rows(self.job))
 
     def covariances(self) -> Floats:
@@ -153,21 +153,14 @@ class FittedPlanes:
             for chunk in self._chunks() if is_wanted.any() else ():
                 groups = groups_of(chunk, job.spec.grouping.names, self.keys)[chunk.groups]
                 if (groups < 0).any():
-                    raise _changed()
+                    raise changed_data("A standard error")
                 _for_models(
                     chunk, job, groups, models, self.quantiles, is_wanted, compute, progress
                 )
         if not np.allclose(sandwiches.losses, losses, rtol=1e-9, atol=0, equal_nan=True):
-            raise _changed()
+            raise changed_data("A standard error")
         terms = slice(0 if job.design.intercept else 1, None)
         return sandwiches.covariances.reshape(len(losses), size, size)[:, terms, terms]
-
-
-def _changed() -> DataError:
-    return DataError(
-        "The standard errors take a second pass over the rows, but the data has changed since the "
-        "fit. Fit again."
-    )
 
 
 def _fit_chunk(chunk: Chunk, job: Job, quantiles: Floats, progress: Progress) -> FittedPlanes:

@@ -11,11 +11,17 @@ import pyarrow as pa
 from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
-from fastols.errors import ArgumentError, ColumnError, check_choice, suggestion
+from fastols.errors import (
+    ArgumentError,
+    ColumnError,
+    changed_data,
+    check_choice,
+    suggestion,
+)
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.job import Job, make_job
-from fastols.fitting.reweighting.job import changed_since_fit, check_rereadable
+from fastols.fitting.reweighting.job import check_rereadable
 from fastols.inference.prediction import linear_predictions
 from fastols.inference.rowwise import RowTables, kept_columns
 from fastols.results.base import Names, Path
@@ -102,7 +108,7 @@ def _diagnostic_tables(
             arrays += [tables.floats(columns[name]) for name in wanted]
         yield tables.row_table([*copied, *names], arrays)
     if not job.source.is_shard and (abs(sums - check_sums) > 1e-3 * (check_sums + 1)).any():
-        raise changed_since_fit()
+        raise changed_data()
     return None
 
 

@@ -13,6 +13,7 @@ from fastols.data.grouping.chunks import Chunk
 from fastols.engine.buffers import check_fits, on_lines
 from fastols.engine.panels.solving import explained_spreads, solve_effects
 from fastols.engine.panels.tables import LevelSums, Projection, by_level, column_of, unpacked
+from fastols.errors import changed_data
 from fastols.fitting.absorbing.cells import find_cells
 from fastols.fitting.absorbing.counts import Absorbed
 from fastols.fitting.absorbing.effects import Connections
@@ -20,7 +21,7 @@ from fastols.fitting.absorbing.levels import CodedView
 from fastols.fitting.absorbing.spanned import clear_noise, column_norms
 from fastols.fitting.absorbing.structure import Structure, coded_columns, find_structure
 from fastols.fitting.absorbing.summing import sum_residuals
-from fastols.fitting.absorbing.within import Explained, WithinJob, changed_data
+from fastols.fitting.absorbing.within import Explained, WithinJob
 from fastols.fitting.estimates import quietly
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models

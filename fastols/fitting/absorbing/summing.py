@@ -8,7 +8,8 @@ import numpy as np
 from fastols.data.grouping.chunks import Chunk, Grouping
 from fastols.engine import workers
 from fastols.engine.panels.tables import LevelSums
-from fastols.fitting.absorbing.within import WithinJob, changed_data
+from fastols.errors import changed_data
+from fastols.fitting.absorbing.within import WithinJob
 from fastols.fitting.job import Job
 from fastols.fitting.reducing import reduce_chunks
 from fastols_kernels.layout import Flags

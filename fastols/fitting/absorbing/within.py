@@ -13,18 +13,10 @@ from fastols.data.columns.numbers import Numbers, describe
 from fastols.data.columns.rows import Rows
 from fastols.engine.caching import cached
 from fastols.engine.panels.tables import Projection, column_of
-from fastols.errors import DataError
 from fastols.fitting.absorbing.levels import Levels
 from fastols.fitting.job import Job
 from fastols.spec.formula.design import Design
 from fastols_kernels.layout import Columns, Flags
-
-
-def changed_data() -> DataError:
-    """Give the error for rows that are not those of an earlier pass."""
-    return DataError(
-        "Absorbed effects take several passes over the rows, but the data has changed. Fit again."
-    )
 
 
 class Explained(NamedTuple):

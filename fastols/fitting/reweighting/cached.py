@@ -15,11 +15,12 @@ from fastols.data.grouping.chunks import Chunk
 from fastols.engine import reweighting, workers
 from fastols.engine.buffers import bounds_of, empty, ranges, sizes_of
 from fastols.engine.machine import usable_memory
+from fastols.errors import changed_data
 from fastols.fitting.gathering import copy_columns
 from fastols.fitting.job import Job
 from fastols.fitting.passes import Visit
 from fastols.fitting.reducing import reduce_chunks
-from fastols.fitting.reweighting.job import Extras, ReweightedJob, changed_since_fit
+from fastols.fitting.reweighting.job import Extras, ReweightedJob
 from fastols.fitting.reweighting.outcomes import Outcomes, Start, numbered
 from fastols_kernels.layout import (
     ADDRESS,
@@ -145,7 +146,7 @@ def _fit_copies(start: Start, job: Job, copies: list[_Copied], out: Outcomes) ->
     firsts = np.flatnonzero(np.diff(owners[order], prepend=-1))
     models, sizes = owners[order[firsts]], np.add.reduceat(lengths[order], firsts)
     if (sizes != start.group_sizes(models)).any():
-        raise changed_since_fit()
+        raise changed_data()
     n_columns, bounds, origin = start.n_columns, bounds_of(sizes), _origin(start)
     weights = None if job.spec.weights is None else values[0]
     numbers = describe(weights, [values[1:n_columns].T], values.shape[1])
@@ -191,4 +192,4 @@ def fit_in_cache(
         is_wanted[left[span]] = True
         make_pass(is_wanted, True)
     if is_left.any():
-        raise changed_since_fit()
+        raise changed_data()

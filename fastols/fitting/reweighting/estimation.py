@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.data.grouping.chunks import Chunk
-from fastols.errors import ColumnError
+from fastols.errors import ColumnError, changed_data
 from fastols.fitting import estimates as statuses
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates, aliasing_of
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import Job
 from fastols.fitting.reweighting.cached import fit_in_cache
-from fastols.fitting.reweighting.job import TRIALS, ReweightedJob, changed_since_fit
+from fastols.fitting.reweighting.job import TRIALS, ReweightedJob
 from fastols.fitting.reweighting.outcomes import Outcomes, Start
 from fastols.fitting.reweighting.streamed import fit_by_passes
 from fastols_kernels.layout import N_ROWS, Flags, Floats
@@ -59,7 +59,7 @@ def run_loop(start: Start, job: ReweightedJob, at_hand: Chunk | None) -> Outcome
         raise _impossible_target(job, start.settings.family, int(impossible[0]))
     is_other = out.results[:, records.N_ROWS_SEEN] != start.models.counts[:, N_ROWS]
     if (is_other & (outcome != records.NO_MODEL)).any():
-        raise changed_since_fit()
+        raise changed_data()
     return out
 
 

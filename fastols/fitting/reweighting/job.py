@@ -8,7 +8,7 @@ import numpy as np
 from fastols.data.columns.numbers import Numbers, as_floats, describe
 from fastols.data.columns.rows import Column, Rows
 from fastols.data.grouping.chunks import Chunk
-from fastols.errors import ColumnError, DataError
+from fastols.errors import changed_data, faulty_row
 from fastols.fitting.job import Job
 from fastols.fitting.snapshot import Snapshot
 from fastols.spec.formula.parse import Atom, column_atom
@@ -29,11 +29,6 @@ class Extras(NamedTuple):
         return describe(None, [self.offsets[span], self.trials[span]], span.stop - span.start)
 
 
-def changed_since_fit() -> DataError:
-    """Give the error for rows that are not those of an earlier pass."""
-    return DataError("This takes another pass over the rows, but the data has changed. Fit again.")
-
-
 def trials_of(job: Job, rows: Rows) -> Floats | None:
     """Give the rows' trials, if the model has any, and refuse impossible ones."""
     if (name := job.spec.roles.get(TRIALS)) is None:
@@ -49,11 +44,9 @@ def checked_trials(name: str, job: Job, rows: Rows) -> Floats:
         is_wrong = (trials < 0) | (trials == np.inf) | (trials == 0) & (abs(successes) > 0).any(0)
         if is_wrong.any():
             row = int(is_wrong.argmax())
-            raise ColumnError(
-                f"Column {name!r} has {trials[row]:g} trials at row "
-                f"{job.source.offset + rows.first + row:,}, but trials must be finite, and no "
-                "fewer than the successes. Mend or filter such rows."
-            )
+            reason = "but trials must be finite, and no fewer than the successes"
+            place = job.source.offset + rows.first + row
+            raise faulty_row(f"Column {name!r}", f"{trials[row]:g} trials", place, reason)
     return trials
 
 
@@ -100,4 +93,4 @@ def check_rereadable(job: Job, purpose: str) -> None:
     """Refuse a pass over rows that are gone, or that have visibly changed since the fit."""
     job.source.check_rereadable(purpose)
     if isinstance(job, ReweightedJob) and job.snapshot and not job.snapshot.is_current():
-        raise changed_since_fit()
+        raise changed_data()

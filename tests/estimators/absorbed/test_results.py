@@ -239,7 +239,6 @@ def test_the_summary_names_the_effects_and_the_singletons():
         (lambda fit, data: fit.pool(), "intercept"),
         (lambda fit, data: fit.predict(x=data[["a", "b"]].to_numpy()), "absorbed levels"),
         (lambda fit, data: fit.checks(), "leverage"),
-        (lambda fit, data: fit.report("page.html"), "leverage"),
         (lambda fit, data: fit.diagnostics("leverage"), "leverage"),
         (lambda fit, data: fit.diagnostics("residuals"), "'residual'"),
         (lambda fit, data: fit.predict(data, interval="confidence"), "errors of the effects"),
