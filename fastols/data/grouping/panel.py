@@ -13,9 +13,12 @@ from fastols.data.columns.values import spellings
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.grouping.ordering import arrange
+from fastols.engine import workers
 from fastols.engine.buffers import sizes_of
 from fastols.errors import ColumnError
-from fastols_kernels.layout import Flags, Ints
+from fastols_kernels.layout import Ints
+
+_TASK_ROWS = 2**17
 
 
 class Steps(NamedTuple):
@@ -45,12 +48,11 @@ class Panel(NamedTuple):
     steps: Steps | None
     n_rows: int  # of the input
 
-    def in_input_order(self, values: Ints, is_known: Flags | None = None) -> pa.Array:
+    def in_input_order(self, values: Ints) -> pa.Array:
         """Give a value for each input row, from one for each place. The others are null."""
-        rows = self.order if is_known is None else self.order[is_known]
         moved, is_null = np.zeros(self.n_rows, np.int64), np.ones(self.n_rows, bool)
-        moved[rows], is_null[rows] = values if is_known is None else values[is_known], False
-        return pa.array(moved, mask=is_null if len(rows) < self.n_rows else None)
+        moved[self.order], is_null[self.order] = values, False
+        return pa.array(moved, mask=is_null if len(self.order) < self.n_rows else None)
 
     def line(self, reach: int) -> Ints:
         """Put all places on one line, with long gaps and changes of series cut to `reach` + 1."""
@@ -59,14 +61,29 @@ class Panel(NamedTuple):
         np.cumsum(np.where(np.diff(self.series) == 0, gaps, beyond), out=line[1:])
         return line
 
-    def partners(self, ahead: int) -> pa.Array:
-        """Give each input row's partner: the row of its series so many periods ahead, or null."""
-        line = self.line(abs(ahead))
-        wanted, last = line + ahead, len(line) - 1
-        places = np.clip(np.arange(ahead, ahead + len(line)), 0, max(last, 0))
-        missed = np.flatnonzero(line[places] != wanted)
-        places[missed] = np.minimum(np.searchsorted(line, wanted[missed]), last)
-        return self.in_input_order(self.order[places], line[places] == wanted)
+    def partners(self, ahead: int, threads: int) -> Ints:
+        """Give each input row's partner: the row of its series so many periods ahead, or -1."""
+        line, partners = self.line(abs(ahead)), np.full(self.n_rows, -1)
+
+        def find(span: slice) -> None:
+            wanted, last = line[span] + ahead, len(line) - 1
+            places = np.clip(np.arange(span.start + ahead, span.stop + ahead), 0, last)
+            missed = np.flatnonzero(line[places] != wanted)
+            places[missed] = np.minimum(np.searchsorted(line, wanted[missed]), last)
+            partners[self.order[span]] = np.where(line[places] == wanted, self.order[places], -1)
+
+        workers.run(find, workers.spans(len(line), _TASK_ROWS), threads)
+        return partners
+
+
+def take_rows(array: pa.Array, rows: Ints, threads: int) -> pa.Array:
+    """Give an array's values in some rows, and null for a row of -1."""
+
+    def take(span: slice) -> pa.Array:
+        return array.take(pa.array(rows[span], mask=rows[span] < 0))
+
+    spans = workers.spans(len(rows), _TASK_ROWS)
+    return pa.concat_arrays(workers.run(take, spans, threads)) if spans else array
 
 
 def _repeated(rows: Rows, pair: Ints, names: Sequence[str], has_unit: bool) -> ColumnError:
@@ -118,7 +135,7 @@ def arrange_panel(
     series = np.repeat(np.cumsum(sizes > 0) - 1, sizes)
     order, goes_on = arranged.input_rows(np.arange(len(series))), np.diff(series) == 0
     if arranged.order is not None:
-        times, groups = times.take(order), groups[order]
+        times, groups = times.take(order), groups[order] if grouping.names else groups[: len(order)]
     periods = times.ticks
     if times.tick_nanoseconds:
         if table is None:

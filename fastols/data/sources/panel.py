@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Rows, join_rows, one_array
 from fastols.data.grouping.chunks import Grouping
-from fastols.data.grouping.panel import Panel, Steps, arrange_panel
+from fastols.data.grouping.panel import Panel, Steps, arrange_panel, take_rows
 from fastols.data.sources.base import Source
 from fastols.data.sources.schema import ConvertedView
 from fastols.data.sources.views import View
 from fastols.errors import DataError
+from fastols_kernels.layout import Ints
 
 _SHIFTED = re.compile(r"(.*)⟨t([+-][0-9]{1,12})⟩", re.DOTALL)
 
@@ -78,13 +79,13 @@ class PanelView(View):
         rows = join_rows(list(blocks) or [Rows({}, 0, 0)])
         if self._panel is None:
             self._panel = arrange_panel(rows, grouping, unit, order_by, self._steps)
-        panel, partners = self._panel, dict[int, pa.Array]()
+        panel, partners = self._panel, dict[int, Ints]()
         if needed and rows.n_rows != panel.n_rows:
             raise _changed()
         for name, (stored, ahead) in shifts.items():
             if ahead not in partners:
-                partners[ahead] = panel.partners(ahead)
-            array = one_array(rows.columns[stored]).take(partners[ahead])
+                partners[ahead] = panel.partners(ahead, threads)
+            array = take_rows(one_array(rows.columns[stored]), partners[ahead], threads)
             self._shifted[name] = pa.chunked_array([array])
         return panel
 
