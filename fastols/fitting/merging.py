@@ -1,7 +1,5 @@
 """Merges fits, and adds rows to one."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,8 +17,9 @@ from fastols.fitting import batches
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.batches import Batch
 from fastols.fitting.estimation import estimate
+from fastols.fitting.fading import faded
 from fastols.fitting.job import Job
-from fastols.fitting.labels import as_formula
+from fastols.fitting.labels import Labels, as_formula
 from fastols.fitting.new_data import with_remembered
 from fastols.fitting.recoding import check_recodable, check_same_zones, recode, unit_ratio
 from fastols.fitting.states import Groups, merge_groups
@@ -35,7 +34,7 @@ from fastols.spec.formula.rounding import ROUNDOFF, ErrorModel
 from fastols.spec.formula.shifts import first_shifted
 from fastols.spec.formula.survey import Findings, merge_findings
 from fastols.spec.options import ModelArguments, WeightKind
-from fastols_kernels.layout import LOG_WEIGHT_SUM, N_ROWS, SHIFT, WEIGHT_SUM
+from fastols_kernels.layout import N_DROPPED, N_ROWS, WEIGHT_SUM, Floats
 
 _SAMPLE_CELLS = 2**18
 _MOST_DAYS = 4e6  # from 1970 to any date; a timestamp counts that many seconds in 46 days
@@ -91,6 +90,21 @@ def _check_same_model(first: Job, other: Job) -> None:
             )
     for node in first.design.learnt.levels.keys() ^ other.design.learnt.levels.keys():
         raise ColumnError(f"{node.columns()[0]!r} is a factor in some rows, and numbers in others.")
+
+
+def _counts_repeats(analysis: Analysis) -> bool | None:
+    """Tell whether the transforms counted frequency weights, or None if it makes no difference.
+
+    Those of a version 1 model file counted each row once, as the number of their values shows.
+    """
+    job, models, labels = analysis
+    if not job.spec.frequency or not job.design.learnt.moments:
+        return None
+    counts = models.counts[:: labels.per_group].sum(axis=0)
+    n_values = [moments.n_values.sum() for moments in job.design.learnt.moments.values()]
+    if min(n_values) < counts[WEIGHT_SUM]:
+        return False
+    return True if max(n_values) > counts[N_ROWS] + counts[N_DROPPED] else None
 
 
 def _common_kind(name: str, kinds: Sequence[Kind]) -> Kind:
@@ -230,6 +244,11 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
         added = batches_of(analysis)
         batches.check_new(added, () if allow_repeats else held)
         held += added
+    if {True, False} <= set(map(_counts_repeats, analyses)):
+        raise ArgumentError(
+            "One of these fits comes from fastols 0.2, whose center, scale and poly ignored "
+            "frequency weights. Add the other's rows to it with update, or fit all the rows again."
+        )
     jobs = [analysis.job for analysis in analyses]
     jobs, pieces = [_with_kinds(job, jobs) for job in jobs], list(map(_groups, analyses))
     first, threads = jobs[0], jobs[-1].threads
@@ -260,28 +279,22 @@ def merge_analyses(analyses: Sequence[Analysis], allow_repeats: bool = False) ->
     return Analysis(job, job.models(states.reshape(-1, states.shape[2])), job.labels(keys))
 
 
-def _faded(analysis: Analysis, decay: Any) -> Analysis:
-    """Multiply the weights in the states, to be merged and solved again."""
-    job, models, _ = analysis
-    if isinstance(decay, bool) or not isinstance(decay, numbers.Real) or not 0 < float(decay) <= 1:
-        raise ArgumentError(f"decay must be above 0 and at most 1, not {decay!r}.")
-    if decay == 1:
-        return analysis
-    if job.spec.frequency:
-        raise ArgumentError("decay makes fractional weights, so they cannot count rows.")
-    states = models.states.copy()
-    states[:, WEIGHT_SUM] *= float(decay)
-    states[:, LOG_WEIGHT_SUM] += states[:, N_ROWS] * math.log(decay)
-    states[:, SHIFT + job.design.n_columns :] *= math.sqrt(decay)
-    return analysis._replace(models=replace(models, states=states))
+def aligned(values: Floats, part: Labels, whole: Labels) -> Floats:
+    """Give a row for each of a merged fit's models, from those of a part. The others get 0."""
+    groups = np.zeros(part.n_groups, np.int64)
+    if part.keys and part.n_groups:
+        groups = keying.find([field.name for field in part.fields], part.keys, whole.keys)
+    rows = np.zeros((len(whole), *values.shape[1:]))
+    rows[(groups[:, None] * whole.per_group + np.arange(whole.per_group)).ravel()] = values
+    return rows
 
 
 def update(
     analysis: Analysis, data: Any, options: dict[str, Any], allow_repeats: bool, decay: float = 1.0
-) -> Analysis:
-    """Give the analysis with some more rows, after multiplying the old rows' weights by `decay`."""
+) -> tuple[Analysis, Job]:
+    """Add some rows, after multiplying the old rows' weights by `decay`. Give their job too."""
     _check_extensible(analysis)
-    faded = _faded(analysis, decay)
+    earlier = faded(analysis, decay)
     old, learnt = replace(analysis.job, batches=batches_of(analysis)), analysis.job.design.learnt
     if options.get("filter") is None:
         batches.check_filter_given(old.batches or ())
@@ -306,7 +319,11 @@ def update(
     else:
         y, x, by, weights, roles = None, None, spec.grouping.names, spec.weights, dict(spec.roles)
     model = ModelArguments(y, x, by, weights, kind, spec.parsed.intercept, roles)
-    job = Job.of(make_request(data, parsed, model, with_remembered(options, learnt.text), learnt))
+    request = make_request(data, parsed, model, with_remembered(options, learnt.text), learnt)
+    if _counts_repeats(analysis) is False:  # the new rows' centres must be of the same kind
+        job = Job.of(request._replace(frequency=False)).with_spec(frequency=True)
+    else:
+        job = Job.of(request)
     _check_same_model(old, job)
     added, _ = estimate(job, refine=False, is_part=True)
-    return merge_analyses([faded._replace(job=old), added], allow_repeats)
+    return merge_analyses([earlier._replace(job=old), added], allow_repeats), added.job

@@ -1,7 +1,7 @@
 """Predictions in the target's own units, where the model is of its logarithm.
 
 If log y is normal with mean m and variance v, then y has the mean exp(m + v / 2). A plain exp(m)
-is the median, and falls short of every total.
+is the median, and falls short of every total. `smearing.py` adds what other errors call for.
 """
 
 import math
@@ -72,6 +72,17 @@ def logarithms_of(design: Design) -> list[Logarithm | None]:
     return list(map(_logarithm_in, target_atoms(design)))
 
 
+def rates_of(design: Design) -> Floats:
+    """Give what turns each target into a natural logarithm, or 0 if it is no logarithm."""
+    return np.array([_RATES.get(atom.node.operation, 0.0) for atom in target_atoms(design)])
+
+
+def _of_rows(analysis: Analysis[Any], rows: Rows, values: Floats, of_new: Floats) -> Floats:
+    """Give each row the values of its group's models, or `of_new` if its key is new."""
+    groups, places = groups_of_rows(analysis.job, rows, analysis.labels)
+    return np.append(values, of_new).reshape(-1, len(of_new))[groups[places]].T
+
+
 def per_weight(job: Job, rows: Rows, spreads: Floats) -> Floats:
     """Turn standard deviations at a weight of 1 into those at each row's weight."""
     if job.spec.weights is None:
@@ -81,10 +92,13 @@ def per_weight(job: Job, rows: Rows, spreads: Floats) -> Floats:
 
 def spreads_of_groups(analysis: Analysis[Any], rows: Rows, noise: Floats) -> Floats:
     """Give each row the `noise` of its group's models."""
-    job, _, labels = analysis
-    groups, places = groups_of_rows(job, rows, labels)
-    table = np.append(noise, np.full(labels.per_group, np.nan)).reshape(-1, labels.per_group)
-    return per_weight(job, rows, table[groups[places]].T)
+    unknown = np.full(analysis.labels.per_group, np.nan)
+    return per_weight(analysis.job, rows, _of_rows(analysis, rows, noise, unknown))
+
+
+def no_spreads(analysis: Analysis[Any], rows: Rows) -> Floats:
+    """Give zeros, for a model that tells nothing of its errors."""
+    return np.zeros((analysis.labels.per_group, rows.n_rows))
 
 
 def spreads_of_intervals(analysis: Analysis[Any], rows: Rows, make: Maker) -> Floats:
@@ -94,10 +108,9 @@ def spreads_of_intervals(analysis: Analysis[Any], rows: Rows, make: Maker) -> Fl
 
 @quietly
 def _on_response_scale(
-    columns: list[Floats], log: Logarithm, spread: Floats, interval: str | None
+    columns: list[Floats], log: Logarithm, lift: Floats, interval: str | None
 ) -> list[Floats]:
     """Undo a prediction, and any error and limits. Those of a new row are quantiles."""
-    lift = log.rate * spread**2 / 2
     mean = log.undone(columns[0] + lift)
     mean[np.isinf(mean)] = np.nan
     if not interval:
@@ -111,21 +124,27 @@ def response_predictions(
     analysis: Analysis[Any],
     make: Maker,
     spreads: Spreads,
+    smearing: Floats | None,
     interval: str | None,
     n_kept: int,
     more: Sequence[str],
 ) -> RowTables:
     """Give the tables of `make` with each logarithm undone. It needs the `more` columns."""
     logs, width = logarithms_of(analysis.job.design), 4 if interval else 1
+    per_group = analysis.labels.per_group
     for rows in analysis.job.blocks(more):
         block = analysis._replace(job=job_of_rows(analysis.job, rows))
         table = pa.concat_tables(make(block))
-        columns = table.columns
+        columns, smears = table.columns, np.zeros((per_group, 1))
+        if rows.n_rows and smearing is not None and len(smearing):
+            # Only a pooled model predicts a new key, and all its groups have the same.
+            smears = _of_rows(block, rows, smearing, smearing[:per_group])
         for output, spread in enumerate(spreads(block, rows) if rows.n_rows else ()):
             if log := logs[output % len(logs)]:
                 span = slice(n_kept + output * width, n_kept + (output + 1) * width)
+                lift = log.rate * spread**2 / 2 + smears[output] / log.rate
                 undone = _on_response_scale(
-                    list(map(as_floats, columns[span])), log, spread, interval
+                    list(map(as_floats, columns[span])), log, lift, interval
                 )
                 columns[span] = map(tables.floats, undone)
         yield pa.Table.from_arrays(columns, names=table.column_names)

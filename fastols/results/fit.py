@@ -1,130 +1,38 @@
 """`Fit`: the result of a least-squares job."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import with_order
-from fastols.fitting.analysis import Analysis
-from fastols.fitting.job import Job
-from fastols.fitting.merging import merge_analyses, update
-from fastols.fitting.models import Models
-from fastols.inference import checks, collinearity, hypotheses, rowwise
+from fastols.fitting import fading
+from fastols.inference import checks, rowwise, smearing
 from fastols.results.average import Averageable
-from fastols.results.base import Names, Path, Predictions, Saved
+from fastols.results.base import Names, Path, Saved
 from fastols.results.delivery import deliver_rows
+from fastols.results.extensible import Extensible
+from fastols.results.least_squares import LeastSquares
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.linear import linear_contents, restore_linear
-from fastols.results.model_tables import statistics_columns
 from fastols.results.page import write_page
 from fastols.results.plots import PlotKind, draw
 from fastols.results.pooled_fit import PooledFit
-from fastols.results.regression import Regression
 from fastols.results.summary import summarise
 from fastols.spec.checks import column_names, one_column, whole_number
-from fastols.spec.options import Columns, RunOptions
-from fastols_kernels.layout import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class UpdateOptions(RunOptions, total=False):
-    """New rows as arrays, and how to read and run."""
-
-    x: Columns
-    y: Columns
-    by: Columns
-    weights: Columns
+__all__ = ["Fit", "LeastSquares"]
 
 
-class LeastSquares(Regression):
-    """All that follows from least-squares states, without the rows."""
-
-    _analysis: Analysis
-    _models: Models
-
-    def _errors_name(self) -> str:
-        return self._models.robust.name if self._models.robust else "classical"
-
-    def _more_statistics(self) -> dict[str, pa.Array]:
-        """Give columns that are added to those of `statistics()`, or that replace some."""
-        return {}
-
-    def _noise(self) -> Floats:
-        return self._models.rse
-
-    def _predictions(
-        self, job: Job, interval: str | None, level: float, keep: Sequence[str]
-    ) -> Predictions:
-        make = partial(rowwise.predictions, interval=interval, level=level, keep=keep)
-        return self._analysis._replace(job=job), make
-
-    @property
-    def rsquared(self) -> Floats | float:
-        """R², which is uncentred if the model has no intercept."""
-        return self._shaped(self._models.r2)
-
-    def statistics(self) -> pa.Table:
-        """Give a row for each model: its status, its counts, and how well it fits.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> row = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).statistics().to_pylist()[0]
-        >>> row["status"], row["n"], round(row["r2"], 2)
-        ('ok', 4, 0.64)
-        """
-        return self._labels.table(statistics_columns(self._models) | self._more_statistics())
-
-    def anova(self, kind: Literal[1, 2, 3, "I", "II", "III"] = 1) -> pa.Table:
-        """Give the analysis of variance: a row for each model and each term of its formula.
-
-        Parameters
-        ----------
-        kind
-            1 tests each term after those before it. 2 tests it after all that do not contain it.
-            3 tests it after all the others, with the other factors averaged over their levels.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> round(fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).anova()["sum_sq"][0].as_py(), 4)
-        3.2
-        """
-        return hypotheses.anova_table(self._analysis, kind)
-
-    def vif(self) -> pa.Table:
-        """Give each term's variance inflation factor, generalised if it has several columns.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols(x=[[1, 1], [2, 3], [3, 2], [4, 4]], y=[1, 3, 2, 5])
-        >>> fit.vif()["vif"].to_numpy().round(4).tolist()
-        [2.7778, 2.7778]
-        """
-        return collinearity.vif_table(self._analysis)
-
-    def correlations(self) -> pa.Table:
-        """Give the weighted correlation of each pair among a model's predictors and its target.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> (pair,) = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).correlations().to_pylist()
-        >>> pair["term"], pair["other"], round(pair["correlation"], 4)
-        ('x0', 'y', 0.8)
-        """
-        return collinearity.correlation_table(self._analysis)
-
-
-class Fit(LeastSquares, Averageable, Saved, kind="linear"):
+class Fit(Extensible, Averageable, Saved, kind="linear"):
     """One fitted model, or a batch of them, sorted by key and then by target.
 
     Arrays have a leading model axis if the fit is a batch. They are read-only. An undefined
@@ -143,10 +51,6 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
 
     def _select(self, key: Any) -> "Fit":
         return type(self)(self._analysis.select(key))
-
-    def _merged(self, fits: Sequence["Fit"], allow_repeats: bool) -> "Fit":
-        """Give the fit to all the rows of some fits of this class."""
-        return Fit(merge_analyses([fit._analysis for fit in fits], allow_repeats))
 
     def _contents(self) -> Contents:
         return linear_contents(self._analysis)
@@ -227,7 +131,7 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
         >>> fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4]).summary().splitlines()[0]
         'y ~ x0'
         """
-        return summarise(self._analysis, checks)
+        return summarise(self._analysis, checks, more=self._fading_notes())
 
     def plot(
         self, kind: PlotKind = "diagnostics", terms: Names = None, *, ax: Any = None
@@ -280,36 +184,13 @@ class Fit(LeastSquares, Averageable, Saved, kind="linear"):
         >>> fastols.ols(data, "y ~ 1", by="g").pool().params.round(2).ravel().tolist()
         [2.33, 5.0, 7.67]
         """
-        return PooledFit.of(self._analysis, None if terms is None else column_names("terms", terms))
-
-    def update(
-        self,
-        data: Any = None,
-        *,
-        decay: float = 1.0,
-        allow_repeats: bool = False,
-        **options: Unpack[UpdateOptions],
-    ) -> "Fit":
-        """Give a new fit to this one's rows and some more, without reading the old ones again.
-
-        Parameters
-        ----------
-        data
-            The new rows, in any form that `ols` takes. They may have new groups and levels.
-        decay
-            What to multiply the old rows' weights by, so that the fit follows change. The result
-            is weighted least squares, in which `n` still counts every row.
-        allow_repeats
-            Whether to count a batch of rows again that the fit already holds.
-        **options
-            `x`, `y`, `by` and `weights` for arrays; or those of `ols` that say how to read and run.
-            If the fit had a `filter`, pass one again, or ``filter=False`` for all the new rows.
-
-        Examples
-        --------
-        >>> import fastols
-        >>> fit = fastols.ols({"x": [1, 2], "y": [1, 3]}, "y ~ x")
-        >>> fit.update({"x": [3, 4], "y": [2, 4]}).params.round(6).tolist()
-        [0.5, 0.8]
-        """
-        return Fit(update(self._analysis, data, dict(options), allow_repeats, decay))
+        analysis = self._analysis
+        if (sums := self._extras.get("fading")) is not None:
+            analysis = fading.with_effective_counts(fading.rescaled(analysis, sums), sums)
+        pooled = PooledFit.of(analysis, None if terms is None else column_names("terms", terms))
+        if (excess := self._excess()) is not None:  # the groups share one law of errors
+            shape = self._labels.n_groups, -1
+            weights = np.where(np.isnan(excess), 0, self._models.weight_sum)
+            shared = smearing.mean_excess(excess.reshape(shape), weights.reshape(shape))
+            pooled._extras = {"smearing": np.tile(shared, shape[0])}
+        return pooled

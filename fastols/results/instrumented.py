@@ -1,6 +1,5 @@
 """`InstrumentedFit`: the result of two-stage least squares."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
@@ -18,11 +17,13 @@ from fastols.fitting.instruments import (
     joint_analysis,
     two_stages,
 )
-from fastols.fitting.merging import batches_of, merge_analyses, update
+from fastols.fitting.merging import batches_of
 from fastols.inference import collinearity, rowwise
 from fastols.inference.instruments import WEAK_F, first_stage_table, instrument_checks, is_weak
 from fastols.results.base import Names, Path
-from fastols.results.fit import Fit, LeastSquares, UpdateOptions
+from fastols.results.extensible import UpdateOptions
+from fastols.results.fit import Fit
+from fastols.results.least_squares import LeastSquares
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.instruments import restore_two_stages, two_stage_parts
 from fastols.results.model_file.linear import linear_contents, restore_linear
@@ -147,11 +148,8 @@ class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
         joint = joint_analysis(self._analysis)
         return joint._replace(models=replace(joint.models, robust=self._models.robust))
 
-    def _merged(self, fits: Sequence[Any], allow_repeats: bool) -> Fit:
-        if len(fits) == 1:
-            return self
-        joint = merge_analyses([fit._to_extend() for fit in fits], allow_repeats)
-        return InstrumentedFit(two_stages(joint))
+    def _of_extended(self, analysis: Analysis) -> Self:
+        return type(self)(two_stages(analysis))
 
     def update(
         self,
@@ -160,12 +158,11 @@ class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
         decay: float = 1.0,
         allow_repeats: bool = False,
         **options: Unpack[UpdateOptions],
-    ) -> "InstrumentedFit":
+    ) -> Self:
         """Give a new fit to this one's rows and some more, as `Fit.update` does."""
         if data is None:
             raise ArgumentError("Pass the new rows as a table that has the instruments.")
-        joint = update(self._to_extend(), data, dict(options), allow_repeats, decay)
-        return InstrumentedFit(two_stages(joint))
+        return super().update(data, decay=decay, allow_repeats=allow_repeats, **options)
 
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Test each model's instruments and its residuals. The arguments are `Fit.checks`'s.
@@ -193,7 +190,9 @@ class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
 
     def summary(self, checks: bool = True) -> Report:
         """Describe the models and their first stages. This reads no rows, whatever `checks` is."""
-        return summarise(self._analysis, False, more=instrument_blocks(self._analysis))
+        return summarise(
+            self._analysis, False, more=[*instrument_blocks(self._analysis), *self._fading_notes()]
+        )
 
     def plot(self, kind: Any = "coefficient", terms: Names = None, *, ax: Any = None) -> "Figure":
         """Draw estimates with their intervals. This needs the `plot` extra."""

@@ -111,6 +111,9 @@ class PooledFit(DenseFit, kind="pooled"):
     def _noise(self) -> Floats:
         return self._statistics["rse"]
 
+    def _residuals(self, fitted: Job) -> None:
+        """Give none: the smearing is that of the separate fits, if they had one."""
+
     def _spreads(self, job: Job) -> response.Spreads:
         # A group's coefficients are random, so what is unknown of them adds to its mean too.
         _, make = self._predictions(job, "prediction", 0.95, ())

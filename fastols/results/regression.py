@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, get_args
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from fastols.errors import ArgumentError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import Estimates, Marginals
 from fastols.fitting.job import Job
-from fastols.inference import hypotheses, response
+from fastols.inference import hypotheses
 from fastols.inference.multiplicity import Adjustment, adjusted_column
 from fastols.results import model_tables as results
 from fastols.results.base import (
@@ -199,15 +198,6 @@ class Regression(Coefficients, LinearPredictor):
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         return self._predictions(job, None, 0.95, keep)
 
-    def _noise(self) -> Floats | None:
-        """Give each model's residual standard deviation, if a new row's error is normal."""
-        return None
-
-    def _spreads(self, job: Job) -> response.Spreads:
-        if (noise := self._noise()) is None:
-            return super()._spreads(job)
-        return partial(response.spreads_of_groups, noise=noise)
-
     def _predict(
         self,
         rows: NewRows,
@@ -220,7 +210,7 @@ class Regression(Coefficients, LinearPredictor):
         if interval is not None:
             check_choice("interval", interval, get_args(Interval))
         is_undone = self._undoes_logarithms(scale)
-        job = rows.job(self._job, (is_undone and self._WEIGHS_RESPONSE) or interval == "prediction")
+        job = rows.job(self._job, self._needs_weights(is_undone) or interval == "prediction")
         predictions = self._predictions(job, interval, check_level(level), rows.kept, **choices)
         if is_undone:
             predictions = self._undone(predictions, interval, rows.kept)
@@ -256,7 +246,8 @@ class Regression(Coefficients, LinearPredictor):
             The coverage of the intervals.
         scale
             ``"response"`` undoes a target's logarithm. The prediction is then the target's mean,
-            where a plain ``exp`` would fall short of every total.
+            where a plain ``exp`` would fall short of every total. It is Duan's smearing estimate,
+            for which the fit's rows are read once more.
         x, by
             In place of `data`: an array of predictors, and one of keys.
         weights

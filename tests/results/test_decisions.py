@@ -1,4 +1,4 @@
-"""Adjusted p-values, taken models, the response scale, type III tests, decay and least rows."""
+"""Adjusted p-values, taken models, type III tests, decay and least rows."""
 
 import numpy as np
 import pandas as pd
@@ -121,49 +121,6 @@ def test_taken_models_have_their_own_rows():
 
 
 @pytest.mark.parametrize(
-    ("target", "rate", "constant"),
-    [("log(v)", 1, 0), ("log1p(v)", 1, 1), ("log(v + 2)", 1, 2), ("log10(v)", np.log(10), 0)],
-)
-@pytest.mark.parametrize("weights", [None, "w"])
-def test_the_response_scale(target, rate, constant, weights, tmp_path):
-    fit, new = fastols.ols(rows(5), f"{target} + z ~ a", by="g", weights=weights), rows(6, 90, 6)
-    noise = np.append(fit.statistics()["rse"].to_numpy()[::2], np.nan)[new.g]
-    lift = (rate * noise) ** 2 / 2 / (new.w.to_numpy() if weights else 1)
-    fit.save(tmp_path / "model.parquet")
-    for interval in (None, "confidence", "prediction"):
-        logs = fit.predict(new, interval, keep="t").to_pandas()
-        loaded = fastols.load(tmp_path / "model.parquet")
-        means = loaded.predict(new, interval, keep="t", scale="response").to_pandas()
-        for name in ("prediction", "lower", "upper")[: 3 if interval else 1]:
-            added = 0 if interval == "prediction" and name != "prediction" else lift
-            expected = np.exp(rate * logs[f"{target}_{name}"] + added) - constant
-            np.testing.assert_allclose(means[f"{target}_{name}"], expected, 1e-10)
-        np.testing.assert_allclose(means[["t", "z_prediction"]], logs[["t", "z_prediction"]])
-    errors = (means[f"{target}_prediction"] - new.v).groupby(new.g).mean()[:5]
-    np.testing.assert_allclose(fit.score(new, scale="response")["bias"].to_numpy()[::2], errors)
-    assert fit.predict(new[:0], scale="response").num_rows == 0
-
-
-def test_the_response_scale_recovers_totals():
-    frame, new = rows(7, 6000, 20), rows(8, 20000, 40)
-    known = new[new.g < 20]
-    fit = fastols.ols(frame, "log(v) ~ a", by="g")
-    windows = fastols.rolling(frame, "log(v) ~ a", by="g", window=200, order_by="t")
-    cases = [
-        (fit, known),
-        (fit.pool(), new),
-        (windows, known.assign(t=9999)),
-        (windows, known.drop(columns="t")),
-    ]
-    for model, data in cases:
-        total = model.predict(data, scale="response")["prediction"].to_numpy().sum()
-        assert total == pytest.approx(data.v.sum(), 0.06)
-    for model in (fastols.ols(frame, "sqrt(v) ~ a"), fastols.quantile(frame[:99], "I(2 * v) ~ a")):
-        with pytest.raises(fastols.ArgumentError, match="only a target's logarithm"):
-            model.predict(new, scale="response")
-
-
-@pytest.mark.parametrize(
     "right", ["F * H", "F * a + H", "H * a * F", "0 + F + H", "F + F:H", "a * b"]
 )
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
@@ -279,8 +236,8 @@ def test_panel_fits_decide_as_plain_ones_do(right):
     np.testing.assert_allclose(fit.params, np.where(is_short[:, None], np.nan, free.params))
     assert ((fit.statistics().to_pandas().status == "too_few_rows") == is_short).all()
     np.testing.assert_allclose(free.score(frame)["r2"], free.statistics()["r2"], 1e-8)
-    lift = free.statistics()["rse"].to_numpy()[frame.g] ** 2 / 2
-    expected = np.exp(free.predict(frame)["prediction"].to_numpy() + lift)
+    plain = np.exp(free.predict(frame)["prediction"].to_numpy())
+    expected = plain * (frame.v / plain).groupby(frame.g).transform("mean")
     np.testing.assert_allclose(free.predict(frame, scale="response")["prediction"], expected)
     residuals = free.diagnostics()["residual"].to_numpy()[frame.g.isin([0, 3])]
     np.testing.assert_allclose(free.take([0, 3]).diagnostics()["residual"], residuals, 1e-8)

@@ -49,3 +49,14 @@ def test_names_transforms_and_comparisons_stay_as_they_were(load):
     expected = [4.108905898299024, 3.214784529082287, 4.270708502143839, 3.9296551177280996]
     assert_allclose(fit.predict(rows)[0], expected, 1e-12)
     assert_allclose(fit.update({**rows, "y": expected}).predict(rows)[0], expected)
+
+
+def test_centres_that_ignored_frequency_weights_go_on_doing_so(load):
+    """The file holds B with weights 1, 1, 1, 9, as y ~ center(x)."""
+    more = {"x": [5, 9], "y": [7, 6], "w": [20, 1]}
+    x, y, w = np.array([1, 2, 3, 4, 5, 9]), [*B_Y, 7, 6], [1, 1, 1, 9, 20, 1]
+    expected = np.polyfit(x - x.mean(), y, 1, w=np.sqrt(w))[::-1]
+    assert_allclose(load("counted").update(more).params, expected)
+    today = fastols.ols(more, "y ~ center(x)", weights="w", weight_kind="frequency")
+    with pytest.raises(fastols.ArgumentError, match="ignored frequency weights"):
+        fastols.merge([load("counted"), today])

@@ -29,6 +29,8 @@ from fastols_kernels.layout import Floats, Ints
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_LEAST_SURE_SHARE = 1e-8  # of the total sum of squares
+
 
 class Validation(NamedTuple):
     """The cross-validated error of each model at each alpha, and the rule that chooses by it."""
@@ -183,6 +185,16 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
             opening.append(f"The chosen alpha {best if self._validated.rule == 'min' else near}.")
         statistics = self.statistics()
         return summarise_penalised(opening, self.terms, self._estimates(), statistics)
+
+    def _noise(self) -> Floats:
+        models = self._analysis.models
+        return (
+            np.sqrt(self._rss[self._chosen] / positive(models.n)) * models.unit_factors.norms[:, -1]
+        )
+
+    def _sure_rss(self) -> Floats:
+        is_clear = self._rss[self._chosen] > _LEAST_SURE_SHARE
+        return np.where(is_clear, self._noise() ** 2 * self._analysis.models.n, np.nan)
 
     def _point_predictions(self, job: Job, keep: Sequence[str]) -> Predictions:
         chosen = submodels.of_slopes(self._analysis, self._slopes[self._chosen])

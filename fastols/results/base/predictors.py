@@ -1,13 +1,15 @@
 """The bases of results that predict new rows, and are scored on them."""
 
 import functools
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import (
     Any,
     ClassVar,
     Literal,
+    Self,
     TypeAlias,
     Unpack,
     get_args,
@@ -18,11 +20,11 @@ import pyarrow as pa
 
 from fastols.data.columns.rows import Rows
 from fastols.data.sources.reading import ReadOptions
-from fastols.errors import ArgumentError, check_choice
+from fastols.errors import ArgumentError, DataError, check_choice
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
-from fastols.inference import accuracy, response
+from fastols.inference import accuracy, response, smearing
 from fastols.inference.accuracy import Deviance, Forecaster, Loss, Observed
 from fastols.inference.response import logarithms_of
 from fastols.inference.rowwise import RowTables
@@ -31,14 +33,19 @@ from fastols.results.base.new_rows import NewRows
 from fastols.results.delivery import deliver_rows
 from fastols.spec.checks import check_weights, one_column
 from fastols.spec.formula.parse import column_atom
+from fastols_kernels.layout import Floats
 
 # An analysis whose job has the new rows, and what makes their tables from it or from a shard of it.
 Predictions: TypeAlias = tuple[Analysis[Any], Callable[[Analysis[Any]], RowTables]]
 Scale: TypeAlias = Literal["model", "response"]
 
 NO_RESPONSE_SCALE = (
-    "scale='response' needs the spread of the errors, which this model does not estimate. "
+    "scale='response' needs the spread of the errors, which this model does not have. "
     "Fit the logarithm with ols, or the target itself with glm."
+)
+_NO_SMEARING = (
+    "This model's residuals are not at hand, so scale='response' takes them to be normal. If they "
+    "are skewed, its totals will be off. Fit from a table or a file that can be read again."
 )
 
 
@@ -46,7 +53,29 @@ class Predictor(JobResults):
     """Models that predict new rows."""
 
     predict: Callable[..., pa.Table]  # each kind spells out its own arguments
-    _WEIGHS_RESPONSE: ClassVar[bool] = True  # undoing a logarithm needs each new row's weight
+    # Undoing a logarithm gives a mean, which depends on the row's weight and on the residuals.
+    _WEIGHS_RESPONSE: ClassVar[bool] = True
+    _HAS_OWN_ROWS: ClassVar[bool] = False  # each row of the job belongs to one model of a target
+    # Arrays with a row for each model, which any kind may have. `[key]` and `save` keep them.
+    _extras: Mapping[str, Floats] = {}
+
+    def __getitem__(self, key: Any) -> Self:
+        chosen = super().__getitem__(key)
+        if self._extras:
+            rows = self._labels.select(key)[0]
+            chosen._extras = {name: values[rows] for name, values in self._extras.items()}
+        return chosen
+
+    def _smearing(self) -> Floats | None:
+        """Give each model's smearing, if some target is a logarithm and its residuals are known."""
+        return None
+
+    def _noise(self) -> Floats | None:
+        """Give each model's residual standard deviation, if a new row's error may be normal."""
+        return None
+
+    def _needs_weights(self, is_undone: bool) -> bool:
+        return is_undone and self._WEIGHS_RESPONSE and self._noise() is not None
 
     @abstractmethod
     def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
@@ -145,7 +174,7 @@ class Predictor(JobResults):
         # Listed as offsets, the columns are checked and converted as the predictors' are.
         widened = fitted.with_spec(design=replace(design, offsets=[*design.offsets, *needed]))
         job = NewRows(data, x, by, read_options=read_options).job(
-            widened, is_undone and self._WEIGHS_RESPONSE
+            widened, self._needs_weights(is_undone)
         )
         more = job.design.predictor_inputs
         job = job.with_spec(design=replace(design, target_atoms=targets, learnt=job.design.learnt))
@@ -186,18 +215,54 @@ class LinearPredictor(Predictor):
         return analysis.job, lambda part: make(analysis._replace(job=part))
 
     def _spreads(self, job: Job) -> response.Spreads:
-        """Say how far each of a job's rows may lie from its prediction."""
-        raise ArgumentError(NO_RESPONSE_SCALE)
+        """Say how far each of a job's rows may lie from its prediction, if the model tells."""
+        if (noise := self._noise()) is None:
+            return response.no_spreads
+        return functools.partial(response.spreads_of_groups, noise=noise)
+
+    def _sure_rss(self) -> Floats | None:
+        """Give each model's RSS where it is sure, by which a second pass knows its rows."""
+        return None
+
+    def _is_smeared(self) -> bool:
+        is_mean = self._WEIGHS_RESPONSE and self._deviance() is None
+        return self._HAS_OWN_ROWS and is_mean and bool(response.rates_of(self._job.design).any())
+
+    def _residuals(self, fitted: Job) -> smearing.Residuals | None:
+        """Sum the residuals of a job's rows, unless those are gone."""
+        try:
+            analysis, make = self._point_predictions(smearing.predicting_itself(fitted), ())
+            return smearing.measure(analysis, make, self._spreads(analysis.job), fitted)
+        except DataError:
+            return None
+
+    def _smearing(self) -> Floats | None:
+        if "smearing" not in self._extras and self._is_smeared():
+            if (residuals := self._residuals(self._job)) is None:
+                return None
+            rates = np.tile(response.rates_of(self._job.design), self._labels.n_groups)
+            if (rss := self._sure_rss()) is not None:
+                expected = rates**2 * rss
+                if (abs(residuals.squares - expected) > 1e-4 * expected).any():
+                    return None  # the rows were edited after the fit
+            self._extras = {**self._extras, "smearing": residuals.smearing}
+        return self._extras.get("smearing")
 
     def _undone(
         self, predictions: Predictions, interval: str | None, keep: Sequence[str]
     ) -> Predictions:
         """Turn some predictions into those of the targets before their logarithms."""
         analysis, make = predictions
+        smears = self._smearing()
+        if smears is None and self._WEIGHS_RESPONSE and self._noise() is None:
+            raise ArgumentError(NO_RESPONSE_SCALE)
+        if smears is None and self._is_smeared():
+            warnings.warn(_NO_SMEARING, stacklevel=3)
         return analysis, functools.partial(
             response.response_predictions,
             make=make,
             spreads=self._spreads(analysis.job),
+            smearing=None if smears is None else np.nan_to_num(smears, posinf=np.inf),
             interval=interval,
             n_kept=len(keep),
             more=[*keep, *self._other_columns(analysis.job)],
@@ -217,6 +282,7 @@ class PointPredictor(LinearPredictor):
     """Models whose predictions have no intervals."""
 
     _WHY_NO_INTERVALS: ClassVar[str]
+    _HAS_OWN_ROWS = True
 
     def predict(
         self,
@@ -238,7 +304,9 @@ class PointPredictor(LinearPredictor):
         options.pop("level", None)  # it bears only on intervals
         rows = NewRows(data, x, by, weights, keep, output, client, options)
         is_undone = self._undoes_logarithms(scale)
-        predictions = self._point_predictions(rows.job(self._job, is_undone), rows.kept)
+        predictions = self._point_predictions(
+            rows.job(self._job, self._needs_weights(is_undone)), rows.kept
+        )
         if is_undone:
             predictions = self._undone(predictions, None, rows.kept)
         return self._deliver(predictions, rows)

@@ -1,0 +1,140 @@
+"""What a logarithm's residuals add to the target's mean, beyond what normal errors would.
+
+A model's *smearing* is the logarithm of the mean of exp(e - s² / 2) over its rows, where e is a
+row's residual and s its spread. With one spread, that makes a prediction exp(m) × mean(exp(e)).
+See Duan (1983), "Smearing estimate: a nonparametric retransformation method".
+
+States do not hold it, and it changes with the estimates. The *excess* is the part of it that the
+residuals' mean and variance do not explain. That hardly changes, so merged fits carry it over.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.data.columns.numbers import as_floats
+from fastols.engine.whitening import shifted_factors
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimates import positive, quietly
+from fastols.fitting.job import Job
+from fastols.fitting.reducing import runner_of
+from fastols.inference.accuracy import groups_of_rows, job_of_rows
+from fastols.inference.response import Maker, Spreads, rates_of
+from fastols_kernels.layout import SHIFT, Floats, Ints
+
+_LEAST_SHARE = 1e-6  # of the weight, below which subtraction cannot give the old rows' moments
+
+
+class Residuals(NamedTuple):
+    """Weighted sums over each model's rows, in natural logarithms."""
+
+    weight: Floats
+    total: Floats
+    squares: Floats
+    ratios: Floats  # of exp(e - s² / 2)
+
+    @property
+    @quietly
+    def smearing(self) -> Floats:
+        """Each model's smearing."""
+        return np.log(self.ratios / self.weight)
+
+
+@quietly
+def _sums_of_shard(
+    analysis: Analysis[Any], make: Maker, spreads: Spreads, fitted: Job
+) -> tuple[Ints, Floats]:
+    """Give the models that some rows belong to, and their sums."""
+    job, _, labels = analysis
+    rates, per_group, weighting = rates_of(fitted.design), labels.per_group, fitted.spec.weights
+    sums = np.zeros((len(Residuals._fields), len(labels) + per_group))  # last, rows with no model
+    for rows in job.blocks(fitted.inputs):
+        if not rows.n_rows:
+            continue
+        block = analysis._replace(job=job_of_rows(job, rows))
+        predicted = pa.concat_tables(make(block)).columns
+        noise = spreads(block, rows)
+        (groups, owners), observed = (
+            groups_of_rows(job, rows, labels),
+            fitted.design.target_values(rows),
+        )
+        weights = fitted.usable(rows) * (as_floats(rows.columns[weighting]) if weighting else 1.0)
+        for target in np.flatnonzero(rates):
+            residuals = rates[target] * (observed[target] - as_floats(predicted[target]))
+            ratios = np.exp(residuals - (rates[target] * noise[target]) ** 2 / 2)
+            is_used = np.isfinite(residuals) & (weights > 0)
+            for field, values in zip(sums, (1, residuals, residuals**2, ratios), strict=True):
+                terms = np.where(is_used, weights * values, 0)
+                field[groups * per_group + target] += np.bincount(owners, terms, len(groups))
+    models = np.flatnonzero(sums[0, : len(labels)])
+    return models, sums[:, models]
+
+
+def measure(analysis: Analysis[Any], make: Maker, spreads: Spreads, fitted: Job) -> Residuals:
+    """Go over the rows of a `fitted` job, which the analysis predicts by `make`."""
+    runner, sums = runner_of(analysis.job), np.zeros((len(Residuals._fields), len(analysis.labels)))
+    for models, values in runner.map(analysis, _sums_of_shard, make, spreads, fitted).gather():
+        sums[:, models] += values
+    return Residuals(*sums)
+
+
+@quietly
+def of_states(analysis: Analysis, noise: Floats, counts: Floats) -> Residuals:
+    """Give the sums that least-squares states hold, with the ratios of normal errors.
+
+    `noise` is the spread at a weight of 1, and `counts` are the rows, or what is left of them.
+    """
+    job, models, labels = analysis
+    rates, means = np.tile(rates_of(job.design), labels.n_groups), np.zeros(len(labels))
+    if not job.design.intercept:
+        size = job.design.n_columns
+        ones = shifted_factors(models.states, size)[:, 0]
+        centres = models.states[:, SHIFT + 1 : SHIFT + size] + ones[:, 1:] / ones[:, :1]
+        fitted = (centres[:, :-1] * np.nan_to_num(models.solution.estimates)).sum(axis=1)
+        means = centres[:, -1] - fitted
+    weight = models.weight_sum
+    return _as_normal(
+        weight, rates * means * weight, rates**2 * models.rss, (rates * noise) ** 2 * counts
+    )
+
+
+def _as_normal(weight: Floats, total: Floats, squares: Floats, variances: Floats) -> Residuals:
+    """Complete some sums. `variances` is the weighted sum of s²."""
+    mean = total / weight
+    variance = np.maximum(squares / weight - mean**2, 0)
+    return Residuals(
+        weight, total, squares, weight * np.exp(mean + (variance - variances / weight) / 2)
+    )
+
+
+@quietly
+def mean_excess(excesses: Sequence[Floats] | Floats, weights: Sequence[Floats] | Floats) -> Floats:
+    """Give the excess of several parts' rows together. An unknown one counts as none."""
+    lifted = np.multiply(weights, np.exp(np.nan_to_num(excesses)))
+    return np.log(lifted.sum(axis=0) / positive(np.sum(weights, axis=0)))
+
+
+@quietly
+def extended(
+    whole: Residuals, added: Residuals, old_weight: Floats, old_variances: Floats, excess: Floats
+) -> Floats:
+    """Give the smearing after an update. The old rows have what the added ones leave."""
+    old = _as_normal(
+        old_weight, whole.total - added.total, whole.squares - added.squares, old_variances
+    )
+    has_old = old_weight > _LEAST_SHARE * whole.weight
+    ratios = added.ratios + np.where(has_old, old.ratios * np.exp(np.nan_to_num(excess)), 0)
+    return np.log(ratios / (added.weight + old_weight * has_old))
+
+
+def predicting_itself(fitted: Job) -> Job:
+    """Give the job of predicting a fit's own rows."""
+    fitted.source.check_rereadable("Smearing")
+    spec = fitted.spec
+    job = fitted.for_new_rows(
+        fitted.source, spec.grouping, None if spec.frequency else spec.weights
+    )
+    return replace(job, execution=job.execution._replace(progress=False))
