@@ -12,6 +12,7 @@ from fastols.estimators.penalised.penalty import Penalty, check_paths_fit
 from fastols.estimators.selection import criteria
 from fastols.estimators.selection.candidates import named_places
 from fastols.fitting import folds as validation
+from fastols.fitting.array_jobs import job_of_arrays
 from fastols.fitting.estimation import estimate
 from fastols.fitting.job import make_job
 from fastols.spec.options import ArrayLike, Columns, ModelArguments, RunOptions, WeightKind
@@ -39,7 +40,7 @@ def _listed(alpha: Any) -> Floats:
         raise ArgumentError(
             f"alpha must be a number from 0 up, a list of them, or 'cv', not {alpha!r}."
         )
-    return np.unique(alphas)[::-1].copy()
+    return alphas if len(alphas) == 1 else np.unique(alphas)[::-1].copy()
 
 
 def _penalised(
@@ -59,14 +60,14 @@ def _penalised(
     check_choice("rule", rule, get_args(Rule))
     if rule != "min" and n_folds is None:
         raise ArgumentError("rule= chooses by cross-validation. Pass alpha='cv', or folds=.")
-    job = make_job(data, formula, model, options, None if n_folds is None else "Cross-validation")
+    job, whole = (data is formula is None and not options and job_of_arrays(model)) or (None, None)
+    job = job or make_job(data, formula, model, options, None if n_folds is None else "Cross-validation")
     folding = None if n_folds is None else validation.check_folding(job, n_folds, seed)
-    analysis, _ = estimate(job, refine=False)
-    design = analysis.job.design
-    places = sorted(
-        at - design.intercept for at in named_places("unpenalised", unpenalised, design)
-    )
-    penalty = penalty._replace(unpenalised=tuple(at for at in places if at >= 0))
+    analysis, _ = estimate(job, refine=False, whole=whole)
+    if unpenalised is not None:
+        design = analysis.job.design
+        places = sorted(at - design.intercept for at in named_places("unpenalised", unpenalised, design))
+        penalty = penalty._replace(unpenalised=tuple(at for at in places if at >= 0))
     models, validated, wanted = analysis.models, None, criteria.usable(analysis.models)
     check_paths_fit(models, None if listed is None else len(listed))
     alphas = penalty.grid(models) if listed is None else np.tile(listed, (len(models.states), 1))
