@@ -7,7 +7,18 @@ from typing import Any
 import click
 
 import fastols
-from fastols.cli import glm, linear, neighbours, quantile, rolling, saved, scan, selection, setup
+from fastols.cli import (
+    glm,
+    linear,
+    neighbours,
+    penalised,
+    quantile,
+    rolling,
+    saved,
+    scan,
+    selection,
+    setup,
+)
 from fastols.errors import FastOLSError
 
 _INTERRUPTED = 130
@@ -55,11 +66,15 @@ class _Commands(click.Group):
         saved.score,
         saved.merge,
         saved.pool,
+        saved.take,
+        saved.table,
         saved.report,
         glm.glm,
         glm.huber,
         quantile.quantile,
         selection.select,
+        penalised.lasso,
+        penalised.ridge,
         rolling.roll,
         scan.scan,
         neighbours.knn,

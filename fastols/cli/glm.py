@@ -6,10 +6,10 @@ import click
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.linear import finish
+from fastols.cli.results import finish
 from fastols.cli.session import Session
 
-TABLES = ("coefficients", "wide", "statistics", "diagnostics")
+TABLES = ("coefficients", "wide", "statistics", "diagnostics", "average")
 
 
 @click.command()
@@ -29,8 +29,7 @@ TABLES = ("coefficients", "wide", "statistics", "diagnostics")
 @shared.save
 @shared.output
 @shared.table(*TABLES, "anova")
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -58,8 +57,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
 @shared.save
 @shared.output
 @shared.table(*TABLES)
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.reading
 @shared.running
 @shared.scheduler

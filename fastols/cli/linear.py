@@ -8,51 +8,9 @@ import click
 
 import fastols
 from fastols.cli import options as shared
+from fastols.cli.results import TABLES, finish
 from fastols.cli.session import Session
 from fastols.errors import ArgumentError
-
-TABLES = ("coefficients", "wide", "statistics")
-_NEEDS = {
-    "first_stage": 'instruments, as in "y ~ x + [a ~ z]"',
-    "fixed_effects": 'absorbed effects, as in "y ~ x | firm"',
-    "population": "a model from fastols pool",
-}
-
-
-def table_of(fitted: Any, table: str, level: float, adjust: str | None = None) -> Any:
-    """Give one of a fit's tables."""
-    method = "coefficients" if table == "wide" else table
-    if not hasattr(fitted, method):
-        raise ArgumentError(
-            f"--table {table} needs {_NEEDS[table]}."
-            if table in _NEEDS
-            else f"A {type(fitted).__name__} has no table of {method}. Try --table statistics."
-        )
-    if method != "coefficients":
-        return getattr(fitted, method)()
-    if hasattr(fitted, "bse"):
-        return fitted.coefficients(level, table == "wide", adjust=adjust)
-    if adjust:
-        raise ArgumentError(f"A {type(fitted).__name__} has no p-values to adjust.")
-    return fitted.coefficients(wide=table == "wide")
-
-
-def finish(
-    session: Session, fitted: Any, table: str, level: float, checks: bool = False, lags: int = 0
-) -> None:
-    """Check, save and deliver a fit. A table that cannot be made leaves the model file alone."""
-    session.check(fitted.statistics())
-    shown, table = (fitted.average(lags), TABLES[0]) if table == "average" else (fitted, table)
-    is_by_row = table == "diagnostics"
-    is_whole = session.is_asked and not is_by_row
-    wanted = table_of(shown, table, level, session.adjust) if is_whole else None
-    session.keep(fitted)
-    if wanted is not None:
-        session.write(wanted)
-    elif session.is_asked:
-        session.stream_rows(fitted.diagnostics, ["fitted"], [])
-    takes_checks = "checks" in inspect.signature(shown.summary).parameters
-    session.say(shown.summary(checks) if takes_checks else shown.summary())
 
 
 @click.command()
@@ -60,17 +18,11 @@ def finish(
 @shared.absorb
 @shared.covariance
 @click.option("--min-rows", type=click.IntRange(min=0), help="The fewest usable rows in a model.")
-@click.option(
-    "--average-lags",
-    type=click.IntRange(min=0),
-    help="With --table average, the periods over which estimates stay correlated.",
-)
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
 @shared.save
 @shared.output
 @shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -86,12 +38,9 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
       fastols fit sales/ "units ~ price" --by store --filter "year >= 2020" --save model.parquet
       fastols fit panel.csv "y ~ x + [price ~ cost] | firm + year" --cluster firm
     """
-    lags = options.pop("average_lags")
-    if lags is not None and table != "average":
-        raise click.UsageError("--average-lags goes with --table average.")
     session = Session(files, options)
     fitted = fastols.ols(session.data, **session.options)
-    finish(session, fitted, table, level, checks, lags or 0)
+    finish(session, fitted, table, level, checks)
 
 
 @click.command()
@@ -101,7 +50,7 @@ def fit(files: tuple[str, ...], table: str, level: float, checks: bool, **option
 @click.option(
     "--scale",
     type=click.Choice(["response", "link"]),
-    help="For a glm, link gives the linear predictor.",
+    help="With response, undo a target's logarithm. For a glm, link gives the linear predictor.",
 )
 @shared.level
 @shared.keep
@@ -146,9 +95,8 @@ def predict(model: str, files: tuple[str, ...], level: float, **options: Any) ->
 @click.option("--no-filter", is_flag=True, help="Add all the rows, though the fit had a filter.")
 @click.option("--allow-repeats", is_flag=True, help="Add a batch that the fit already holds.")
 @shared.output
-@shared.table(*TABLES)
-@shared.level
-@shared.adjust
+@shared.table(*TABLES, "average")
+@shared.inference
 @shared.reading
 @shared.running
 @shared.scheduler

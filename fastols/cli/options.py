@@ -9,7 +9,9 @@ Decorator = Callable[[Any], Any]
 FORMATS = click.Choice(["csv", "tsv", "jsonl", "parquet", "arrow"])
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
+    """Join some arguments and options."""
+
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -38,7 +40,7 @@ files = click.argument("files", nargs=-1, required=True)
 
 strict = click.option("--strict", is_flag=True, help="Fail if any model or row comes out null.")
 
-reading = _together(
+reading = together(
     click.option("--filter", metavar="CONDITION", help='Use only these rows: "year >= 2020".'),
     click.option(
         "--missing",
@@ -63,7 +65,7 @@ reading = _together(
     strict,
 )
 
-running = _together(
+running = together(
     click.option("--threads", type=click.IntRange(min=1), help="All usable cores by default."),
     click.option(
         "--progress/--no-progress",
@@ -76,7 +78,7 @@ scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."
 )
 
-grouping = _together(
+grouping = together(
     click.option(
         "--by",
         multiple=True,
@@ -92,13 +94,13 @@ grouping = _together(
     ),
 )
 
-model = _together(files, click.argument("formula", callback=check_formula), grouping)
+model = together(files, click.argument("formula", callback=check_formula), grouping)
 
 unit = click.option(
     "--unit", metavar="COLUMN", help="Each row's unit in a panel, for lag() and HAC."
 )
 
-covariance = _together(
+covariance = together(
     click.option(
         "--cov",
         type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]),
@@ -126,7 +128,7 @@ absorb = click.option(
     help="Absorb an effect for each value of this column, or each pair in a:b. Repeat for several.",
 )
 
-output = _together(
+output = together(
     click.option(
         "-o",
         "--output",
@@ -160,11 +162,38 @@ keep = click.option(
 )
 
 
+contrast = click.option(
+    "--contrast",
+    "contrasts",
+    multiple=True,
+    metavar="SUM",
+    help='Give this combination of the terms, such as "b - a", as the table. Repeat for several.',
+)
+
+_OF_TABLES = {
+    "anova": click.option(
+        "--anova-type",
+        type=click.IntRange(1, 3),
+        help="With --table anova, test each term after the earlier ones (1, the default), those "
+        "that do not contain it (2), or all the others (3).",
+    ),
+    "average": click.option(
+        "--average-lags",
+        type=click.IntRange(min=0),
+        help="With --table average, the periods over which estimates stay correlated.",
+    ),
+}
+
+
 def table(*kinds: str) -> Decorator:
-    """Give the option that chooses among tables, the first by default."""
-    return click.option(
+    """Give the option that chooses among tables, the first by default, and those that they take."""
+    choice = click.option(
         "--table",
         type=click.Choice(kinds),
         default=kinds[0],
         help=f"The table to write; {kinds[0]} by default.",
     )
+    return together(choice, *(_OF_TABLES[kind] for kind in kinds if kind in _OF_TABLES))
+
+
+inference = together(contrast, level, adjust)

@@ -7,7 +7,7 @@ import click
 import fastols
 from fastols.cli import options as shared
 from fastols.cli.glm import TABLES
-from fastols.cli.linear import finish
+from fastols.cli.results import finish
 from fastols.cli.session import Session
 
 
@@ -32,8 +32,7 @@ def _quantiles(_: Any, __: Any, texts: tuple[str, ...]) -> float | list[float]:
 @shared.save
 @shared.output
 @shared.table(*TABLES)
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.reading
 @shared.running
 def quantile(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:

@@ -6,8 +6,8 @@ import click
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.linear import table_of
 from fastols.cli.options import number_or_text
+from fastols.cli.results import table_of
 from fastols.cli.session import Session
 
 
@@ -48,8 +48,7 @@ from fastols.cli.session import Session
 @shared.save
 @shared.output
 @shared.table("wide", "coefficients", "statistics", "diagnostics")
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.reading
 @shared.running
 def roll(files: tuple[str, ...], window: Any, table: str, level: float, **options: Any) -> None:
@@ -66,4 +65,4 @@ def roll(files: tuple[str, ...], window: Any, table: str, level: float, **option
     fitted = fastols.rolling(session.data, window=length, **session.options)
     session.check(fitted.statistics(), is_rolling=True)
     session.keep(fitted.latest() if session.save else None)
-    session.write(table_of(fitted, table, level, session.adjust))
+    session.write(table_of(session, fitted, table, level))

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 import fastols
 from fastols.cli import options as shared
-from fastols.cli.linear import TABLES, finish, table_of
+from fastols.cli.results import TABLES, finish, table_of
 from fastols.cli.session import Session
 from fastols.errors import ArgumentError, DataError
 
@@ -26,9 +26,8 @@ def _given_options() -> list[str]:
 @click.command()
 @click.argument("model")
 @shared.output
-@shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "population")
-@shared.level
-@shared.adjust
+@shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "population", "average")
+@shared.inference
 def show(model: str, table: str, level: float, **options: Any) -> None:
     """Print the summary of a saved MODEL of any kind, or give one of its tables.
 
@@ -37,12 +36,13 @@ def show(model: str, table: str, level: float, **options: Any) -> None:
       fastols show model.parquet
       fastols show model.parquet --table statistics
       fastols show model.parquet --adjust bh -o slopes.csv
+      fastols show model.parquet --contrast "price + rival_price"
     """
     from fastols.results.page import summary_of
 
     session, loaded = Session((), options, model), fastols.load(model)
     if _given_options():
-        session.write(table_of(loaded, table, level, session.adjust))
+        session.write(table_of(session, loaded, table, level))
     else:
         session.say(summary_of(loaded))
 
@@ -92,9 +92,8 @@ def score(model: str, files: tuple[str, ...], **options: Any) -> None:
 )
 @click.option("--allow-repeats", is_flag=True, help="Count twice a batch that two of them hold.")
 @shared.output
-@shared.table(*TABLES)
-@shared.level
-@shared.adjust
+@shared.table(*TABLES, "average")
+@shared.inference
 @shared.strict
 def merge(models: tuple[str, ...], table: str, level: float, **options: Any) -> None:
     """Join saved least-squares MODELS into the fit to all their rows.
@@ -119,8 +118,7 @@ def merge(models: tuple[str, ...], table: str, level: float, **options: Any) -> 
 @shared.save
 @shared.output
 @shared.table(*TABLES, "population")
-@shared.level
-@shared.adjust
+@shared.inference
 @shared.strict
 def pool(model: str, table: str, level: float, **options: Any) -> None:
     """Draw the estimates of each group in a saved MODEL toward the others'.
@@ -136,6 +134,63 @@ def pool(model: str, table: str, level: float, **options: Any) -> None:
             f"Only a plain least-squares fit can be pooled, not a {type(loaded).__name__}."
         )
     finish(session, loaded.pool(**session.options), table, level)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("keys")
+@click.option("--save", metavar="MODEL", required=True, help="The file for the chosen models.")
+def take(model: str, keys: str, **options: Any) -> None:
+    """Keep those of a saved MODEL's models whose keys are in the file KEYS.
+
+    \b
+    Example:
+      fastols take model.parquet open_stores.csv --save open.parquet
+    """
+    session = Session([keys], options, model)
+    if len(session.data) > 1:
+        raise click.UsageError("KEYS is one file.")
+    chosen = fastols.load(model).take(session.data[0])
+    session.keep(chosen)
+    session.say(repr(chosen))
+
+
+@click.command()
+@click.argument("models", nargs=-1, required=True)
+@click.option(
+    "--title", "titles", multiple=True, metavar="TEXT", help="A model's title. Repeat for each."
+)
+@click.option(
+    "--term", "terms", multiple=True, metavar="TERM", help="A term to show. Repeat for several."
+)
+@click.option("--digits", type=click.IntRange(1, 17), default=3, help="3 by default.")
+@click.option("--stars/--no-stars", default=True, help="Whether to mark small p-values.")
+@click.option(
+    "--to",
+    "kind",
+    type=click.Choice(["text", "latex", "markdown", "html"]),
+    default="text",
+    help="The format; text by default.",
+)
+def table(
+    models: tuple[str, ...],
+    titles: tuple[str, ...],
+    terms: tuple[str, ...],
+    kind: str,
+    **options: Any,
+) -> None:
+    """Print saved MODELS side by side.
+
+    \b
+    Example:
+      fastols table plain.parquet within.parquet --term price --to latex > table.tex
+    """
+    if titles and not len(models) == len(titles) == len(set(titles)):
+        raise click.UsageError("Give each model a --title of its own, or none.")
+    fits: Any = list(map(fastols.load, models))
+    fits = dict(zip(titles, fits, strict=True)) if titles else fits
+    shown = fastols.table(fits, terms or None, **options)
+    click.echo(shown if kind == "text" else getattr(shown, f"to_{kind}")().rstrip())
 
 
 @click.command()
@@ -166,7 +221,6 @@ def report(inputs: tuple[str, ...], page: str, **options: Any) -> None:
       fastols report model.parquet -o model.html
     """
     from fastols.data.output.files import check_output
-    from fastols.results.page import write_brief_page
     from fastols.results.plots.figures import load_pyplot
 
     *files, last = inputs
@@ -180,8 +234,5 @@ def report(inputs: tuple[str, ...], page: str, **options: Any) -> None:
     fitted: Any = fastols.ols(session.data, **session.options) if files else fastols.load(last)
     if files:
         session.check(fitted.statistics())
-    if type(fitted) is fastols.Fit:
-        fitted.report(place)
-    else:
-        write_brief_page(fitted, place)
+    fitted.report(place)
     click.echo(f"Wrote {place}.", err=True)

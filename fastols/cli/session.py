@@ -30,14 +30,23 @@ class Session:
 
         self._piped, self._is_strict = options.pop("piped", None), options.pop("strict", False)
         self.adjust = options.pop("adjust", None)
+        self.contrasts = list(options.pop("contrasts", ()))
+        self.anova_type = options.pop("anova_type", None)
+        self.average_lags = options.pop("average_lags", None)
         table = click.get_current_context().params.get("table", "coefficients")
-        if self.adjust and table not in ("coefficients", "average"):
-            raise click.UsageError("--adjust goes with --table coefficients.")
+        for flag, is_given, tables in (
+            ("--adjust", self.adjust, ("coefficients", "average")),
+            ("--contrast", self.contrasts, ("coefficients", "average")),
+            ("--anova-type", self.anova_type, ("anova",)),
+            ("--average-lags", self.average_lags is not None, ("average",)),
+        ):
+            if is_given and table not in tables:
+                raise click.UsageError(f"{flag} goes with --table {tables[0]}.")
         self.data = self.find(files) if files else []
         output, kind, save = (options.pop(name, None) for name in ("output", "to", "save"))
         if kind and output not in (None, "-"):
             raise click.UsageError("--to is for standard output. A file's format is its extension.")
-        self.is_asked = bool(output or kind or self.adjust)
+        self.is_asked = bool(output or kind or self.adjust or self.contrasts)
         self._is_to_file = output not in (None, "-")
         kept = _files_in([*self.data, *(() if may_replace else others)])
         self.save = save and check_output(save, kept, ())

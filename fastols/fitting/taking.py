@@ -1,5 +1,6 @@
 """Finds the models that `take` names, and gives the job of their groups."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from fastols.data.columns.rows import Rows, decoded, join_rows, one_array
 from fastols.data.columns.values import from_python
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Grouping
+from fastols.data.sources.locations import Location
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.reading import check_reading
 from fastols.data.sources.views import GroupView, StackView
@@ -82,7 +84,13 @@ def _groups_named(columns: list[pa.Array], labels: Labels, n_rows: int) -> Ints:
 
 def find_taken(keys: Any, labels: Labels) -> Taken:
     """Find the models of a list of keys, or of a table of them."""
-    if isinstance(keys, Mapping) or hasattr(keys, "columns") or hasattr(keys, "read_next_batch"):
+    is_file = isinstance(keys, os.PathLike | Location)
+    if (
+        is_file
+        or isinstance(keys, Mapping)
+        or hasattr(keys, "columns")
+        or hasattr(keys, "read_next_batch")
+    ):
         columns, targets = _columns_of_table(keys, labels)
     elif isinstance(keys, Iterable) and not isinstance(keys, str | bytes):
         columns, targets = _columns_of_list(list(keys), labels)

@@ -85,6 +85,10 @@ def means_of(estimates: Floats, lags: int) -> Means:
     )
 
 
+def _counted(lags: int) -> str:
+    return f"{lags:,} lag{'s' * (lags > 1)}"
+
+
 class Average(Coefficients):
     """The mean of each term over a batch's models, for each target.
 
@@ -99,15 +103,15 @@ class Average(Coefficients):
         **dict.fromkeys(("predict", "score"), "An average does not predict. Use its fit."),
     }
 
-    def __init__(self, analysis: Analysis[Means], description: str) -> None:
+    def __init__(self, analysis: Analysis[Means], description: str, lags: int) -> None:
         super().__init__(analysis)
-        self._description = description
+        self._description, self._lags = description, lags
 
     def _select(self, key: Any) -> "Average":
-        return Average(self._analysis.select(key), self._description)
+        return Average(self._analysis.select(key), self._description, self._lags)
 
     def _errors_name(self) -> str:
-        return "Newey-West, over models" if "Newey-West" in self._description else "over models"
+        return f"Newey-West, {_counted(self._lags)}" if self._lags else "spread of models"
 
     def _more_coefficients(self) -> dict[str, pa.Array]:
         return {"n": tables.integers(self._models.counts)}
@@ -176,7 +180,7 @@ class Averageable(Coefficients):
         pooled = Labels([], [], {}, labels.targets)
         if labels.variants:
             pooled = pooled.with_variants(labels.fields[-1].name, pa.array(labels.variants))
-        errors = f"Newey-West errors and {lags:,} lags" if lags else "errors from their spread"
+        errors = f"Newey-West errors and {_counted(lags)}" if lags else "errors from their spread"
         description = f"The mean of {n_groups:,} models by {', '.join(names)}, with {errors}"
         ungrouped = job.with_spec(grouping=Grouping(), key_fields=[])
-        return Average(Analysis(ungrouped, means, pooled), description)
+        return Average(Analysis(ungrouped, means, pooled), description, lags)

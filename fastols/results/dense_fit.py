@@ -26,6 +26,8 @@ from fastols.results.model_tables import status_column
 from fastols.results.regression import Regression
 from fastols_kernels.layout import Floats
 
+_IN_A_LINE = 4  # statistics, in a summary
+
 
 class DenseFit(Regression, Averageable, Saved):
     """Dense estimates, with statistics that have a row for each model, and settings.
@@ -135,7 +137,10 @@ class DenseFit(Regression, Averageable, Saved):
             shown = [name for name in columns if name not in ("status", "n", "n_dropped")]
             row = figures({name: columns[name][0].as_py() for name in shown})
             values = [f"{name} {text}" for name, text in row.items()]
-            body = [summary.coefficient_grid(models, labels, terms), [", ".join(values)]]
+            lines = [
+                ", ".join(values[at : at + _IN_A_LINE]) for at in range(0, len(values), _IN_A_LINE)
+            ]
+            body = [summary.coefficient_grid(models, labels, terms), lines]
         elif len(labels):
             brief = {name: column for name, column in columns.items() if name in ("status", "n")}
             body = summary.batch_blocks(models, labels, terms, brief)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastols.data.output.report import Grid, figure
 from fastols.engine.distributions import f_p_values, t_p_values
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
@@ -119,6 +120,14 @@ def _collinearity(analysis: Analysis) -> _Problem:
     return _Problem("Collinearity", "VIF", worst, fails, remedy)
 
 
+def _measured(problem: _Problem) -> str:
+    """Give a lone model's measure."""
+    value = problem.values[0]
+    if problem.measure.endswith(" p") and value < _SMALLEST_P:
+        return f"{problem.measure} < {_SMALLEST_P}"
+    return f"{problem.measure} = {figure(float(value), 3)}"
+
+
 def _evidence(problem: _Problem) -> str | None:
     """Give the evidence for a problem, unless chance could explain it."""
     n_failed, n_checked = (
@@ -128,7 +137,7 @@ def _evidence(problem: _Problem) -> str | None:
     if not n_failed:
         return None
     if len(problem.values) == 1:
-        return f"{problem.measure} {problem.values[0]:.3g}"
+        return _measured(problem)
     from scipy.special import bdtrc
 
     if n_checked > 1 and bdtrc(n_failed - 1, n_checked, _CHANCE_SHARE) > _BEYOND_CHANCE:
@@ -150,15 +159,13 @@ def _verdict(problem: _Problem) -> Verdict:
     if not n_checked:
         return Verdict(problem.name, NOT_CHECKED, "It is not defined for these rows and terms.", "")
     verdict = PROBLEM if is_found else "Within chance" if problem.fails.any() else "No sign"
-    value, n_failed = problem.values[0], np.count_nonzero(problem.fails)
+    n_failed = np.count_nonzero(problem.fails)
     if len(problem.values) > 1:
         evidence = (
             f"{n_failed:,} of {n_checked:,} models fail ({problem.measure.removesuffix(' p')})"
         )
-    elif problem.measure.endswith(" p") and value < _SMALLEST_P:
-        evidence = f"{problem.measure} < {_SMALLEST_P}"
     else:
-        evidence = f"{problem.measure} = {value:.3g}"
+        evidence = _measured(problem)
     return Verdict(problem.name, verdict, evidence, problem.remedy if is_found else "")
 
 
@@ -172,24 +179,26 @@ def verdicts(analysis: Analysis, checked: dict[str, Floats] | None) -> list[Verd
     return sorted(found, key=lambda one: (one.verdict != PROBLEM, one.verdict == NOT_CHECKED))
 
 
-def findings(analysis: Analysis, checked: dict[str, Floats] | None = None) -> list[str]:
-    """Give lines for a summary. `checked` is the result of `row_checks`, if that is at hand."""
+def findings(analysis: Analysis) -> tuple[list[str], Grid]:
+    """Give lines for a summary, and the problems that they introduce."""
     collinearity, is_batch = _collinearity(analysis), len(analysis.labels) > 1
     problems, lines = [collinearity], []
     try:
-        problems = [*_row_problems(analysis, checked or row_checks(analysis, None, 1)), *problems]
+        problems = [*_row_problems(analysis, row_checks(analysis, None, 1)), *problems]
     except DataError as error:
         lines.append(f"The residuals were not checked. {error}")
-    shown = [(problem, evidence) for problem in problems if (evidence := _evidence(problem))]
-    if shown:
+    rows = [[one.name, evidence, one.remedy] for one in problems if (evidence := _evidence(one))]
+    if rows:
         scope = " and in more models than chance explains" * is_batch
         lines.append(f"Problems that the checks showed, at the {_LEVEL:.0%} level{scope}:")
-    for problem, evidence in shown:
-        lines += [f"- {problem.name} ({evidence}).", f"  {problem.remedy}"]
-    if lines:
-        return lines
-    if all(np.isnan(problem.values).all() for problem in problems if problem is not collinearity):
-        return ["There are no residuals to check."]
-    if any(problem.fails.any() for problem in problems):
-        return ["The checks showed no problem in clearly more models than chance explains."]
-    return ["The checks showed no problem."]
+    elif not lines:
+        lines.append(_all_clear(problems[:-1], collinearity))
+    return lines, Grid(["Problem", "Evidence", "Remedy"], rows, [True] * 3)
+
+
+def _all_clear(of_rows: list[_Problem], collinearity: _Problem) -> str:
+    if all(np.isnan(problem.values).all() for problem in of_rows):
+        return "There are no residuals to check."
+    if any(problem.fails.any() for problem in (*of_rows, collinearity)):
+        return "The checks showed no problem in clearly more models than chance explains."
+    return "The checks showed no problem."

@@ -1,5 +1,6 @@
 """`Fit`: the result of a least-squares job."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +20,7 @@ from fastols.results.extensible import Extensible
 from fastols.results.least_squares import LeastSquares
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.linear import linear_contents, restore_linear
-from fastols.results.page import write_page
+from fastols.results.page import Section, checked_sections
 from fastols.results.plots import PlotKind, draw
 from fastols.results.pooled_fit import PooledFit
 from fastols.results.summary import summarise
@@ -161,9 +162,8 @@ class Fit(Extensible, Averageable, Saved, kind="linear"):
         """
         return draw(self._analysis, kind, column_names("terms", terms), ax)
 
-    def report(self, path: Path, *, filesystem: Any = None) -> None:
-        """Write one self-contained HTML page of the summary, the checks and the plots."""
-        write_page(self._analysis, path, filesystem)
+    def _sections(self) -> Iterator[Section]:
+        return checked_sections(self._analysis, self.summary(checks=False))
 
     def pool(self, terms: Names = None) -> PooledFit:
         """Draw each group's estimates toward the others', by a random-coefficients model.

@@ -1,5 +1,6 @@
 """`InstrumentedFit`: the result of two-stage least squares."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
@@ -27,6 +28,7 @@ from fastols.results.least_squares import LeastSquares
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.instruments import restore_two_stages, two_stage_parts
 from fastols.results.model_file.linear import linear_contents, restore_linear
+from fastols.results.page import Section, brief_sections
 from fastols.results.regression import Coefficients
 from fastols.results.summary import summarise
 from fastols.spec.checks import column_names
@@ -198,6 +200,5 @@ class InstrumentedFit(Instrumented, Fit, kind="instrumented"):
         """Draw estimates with their intervals. This needs the `plot` extra."""
         return Coefficients.plot(self, kind, terms, ax=ax)
 
-    def report(self, path: Path, *, filesystem: Any = None) -> NoReturn:
-        """Refuse: the page's plots need leverages."""
-        _undefined("report()", "since its plots need leverages. Use summary() and checks()")
+    def _sections(self) -> Iterator[Section]:
+        return brief_sections(self)  # the checks need leverages

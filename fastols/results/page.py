@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file, and runs no script."""
 
 import base64
+import contextlib
 import html
 import io
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastols.data.output import tables
-from fastols.data.output.files import check_output, replacing
+from fastols.data.output.files import replacing
 from fastols.data.output.report import Grid, Report, figures, grid
 from fastols.data.sources.locations import Location
-from fastols.errors import DataError
+from fastols.errors import ArgumentError, DataError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import NON_FINITE
@@ -23,7 +24,6 @@ from fastols.results.findings import PROBLEM, Verdict, verdicts
 from fastols.results.model_tables import statistics_table
 from fastols.results.plots import draw, draw_coefficient, estimates, shows_all_terms
 from fastols.results.plots.figures import new_figure
-from fastols.results.summary import summarise
 from fastols_kernels.layout import Floats
 
 Section: TypeAlias = tuple[str, str]  # a heading, and HTML
@@ -57,6 +57,7 @@ tbody tr:nth-child(even) { background: #f3f5f8 } img { max-width: 100% }
 .checks { display: table; width: 100%; white-space: normal; overflow-wrap: normal }
 .checks th, .checks td { text-align: left; vertical-align: top }
 .checks td:nth-child(2) { white-space: nowrap }
+.checks th:nth-child(odd) { width: 23% }
 .problem td:nth-child(-n+2) { color: #a5281b; font-weight: 600 }
 """
 
@@ -162,8 +163,9 @@ def _batch(analysis: Analysis) -> Iterator[Section]:
             yield title, _table(grid(tables.some_rows(shown, rows)))
 
 
-def _sections(analysis: Analysis) -> Iterator[Section]:
-    yield "Summary", summarise(analysis, with_checks=False)._repr_html_()
+def checked_sections(analysis: Analysis, summary: Report) -> Iterator[Section]:
+    """Give the summary, the checks and the plots of one least-squares model or a batch."""
+    yield "Summary", summary._repr_html_()
     if not len(analysis.labels):
         return
     checked, note = None, ""
@@ -178,35 +180,31 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     yield from _one_model(analysis, checked) if len(analysis.labels) == 1 else _batch(analysis)
 
 
-def write_page(analysis: Analysis, output: Any, filesystem: Any = None) -> None:
-    """Write the summary, the checks and the plots of one least-squares model or a batch."""
-    path = check_output(output, analysis.job.source.paths, (".html", ".htm"), filesystem)
-    _write(analysis.headline, _sections(analysis), path)
-
-
 def summary_of(model: Any) -> Report:
-    """Give the summary of a model of any kind, or its first statistics if it has none."""
+    """Give the summary of a model of any kind, or the start of its main table if it has none."""
     if hasattr(model, "summary"):
         return model.summary()
     title = "The first models:" if len(model) > _LISTED_MODELS else "The models:"
-    return Report.of(
-        [[model._headline(), model._outcome()], [title], grid(model.statistics()[:_LISTED_MODELS])]
-    )
+    table = model.statistics() if hasattr(model, "statistics") else model.best()
+    return Report.of([[model._headline(), model._outcome()], [title], grid(table[:_LISTED_MODELS])])
 
 
-def write_brief_page(model: Any, path: Location) -> None:
-    """Write the summary and the estimates of a kind of model that has no checks."""
-    sections = [("Summary", summary_of(model)._repr_html_())]
-    if hasattr(model, "bse"):
-        sections += _coefficients(model._analysis)
-    elif hasattr(model, "params"):
+def brief_sections(model: Any) -> Iterator[Section]:
+    """Give the summary and the estimates of a kind of model that has no checks."""
+    yield "Summary", summary_of(model)._repr_html_()
+    if hasattr(model, "covariance"):
+        yield from _coefficients(model._analysis)
+    elif hasattr(model, "alpha"):
         params, statuses = np.atleast_2d(model.params), model._statuses()
         bare = DenseEstimates(params, statuses, np.full(len(params), np.inf), None)
-        sections += _coefficients(Analysis(model._job, bare, model._labels))
-    _write(model._headline(), sections, path)
+        yield from _coefficients(Analysis(model._job, bare, model._labels))
+    elif hasattr(model, "best") and len(model) == 1:
+        with contextlib.suppress(ArgumentError):  # there was nothing to choose from
+            yield "The choice", _image(model.plot(), "How well each candidate model fits")
 
 
-def _write(headline: str, sections: Iterable[Section], path: Location) -> None:
+def write_page(headline: str, sections: Iterable[Section], path: Location) -> None:
+    """Write some sections as a page."""
     title = html.escape(headline)
     body = "".join(f"<h2>{html.escape(heading)}</h2>\n{content}\n" for heading, content in sections)
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

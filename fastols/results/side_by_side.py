@@ -1,11 +1,13 @@
 """`table`: models side by side, for a terminal, a notebook or a paper."""
 
+import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fastols.data.output.report import Grid, Report, cell, figure, printable
+from fastols.data.output.report import Grid, Report, at_the_point, cell, figure, printable
 from fastols.errors import ArgumentError, suggestion
+from fastols.results.average import Average
 from fastols.results.base import JobResults, Names
 from fastols.spec.checks import column_names, whole_number
 from fastols.spec.formula.constraints import TermNames
@@ -15,10 +17,12 @@ _STARS = {"***": 0.01, "**": 0.05, "*": 0.1}
 _STATISTICS = {
     "n_clusters": "Clusters",
     "n": "Observations",
+    "n_models": "Models averaged",
     "r2": "R²",
     "r2_within": "Within R²",
     "deviance": "Deviance",
 }
+_CELL, _RULE = "padding: .15em .7em; white-space: nowrap", "; border-bottom: 1px solid #888"
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # or the end of the last row would take them
@@ -49,11 +53,66 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 
+def _aligned(grid: Grid, n_term_rows: int, *spaces: str) -> list[list[str]]:
+    """Give the rows, with the estimates and their errors aligned at the point."""
+    targets, *terms = grid.rows[:n_term_rows]
+    return [targets, *at_the_point(grid._replace(rows=terms), *spaces), *grid.rows[n_term_rows:]]
+
+
+def _widths(rows: Sequence[Sequence[str]], length: Callable[[str], int]) -> list[int]:
+    return [max(map(length, column)) for column in zip(*rows, strict=True)]
+
+
 class ModelTable(Report):
     """Models side by side. It is a string, which a notebook shows as HTML."""
 
     _grid: Grid
     _n_term_rows: int
+
+    @classmethod
+    def of_grid(cls, grid: Grid, n_term_rows: int) -> "ModelTable":
+        """Lay out a grid whose first rows are the targets and the terms, and the rest a footer."""
+        from rich.cells import cell_len
+
+        rows = [[*map(printable, row)] for row in (grid.header, *_aligned(grid, n_term_rows))]
+        for column, width in enumerate(_widths(rows[2 : n_term_rows + 1], len)):
+            for row in rows[2 : n_term_rows + 1] if column else ():
+                row[column] = row[column].rjust(width)
+        widths, lines = _widths(rows, cell_len), []
+        for row in rows:
+            gaps = [width - cell_len(text) for text, width in zip(row, widths, strict=True)]
+            lefts = [0, *(gap // 2 for gap in gaps[1:])]
+            cells = zip(row, gaps, lefts, strict=True)
+            lines.append(
+                "  ".join(
+                    " " * left + text + " " * (gap - left) for text, gap, left in cells
+                ).rstrip()
+            )
+        rule, end = "-" * (sum(widths) + 2 * len(widths) - 2), n_term_rows + 1
+        result = cls(
+            "\n".join([lines[0], rule, *lines[1:end], rule, *lines[end:], rule, grid.note])
+        )
+        result._grid, result._n_term_rows = grid, n_term_rows
+        return result
+
+    def _repr_html_(self) -> str:
+        grid, end = self._grid, self._n_term_rows
+        rows = _aligned(grid, end, "\u2007", "\u2008")
+        widths, lines = _widths(rows[1:end], len), []
+        for place, (name, *texts) in enumerate([grid.header, *rows]):
+            tag, style = "td" if place else "th", _CELL + _RULE * (place in (0, end, len(rows)))
+            cells = [f'<{tag} style="text-align: left; {style}">{html.escape(name)}</{tag}>']
+            for text, width in zip(texts, widths[1:], strict=True):
+                padded = text.rjust(width, "\u2007") if 1 < place <= end and text else text
+                cells.append(
+                    f'<{tag} style="text-align: center; {style}">{html.escape(padded)}</{tag}>'
+                )
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore"><table style="border-collapse: collapse; '
+            f'font-variant-numeric: tabular-nums"><thead>{lines[0]}</thead><tbody>'
+            f"{''.join(lines[1:])}</tbody></table><p>{html.escape(grid.note)}</p></div>"
+        )
 
     def to_html(self) -> str:
         """Give the table as HTML."""
@@ -123,6 +182,8 @@ def _models_of(title: Any, fit: Any) -> list[_Model]:
         parts = [str(title)] * (title is not None) + parts * (len(fit) > 1 or title is None)
         terms = dict(zip(any_fit.terms, rows[place * n_terms :], strict=False))
         described = statistics[place] | {"target": targets[place]}
+        if isinstance(fit, Average):
+            described["n_models"] = max(row["n"] for row in terms.values())
         models.append(_Model(", ".join(parts) or None, fit, terms, described))
     return models
 
@@ -203,8 +264,10 @@ def table(
     models = [model for title, fit in titled for model in _models_of(title, fit)]
     if not 0 < len(models) <= _MOST_MODELS:
         raise ArgumentError(f"A table holds from 1 to {_MOST_MODELS} models, not {len(models):,}.")
+    if not (chosen := _chosen_terms(models, terms)):
+        raise ArgumentError("terms= names no term. Leave it out to show them all.")
     rows = [["Target", *(model.statistics["target"] for model in models)]]
-    for term in _chosen_terms(models, terms):
+    for term in chosen:
         cells = [_term_cells(model.coefficients.get(term), digits, stars) for model in models]
         estimates, errors = zip(*cells, strict=True)
         rows += [[term, *estimates], *([["", *errors]] if any(errors) else [])]
@@ -212,6 +275,4 @@ def table(
     note = "Standard errors are in brackets." + f" {legend}" * bool(stars)
     header = ["", *(model.title or f"({place})" for place, model in enumerate(models, 1))]
     grid = Grid(header, rows + _footer(models, digits), [True] + [False] * len(models), note)
-    result: Any = ModelTable.of([grid])
-    result._grid, result._n_term_rows = grid, len(rows)
-    return result
+    return ModelTable.of_grid(grid, len(rows))

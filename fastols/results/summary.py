@@ -1,6 +1,7 @@
 """What `summary()` and `repr` say about one model or a batch."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +20,7 @@ from fastols.results.findings import findings
 from fastols.results.model_tables import coefficient_table, statistics_columns
 from fastols_kernels.layout import Floats
 
+_LINE_WIDTH = 100
 _FIRST_MODELS = 5
 _MOST_IN_FULL = 6  # models of one group
 _MOST_TERMS, _SOME_TERMS, _SOME_LEVELS = 40, 24, 3
@@ -211,12 +213,11 @@ def least_squares_blocks(
 def summarise(
     analysis: Analysis,
     with_checks: bool,
-    checked: dict[str, Floats] | None = None,
     more: Sequence[list[str] | Grid] = (),
 ) -> Report:
     """Describe one model in full, or a batch by its spread and its first models.
 
-    `checked` is the result of `row_checks`, if that is at hand. `more` follows the estimates.
+    `more` follows the estimates.
     """
     _, models, labels = analysis
     opening = [
@@ -235,6 +236,16 @@ def summarise(
         return Report.of([opening])
     opening += explain_nulls(analysis)
     body = least_squares_blocks(analysis, statistics_columns(models))
-    return Report.of(
-        [opening, *body, *more, *([findings(analysis, checked)] if with_checks else [])]
-    )
+    blocks = [opening, *body, *more]
+    return _with_findings(blocks, *findings(analysis)) if with_checks else Report.of(blocks)
+
+
+def _with_findings(blocks: list[list[str] | Grid], lines: list[str], problems: Grid) -> Report:
+    """End with the problems: a list in text, where a remedy is too long for a cell, or a table."""
+    listed = list(lines)
+    for name, evidence, remedy in problems.rows:
+        listed.append(f"- {name} ({evidence}).")
+        listed += textwrap.wrap(remedy, _LINE_WIDTH, initial_indent="  ", subsequent_indent="  ")
+    report = Report.of([*blocks, listed])
+    report._blocks = [*blocks, lines, *([problems] if problems.rows else [])]
+    return report

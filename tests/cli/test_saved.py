@@ -105,3 +105,44 @@ def test_refusals(kind, arguments, code, message):
     KINDS[kind]().save("m.parquet")
     result = run(*arguments.split())
     assert (result.exit_code, message in result.stderr) == (code, True), result.stderr
+
+
+def test_contrasts_averages_and_types_of_anova():
+    fit = fastols.ols(ROWS, "y ~ x * v", by="g")
+    fit.save("model.parquet")
+    cases = {
+        ("--contrast", "x - v", "--adjust", "holm"): fit.contrast("x - v", adjust="holm"),
+        ("--table", "anova", "--anova-type", "3"): fit.anova(3),
+        ("--table", "average", "--average-lags", "2"): fit.average(2).coefficients(),
+        ("--table", "average", "--contrast", "x - v"): fit.average().contrast("x - v"),
+    }
+    for flags, expected in cases.items():
+        assert written("show", "model.parquet", *flags) == expected.to_pydict()
+    averaged = written("huber", "rows.parquet", "y ~ x", "--by", "g", "--table", "average")
+    assert_allclose(averaged["estimate"], fastols.huber(ROWS, "y ~ x", by="g").params.mean(axis=0))
+    assert run("show", "model.parquet", "--anova-type", "3").exit_code == 2
+    KINDS["penalised"]().save("lasso.parquet")
+    assert run("show", "lasso.parquet", "--contrast", "x").exit_code == 1
+
+
+def test_taking_and_setting_side_by_side(tmp_path):
+    fit, within = KINDS["linear"](), KINDS["absorbed"]()
+    fit.save("model.parquet")
+    within.save("within.parquet")
+    (tmp_path / "keys.csv").write_text("g,note\n5,a\n2,b\n")
+    assert run("take", "model.parquet", "keys.csv", "--save", "some.parquet").exit_code == 0
+    assert_allclose(fastols.load("some.parquet").params, fit.params[[2, 5]])
+    flags = "--title", "A", "--title", "B", "--term", "x", "--to", "latex"
+    expected = fastols.table({"A": fit.take([2, 5]), "B": within}, "x").to_latex()
+    assert run("table", "some.parquet", "within.parquet", *flags).stdout == expected
+    assert run("table", "some.parquet", *flags).exit_code == 2
+
+
+@pytest.mark.parametrize("name", ["lasso", "ridge"])
+def test_penalised_fits(name):
+    flags = "--by", "g", "--alpha", "cv", "--rule", "1se", "--unpenalised", "z", "--folds", "5"
+    options = {"by": "g", "alpha": "cv", "rule": "1se", "unpenalised": "z", "folds": 5}
+    fit = getattr(fastols, name)(ROWS, "y ~ x + z", **options)
+    assert written(name, "rows.parquet", "y ~ x + z", *flags) == fit.coefficients().to_pydict()
+    errors = written(name, "rows.parquet", "y ~ x + z", *flags, "--table", "cross_validate")
+    assert errors == fit.cross_validate().to_pydict()

@@ -61,6 +61,16 @@ def test_every_kind_of_model_has_a_column(panel):
     assert list(map(float, slopes[1:])) == pytest.approx(expected, rel=1e-5)
 
 
+def test_an_average_names_its_errors_and_counts_its_models(panel):
+    fit = fastols.ols(panel.rename(columns={"firm": "Newey-West"}), "y ~ x", by="Newey-West")
+    named = {
+        name: rest
+        for name, *rest in cells_of(fastols.table([fit.average(), fit.average(1)]).to_html())
+    }
+    assert named["Errors"] == ["spread of models", "Newey-West, 1 lag"]
+    assert named["Models averaged"] == ["30", "30"]
+
+
 def test_chosen_terms_come_in_their_order(panel):
     fit = fastols.ols(panel, "y ~ x + kind + z")
     names = [row[0] for row in cells_of(fastols.table(fit, ["z", "kind"]).to_html())[2:8:2]]

@@ -61,12 +61,16 @@ def _penalised(
     if rule != "min" and n_folds is None:
         raise ArgumentError("rule= chooses by cross-validation. Pass alpha='cv', or folds=.")
     job, whole = (data is formula is None and not options and job_of_arrays(model)) or (None, None)
-    job = job or make_job(data, formula, model, options, None if n_folds is None else "Cross-validation")
+    job = job or make_job(
+        data, formula, model, options, None if n_folds is None else "Cross-validation"
+    )
     folding = None if n_folds is None else validation.check_folding(job, n_folds, seed)
     analysis, _ = estimate(job, refine=False, whole=whole)
     if unpenalised is not None:
         design = analysis.job.design
-        places = sorted(at - design.intercept for at in named_places("unpenalised", unpenalised, design))
+        places = sorted(
+            at - design.intercept for at in named_places("unpenalised", unpenalised, design)
+        )
         penalty = penalty._replace(unpenalised=tuple(at for at in places if at >= 0))
     models, validated, wanted = analysis.models, None, criteria.usable(analysis.models)
     check_paths_fit(models, None if listed is None else len(listed))

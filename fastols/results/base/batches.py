@@ -15,10 +15,13 @@ from typing import (
 
 import pyarrow as pa
 
+from fastols.data.output.files import check_output
+from fastols.data.sources.locations import Location
 from fastols.errors import ArgumentError, UnknownKeyError
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.fitting.taking import find_taken
+from fastols.results import page
 from fastols.results.summary import status_counts
 from fastols_kernels.layout import Floats
 
@@ -81,7 +84,8 @@ class Results(ABC):
         ----------
         keys
             A list of keys as ``[key]`` takes them, or a table that has the key columns, such as
-            some rows of ``statistics()``. Every group must keep one and the same target, or all.
+            some rows of ``statistics()``, or the `pathlib.Path` of one.
+            Every group must keep one and the same target, or all.
 
         Examples
         --------
@@ -91,6 +95,28 @@ class Results(ABC):
         ['a', 'c']
         """
         return self[find_taken(keys, self._labels)]
+
+    def _refusal(self, name: str) -> str | None:
+        reasons = (vars(kind).get("_REFUSALS", {}).get(name) for kind in type(self).__mro__)
+        return next(filter(None, reasons), None)
+
+    def _sections(self) -> Iterator[page.Section]:
+        """Give the parts of the report."""
+        return page.brief_sections(self)
+
+    def _paths(self) -> Sequence[Any]:
+        """List the paths that the models were made from."""
+        return ()
+
+    def report(self, path: Path | Location, *, filesystem: Any = None) -> None:
+        """Write one self-contained HTML page of the summary, any checks, and the plots.
+
+        This needs the `plot` extra.
+        """
+        if reason := self._refusal("report"):
+            _refuse(reason)
+        place = check_output(path, self._paths(), (".html", ".htm"), filesystem)
+        page.write_page(self._headline(), self._sections(), place)
 
     def __contains__(self, key: Any) -> bool:
         try:
@@ -112,9 +138,8 @@ class Results(ABC):
     if not TYPE_CHECKING:  # so that a type checker reports a call of what is refused
 
         def __getattr__(self, name: str) -> Any:
-            for kind in type(self).__mro__:
-                if reason := vars(kind).get("_REFUSALS", {}).get(name):
-                    return functools.partial(_refuse, reason)
+            if reason := self._refusal(name):
+                return functools.partial(_refuse, reason)
             return object.__getattribute__(self, name)
 
 
@@ -125,6 +150,9 @@ class JobResults(Results):
 
     def _headline(self) -> str:
         return self._labels.headline(self._job.design, self._job.spec.parsed)
+
+    def _paths(self) -> Sequence[Any]:
+        return self._job.source.paths
 
     def _errors_name(self) -> str:
         """Name the kind of standard errors, if there are any."""

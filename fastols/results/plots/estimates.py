@@ -87,6 +87,7 @@ def histogram(axes: Any, values: Any, name: str) -> None:
     """Draw how a result is spread over the models. The outer half percents lie in the end bars."""
     values = values[np.isfinite(values)]
     axes.set(xlabel=printable(name)[:50], ylabel="Models")
+    axes.locator_params(axis="x", nbins=4)
     if len(values):
         low, middle, high = np.quantile(values, [0.005, 0.5, 0.995])
         margin = 0 if high - low > 1e-9 * abs(middle) else (abs(middle) or 1) / 100
