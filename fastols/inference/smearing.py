@@ -10,12 +10,14 @@ residuals' mean and variance do not explain. That hardly changes, so merged fits
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.numbers import as_floats
+from fastols.engine import workers
 from fastols.engine.whitening import shifted_factors
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import positive, quietly
@@ -25,25 +27,52 @@ from fastols.inference.accuracy import groups_of_rows, job_of_rows
 from fastols.inference.response import Maker, Spreads, rates_of
 from fastols_kernels.layout import SHIFT, Floats, Ints
 
+_TASK_ROWS = 2**14
 _LEAST_SHARE = 1e-6  # of the weight, below which subtraction cannot give the old rows' moments
 
 
 class Residuals(NamedTuple):
-    """Weighted sums over each model's rows, in natural logarithms."""
+    """Sums over each model's rows, in natural logarithms. The first three are weighted.
+
+    The ratios count each row alike, since a noisy row adds no less to a total.
+    """
 
     weight: Floats
     total: Floats
     squares: Floats
+    n_rows: Floats
     ratios: Floats  # of exp(e - s² / 2)
 
     @property
     @quietly
     def smearing(self) -> Floats:
         """Each model's smearing."""
-        return np.log(self.ratios / self.weight)
+        return np.log(self.ratios / self.n_rows)
 
 
 @quietly
+def _sums_of_span(
+    columns: Sequence[Any], rate: float, frequency: bool, span: slice
+) -> tuple[Ints, Floats]:
+    """Give the distinct owners of some rows, and their sums."""
+    owners, observed, predicted, noise, weights = (column[span] for column in columns)
+    residuals = rate * (observed - predicted)
+    if not (is_used := np.isfinite(residuals) & (weights > 0)).all():
+        owners, residuals, noise, weights = (
+            x[is_used] for x in (owners, residuals, noise, weights)
+        )
+    counts = weights if frequency else np.ones(len(weights))
+    ratios = np.exp(residuals - (rate * noise) ** 2 / 2)
+    terms = np.array(
+        [weights, weights * residuals, weights * residuals**2, counts, counts * ratios]
+    )
+    if (owners[1:] < owners[:-1]).any():
+        order = np.argsort(owners, kind="stable")
+        owners, terms = owners[order], terms[:, order]
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    return owners[starts], np.add.reduceat(terms, starts, axis=1)
+
+
 def _sums_of_shard(
     analysis: Analysis[Any], make: Maker, spreads: Spreads, fitted: Job
 ) -> tuple[Ints, Floats]:
@@ -61,14 +90,13 @@ def _sums_of_shard(
             groups_of_rows(job, rows, labels),
             fitted.design.target_values(rows),
         )
-        weights = fitted.usable(rows) * (as_floats(rows.columns[weighting]) if weighting else 1.0)
+        weights = fitted.usable(rows) * (as_floats(rows.columns[weighting]) if weighting else 1)
         for target in np.flatnonzero(rates):
-            residuals = rates[target] * (observed[target] - as_floats(predicted[target]))
-            ratios = np.exp(residuals - (rates[target] * noise[target]) ** 2 / 2)
-            is_used = np.isfinite(residuals) & (weights > 0)
-            for field, values in zip(sums, (1, residuals, residuals**2, ratios), strict=True):
-                terms = np.where(is_used, weights * values, 0)
-                field[groups * per_group + target] += np.bincount(owners, terms, len(groups))
+            columns = owners, observed[target], as_floats(predicted[target]), noise[target], weights
+            add_up = partial(_sums_of_span, columns, rates[target], fitted.spec.frequency)
+            spans = workers.spans(rows.n_rows, _TASK_ROWS)
+            for places, values in workers.run(add_up, spans, job.threads, 100 * rows.n_rows):
+                sums[:, groups[places] * per_group + target] += values
     models = np.flatnonzero(sums[0, : len(labels)])
     return models, sums[:, models]
 
@@ -95,19 +123,16 @@ def of_states(analysis: Analysis, noise: Floats, counts: Floats) -> Residuals:
         centres = models.states[:, SHIFT + 1 : SHIFT + size] + ones[:, 1:] / ones[:, :1]
         fitted = (centres[:, :-1] * np.nan_to_num(models.solution.estimates)).sum(axis=1)
         means = centres[:, -1] - fitted
-    weight = models.weight_sum
-    return _as_normal(
-        weight, rates * means * weight, rates**2 * models.rss, (rates * noise) ** 2 * counts
-    )
+    weight, squares = models.weight_sum, rates**2 * models.rss
+    return _as_normal(weight, rates * means * weight, squares, counts, rates * noise)
 
 
-def _as_normal(weight: Floats, total: Floats, squares: Floats, variances: Floats) -> Residuals:
-    """Complete some sums. `variances` is the weighted sum of s²."""
+def _as_normal(
+    weight: Floats, total: Floats, squares: Floats, n_rows: Floats, noise: Floats
+) -> Residuals:
     mean = total / weight
-    variance = np.maximum(squares / weight - mean**2, 0)
-    return Residuals(
-        weight, total, squares, weight * np.exp(mean + (variance - variances / weight) / 2)
-    )
+    surplus = np.maximum(squares / weight - mean**2, 0) - n_rows * noise**2 / weight
+    return Residuals(weight, total, squares, n_rows, n_rows * np.exp(mean + surplus / 2))
 
 
 @quietly
@@ -118,16 +143,12 @@ def mean_excess(excesses: Sequence[Floats] | Floats, weights: Sequence[Floats] |
 
 
 @quietly
-def extended(
-    whole: Residuals, added: Residuals, old_weight: Floats, old_variances: Floats, excess: Floats
-) -> Floats:
+def extended(whole: Residuals, added: Residuals, noise: Floats, excess: Floats) -> Floats:
     """Give the smearing after an update. The old rows have what the added ones leave."""
-    old = _as_normal(
-        old_weight, whole.total - added.total, whole.squares - added.squares, old_variances
-    )
-    has_old = old_weight > _LEAST_SHARE * whole.weight
-    ratios = added.ratios + np.where(has_old, old.ratios * np.exp(np.nan_to_num(excess)), 0)
-    return np.log(ratios / (added.weight + old_weight * has_old))
+    weight, total, squares, n_rows, _ = np.subtract(whole, added)
+    has_old = weight > _LEAST_SHARE * whole.weight
+    old = _as_normal(weight, total, squares, n_rows, noise).ratios * np.exp(np.nan_to_num(excess))
+    return np.log((added.ratios + np.where(has_old, old, 0)) / (added.n_rows + n_rows * has_old))
 
 
 def predicting_itself(fitted: Job) -> Job:

@@ -84,8 +84,8 @@ class Extensible(LeastSquares):
         known = [(fit, excess) for fit in fits if (excess := fit._excess()) is not None]
         if known:
             excesses = [fit._aligned(excess, whole) for fit, excess in known]
-            weights = [fit._aligned(fit._models.weight_sum, whole) for fit, _ in known]
-            rest = np.maximum(whole._models.weight_sum - np.sum(weights, axis=0), 0)
+            weights = [fit._aligned(fit._fading()[:, 0], whole) for fit, _ in known]
+            rest = np.maximum(whole._fading()[:, 0] - np.sum(weights, axis=0), 0)
             whole._keep_excess(smearing.mean_excess([*excesses, 0 * rest], [*weights, rest]))
         return whole
 
@@ -94,10 +94,8 @@ class Extensible(LeastSquares):
 
     def _pass_on(self, whole: "Extensible", added: Job, decay: float) -> None:
         """Give an updated fit its fading and its smearing. `added` is the job of its new rows."""
-        if decay == 1 and "fading" not in self._extras and not self._is_smeared():
-            return
-        old_sums = self._aligned(self._fading(), whole) * [decay, decay**2]
         if decay < 1 or "fading" in self._extras:
+            old_sums = self._aligned(self._fading(), whole) * [decay, decay**2]
             n_added = whole._models.n - self._aligned(self._models.n, whole)
             whole._extras = {"fading": old_sums + n_added[:, None]}
         if not self._is_smeared():
@@ -107,10 +105,7 @@ class Extensible(LeastSquares):
         rows = replace(whole._job, source=added.source, execution=added.execution)
         if (residuals := whole._residuals(rows)) is not None:
             noise = whole._noise() * np.tile(rates_of(rows.design), whole._labels.n_groups)
-            weight = decay * self._aligned(self._models.weight_sum, whole)
-            smears = smearing.extended(
-                whole._normal_residuals(), residuals, weight, noise**2 * old_sums[:, 0], carried
-            )
+            smears = smearing.extended(whole._normal_residuals(), residuals, noise, carried)
             whole._extras = {**whole._extras, "smearing": smears}
         elif excess is not None:
             whole._keep_excess(np.nan_to_num(carried))

@@ -190,7 +190,7 @@ class Fit(Extensible, Averageable, Saved, kind="linear"):
         pooled = PooledFit.of(analysis, None if terms is None else column_names("terms", terms))
         if (excess := self._excess()) is not None:  # the groups share one law of errors
             shape = self._labels.n_groups, -1
-            weights = np.where(np.isnan(excess), 0, self._models.weight_sum)
+            weights = np.where(np.isnan(excess), 0, self._fading()[:, 0])
             shared = smearing.mean_excess(excess.reshape(shape), weights.reshape(shape))
             pooled._extras = {"smearing": np.tile(shared, shape[0])}
         return pooled

@@ -40,7 +40,7 @@ def test_each_logarithm_with_intervals_and_weights(target, rate, constant, weigh
         w, y = part.w if weights else np.ones(len(part)), np.log(part.v + constant)
         errors = y - np.polyval(np.polyfit(part.a, y, 1, w=np.sqrt(w)), part.a)
         half = (w * errors**2).sum() / (len(part) - 2) / 2
-        smearing = np.log(np.average(np.exp(errors - half / w), weights=w))
+        smearing = np.log(np.exp(errors - half / w).mean())
         lift += (new.g == key) * (smearing + half / (new.w if weights else 1))
     loaded = reloaded(fit, tmp_path)
     for interval in (None, "confidence", "prediction"):
@@ -122,6 +122,13 @@ def test_totals_are_recovered():
     halves = [fastols.ols(half, formula, by="g") for half in (frame[:4000], frame[4000:])]
     for model, data in [(fit, known), (fit.pool(), new), (fastols.merge(halves), known)]:
         assert means(model, data).sum() == pytest.approx(data.v.sum(), 0.03)
+
+
+def test_totals_are_recovered_under_weights():
+    frame = rows(10, 20000, 2)
+    frame["v"] = np.exp(frame.a / 3 + (np.log(frame.v) - frame.a / 3 + 0.5772) / np.sqrt(frame.w))
+    fit = fastols.ols(frame[:9000], "log(v) ~ a", by="g", weights="w").update(frame[9000:])
+    assert means(fit, frame).sum() == pytest.approx(frame.v.sum(), 0.02)
 
 
 def test_rolling_windows_take_the_errors_for_normal():

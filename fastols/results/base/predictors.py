@@ -257,7 +257,7 @@ class LinearPredictor(Predictor):
         if smears is None and self._WEIGHS_RESPONSE and self._noise() is None:
             raise ArgumentError(NO_RESPONSE_SCALE)
         if smears is None and self._is_smeared():
-            warnings.warn(_NO_SMEARING, stacklevel=3)
+            warnings.warn(_NO_SMEARING, stacklevel=4)
         return analysis, functools.partial(
             response.response_predictions,
             make=make,
