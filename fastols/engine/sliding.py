@@ -12,22 +12,20 @@ from fastols.engine.scratch import reused
 from fastols.engine.solving import new_solution, solve
 from fastols.engine.spanning import MOST_DECAY, Decay, window_states
 from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state_size
-from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
 from fastols_kernels.linear import sliding
 from fastols_kernels.linear.sliding import NO_CORE, Blocks, Windows
 from fastols_kernels.linear.solve import Settings, Solution
+from fastols_kernels.linear.window_sums import block_rows
 from fastols_kernels.simd.primitives import LANES
 
 _TASK_COST = 2**25
-_TILE_CAPACITY = 32
 _MERGED_CELLS = 2**23
 
 
 @reused
-def _scratch(n_columns: int) -> tuple[Tile, Triangles, sliding.Workspace]:
-    tile = new_tile(n_columns, _TILE_CAPACITY)
-    return tile, new_triangles(n_columns, LANES), sliding.new_workspace(n_columns)
+def _scratch(n_columns: int) -> tuple[Triangles, sliding.Workspace]:
+    return new_triangles(n_columns, LANES), sliding.new_workspace(n_columns)
 
 
 def find_starts(ticks: Ints | None, bounds: Ints, length: int) -> Ints:
@@ -128,7 +126,7 @@ class Slider:
                     whole[models] = part
 
     def _roll(self, states: Floats, solution: Solution, advance: Callable[[float], Any]) -> None:
-        starts, most = self._windows.starts, sliding.block_rows(self.n_columns)
+        starts, most = self._windows.starts, block_rows(self.n_columns)
         edges = empty(len(starts) + 1, dtype=np.int64)
         edges = edges[: sliding.plan_blocks(self._windows, most, MOST_DECAY, edges) + 1]
         pivots, shared = edges[:-1], starts[edges[1:] - 1]

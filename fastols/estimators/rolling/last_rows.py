@@ -1,6 +1,7 @@
 """Each window's last row: its fit and influence, and its prediction from the window before."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,9 @@ from fastols.data.columns.rows import Rows, join_rows
 from fastols.data.grouping.ordering import Series
 from fastols.data.output import tables
 from fastols.data.sources.views import taken_rows
-from fastols.engine.buffers import sizes_of
+from fastols.engine import workers
+from fastols.engine.buffers import empty, sizes_of
+from fastols.engine.sliding import find_starts
 from fastols.errors import ArgumentError, ColumnError, DataError, suggestion
 from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
 from fastols.estimators.rolling.series import Rule
@@ -17,22 +20,40 @@ from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.inference import rowwise
 from fastols_kernels.inference import rowwise as kinds
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import Floats, Ints
 
 _IN_WINDOW = ("fitted", "residual")
 _AHEAD = ("prediction", "prediction_error")
+_TASK_CELLS = 2**17
+
+
+def _own_windows(series: Series) -> Ints:
+    """Give each row's number. A window of one starts at its row, and this needs no fresh pages."""
+    return find_starts(None, series.bounds, 1)
 
 
 def _earlier_windows(series: Series, order_by: str | None) -> Ints:
     """Give the last window of each row's group that ended at an earlier time."""
     n_rows = series.rows.n_rows
-    earlier = np.arange(-1, n_rows - 1)
+    earlier = find_starts(None, series.bounds, 2)  # a window of two starts at the row before
     earlier[series.bounds[-2] :] = earlier[series.bounds[series.bounds < n_rows]] = NO_WINDOW
     if order_by and len(ties := series.tie_bounds(order_by)) <= n_rows:
         earlier = np.repeat(earlier[ties[:-1]], sizes_of(ties))
     if series.places is None:
         return earlier
     return np.where(earlier == NO_WINDOW, NO_WINDOW, series.input_rows(earlier))[series.places]
+
+
+def _errors(job: Job, rows: Rows, predictions: Floats) -> Floats:
+    """Give the targets less their predictions."""
+    errors = empty(*predictions.shape)
+
+    def subtract(span: slice) -> None:
+        observed = job.design.target_values(rows.take(span))
+        np.subtract(observed, predictions[:, span], out=errors[:, span])
+
+    workers.run(subtract, rows.cut(max(_TASK_CELLS // len(errors), 1)), job.threads)
+    return errors
 
 
 def _read_again(job: Job, names: list[str], numbers: Ints) -> Rows:
@@ -71,23 +92,23 @@ def diagnostics(
         for name in set(wanted_results) - set(_IN_WINDOW):
             raise ArgumentError(f"With a gap a row is not in its window, so it has no {name}.")
     elif results := list(dict.fromkeys(wanted_results.values())):
-        out = window_results(analysis.models, job, rows, np.arange(rows.n_rows), results)
+        out = window_results(analysis.models, job, rows, _own_windows(series), results)
         values = {name: out[result] for name, result in wanted_results.items()}
     if rule.gap or set(names) & set(_AHEAD):
         new_rows = job.for_new_rows(job.source, job.spec.grouping)
-        windows = np.arange(rows.n_rows) if rule.gap else _earlier_windows(series, rule.order_by)
+        windows = _own_windows(series) if rule.gap else _earlier_windows(series, rule.order_by)
         predicted = window_results(analysis.models, new_rows, rows, windows, [kinds.FITTED])
         ahead = predicted[kinds.FITTED]
-        pair = ahead, job.design.target_values(rows) - ahead
+        pair = ahead, _errors(job, rows, ahead)
         for pair_names in (_AHEAD, _IN_WINDOW) if rule.gap else (_AHEAD,):
             values |= dict(zip(pair_names, pair, strict=True))
     wanted, prefixes = [name for name in names if name in choices], rowwise.prefixes(job)
+    makers = [
+        partial(rowwise.diagnostic_column, name, values[name][target])
+        for target in range(len(prefixes))
+        for name in wanted
+    ]
     yield tables.row_table(
         [*copied, *(prefix + name for prefix in prefixes for name in wanted)],
-        rowwise.kept_columns(rows, copied)
-        + [
-            rowwise.diagnostic_column(name, values[name][target])
-            for target in range(len(prefixes))
-            for name in wanted
-        ],
+        rowwise.kept_columns(rows, copied) + tables.side_by_side(makers, rows.n_rows, job.threads),
     )

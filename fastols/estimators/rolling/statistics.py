@@ -13,7 +13,7 @@ from fastols_kernels.linear.solve import N_SUMMARY
 from fastols_kernels.linear.statistics import COUNTS, MEASURES, Table, write_statistics
 from fastols_kernels.simd.primitives import LANES
 
-_TASK_MODELS = 2**14
+_TASK_MODELS = 2**15
 _WORD = 64  # models whose validity bits share a word, and so must share a task
 
 
@@ -22,20 +22,23 @@ def window_statistics(models: Models) -> dict[str, pa.Array]:
     counts, summary = models.counts, models.solution.summary
     names, length, padded = (*COUNTS, *MEASURES), len(summary), round_up(len(summary), _WORD)
     table = Table(on_lines(len(names), padded), np.zeros((len(names), padded // _WORD), np.int64))
-    p_values = empty(length)
+    status_names = tables.cycled(STATUSES, 1, 1)
 
-    def write(first: int) -> None:
+    def write(first: int) -> tuple[pa.Array, pa.Array]:
+        """Write some models' numbers to the table, and give their statuses and p-values."""
         span = slice(first, min(first + _TASK_MODELS, length))
-        f_test = np.empty((3, round_up(span.stop - first)))
+        f_test = empty(3, round_up(span.stop - first))
         rows, (packed,) = np.empty(LANES, np.int64), aligned(round_up(N_SUMMARY) * LANES)
         some_counts = np.ascontiguousarray(counts[span])
         write_statistics(
             some_counts, summary[span], models.settings, first, rows, packed, table, f_test
         )
         f, df_model, df_resid = f_test[:, : span.stop - first]
-        p_values[span] = f_p_values(f, df_model, df_resid, 1)
+        statuses = table.values[names.index("status"), span].view(np.int64)
+        return status_names.take(statuses), tables.floats(f_p_values(f, df_model, df_resid, 1))
 
-    workers.run(write, range(0, length, _TASK_MODELS), models.threads)
+    parts = workers.run(write, range(0, max(length, 1), _TASK_MODELS), models.threads)
+    statuses, p_values = map(pa.chunked_array, zip(*parts, strict=True))
     columns = {}
     for name, values, validity in zip(names, *table, strict=True):
         kind = pa.int64() if name in COUNTS else pa.float64()
@@ -43,5 +46,5 @@ def window_statistics(models: Models) -> dict[str, pa.Array]:
             kind, length, [pa.py_buffer(validity), pa.py_buffer(values)]
         )
         if name == "f":
-            columns["f_p_value"] = tables.floats(p_values)
-    return columns | {"status": tables.cycled(STATUSES, 1, 1).take(columns["status"])}
+            columns["f_p_value"] = p_values
+    return columns | {"status": statuses}

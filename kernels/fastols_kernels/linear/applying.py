@@ -3,7 +3,7 @@
 import math
 
 from fastols_kernels.compiler.jit import inline, kernel
-from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints
+from fastols_kernels.layout import ADDRESS, KIND, STRIDE, Columns, Flags, Floats, Ints
 from fastols_kernels.linalg.reading import BLOCK_ROWS, read_column
 from fastols_kernels.linear.solve import RANK, RESIDUAL_NORM, ROUNDOFF, N, Solution
 from fastols_kernels.simd.bits import bits_of
@@ -28,7 +28,7 @@ from fastols_kernels.simd.vectors import (
 
 # Adding up the terms may lose this share of a row's noise, and no more.
 _MOST_ERROR = 1e-11
-_MODELS_AHEAD = 32  # neighbouring rows mostly have neighbouring models
+_MODELS_AHEAD = 96  # neighbouring rows mostly have neighbouring models
 
 
 @inline
@@ -65,7 +65,8 @@ def apply_estimates(
         count = min(BLOCK_ROWS, columns.n_rows - start)
         for column in range(0 if is_weighted else 1, last + 1):
             field = columns.layout[column + target if column == last else column]
-            read_column(field, start, count, 0.0, block, column * BLOCK_ROWS, 0)
+            ahead = field[ADDRESS] + (start + BLOCK_ROWS) * field[STRIDE]
+            read_column(field, start, count, 0.0, block, column * BLOCK_ROWS, ahead)
         for at in range(0, count, LANES):
             observed = load(block, last * BLOCK_ROWS + at)
             weight = load(block, at) if is_weighted else splat(1.0)

@@ -6,8 +6,8 @@ pivot backward (suffixes) and forward (prefixes), and a window is one of each. S
 does not depend on the window, and a row that has left it is in neither sum. A long *core*, the
 rows before the pivot that all of a block's windows share, arrives already factored.
 
-A row's products are a few vectors, listed in `parts`. Those of `LANES` windows are transposed into
-a wide pack, and solved directly or else by Cholesky. A window that neither answers stays `pending`.
+`window_sums` gives the products of `LANES` windows as a wide pack, which is solved directly or else
+by Cholesky. A window that neither answers stays `pending`.
 """
 
 from typing import NamedTuple
@@ -35,6 +35,7 @@ from fastols_kernels.linalg.tiles import Tile, choose_shift, load_tile, open_pac
 from fastols_kernels.linalg.triangles import Triangles
 from fastols_kernels.linear import direct, factor, solve
 from fastols_kernels.linear.solve import Settings, Solution
+from fastols_kernels.linear.window_sums import KEPT, LOG_WEIGHTS, UNITS, Sums, block_rows, entry_of, new_sums, sum_windows
 from fastols_kernels.simd.bits import bits_of
 from fastols_kernels.simd.elementary import exp, log
 from fastols_kernels.simd.memory import ONES
@@ -79,46 +80,29 @@ class Blocks(NamedTuple):
 class Workspace(NamedTuple):
     """Scratch for one block."""
 
-    rows: Floats  # each is the shifted, weighted columns, then a vector: 1 and its log weight
-    suffixes: Floats
-    sums: Floats
+    sums: Sums
+    lengths: Floats  # of the windows
     lanes: Floats
-    parts: Ints  # for each vector of products: its row of the square, and its first column
-    offsets: Ints
     segment: Segments
     factoring: factor.Workspace
     solving: solve.Workspace
     direct: direct.Workspace
-    n_parts: int
-    pitch: int
-
-
-def _parts(n_columns: int) -> list[tuple[int, int]]:
-    upper = range(n_columns)
-    return [(row, first) for row in upper for first in upper[row // LANES * LANES :: LANES]]
-
-
-def block_rows(n_columns: int) -> int:
-    """Give the most windows in a block, at which its suffixes stay in cache."""
-    n_parts = n_columns * (n_columns // (2 * LANES) + 1)
-    return round_up(min(max(2**15 // (n_parts * LANES), 16), 256))
 
 
 def new_workspace(n_columns: int) -> Workspace:
     """Allocate the scratch."""
-    most, parts = block_rows(n_columns), [*_parts(n_columns), (n_columns, round_up(n_columns))]
-    pitch, size = round_up(n_columns) + LANES, len(parts) * LANES
-    rows, suffixes, sums, lanes = aligned(
-        (3 * most + n_columns + 4 * LANES) * pitch, (most + 1) * size, size, LANES
-    )
     start, stop, slot = np.zeros((3, 1), np.int64)
+    lengths, lanes = aligned(block_rows(n_columns), LANES)
     factoring = factor.new_workspace(n_columns, LANES)
     return Workspace(
-        rows, suffixes, sums, lanes, np.array(parts).ravel(), np.empty(LANES, np.int64),
-        Segments(start, stop, slot, 0, 1, 1), factoring,
+        new_sums(n_columns),
+        lengths,
+        lanes,
+        Segments(start, stop, slot, 0, 1, 1),
+        factoring,
         solve.new_workspace(n_columns, LANES)._replace(state=factoring.state),
-        direct.new_workspace(n_columns), len(parts), pitch,
-    )  # fmt: skip
+        direct.new_workspace(n_columns),
+    )
 
 
 @kernel
@@ -172,11 +156,6 @@ def _decays(windows: Windows, first: int, last: int, pivot: int, lanes: Floats) 
     return load(lanes, 0)
 
 
-@inline
-def _is_unsafe(value: Vector) -> Mask:
-    return ~(abs(value) < factor.LARGEST) | ((abs(value) < factor.SMALLEST) & (abs(value) > 0.0))
-
-
 @inner
 def _shift_to_pivot(
     columns: Columns, target: int, pivot: int, stop: int, tile: Tile, segment: Segments
@@ -186,6 +165,19 @@ def _shift_to_pivot(
         segment.starts[0], segment.stops[0] = row, row + 1
         if choose_shift(columns, target, open_pack(segment, segment.slots, 1, tile), False, tile):
             break
+
+
+@inline
+def _is_weighted(columns: Columns, windows: Windows) -> bool:
+    return columns.layout[0, KIND] != ONES or windows.rate != 0.0
+
+
+@inline
+def _store_tallies(tile: Tile, at: int, kept: Vector, logs: Vector) -> None:
+    top = tile.n_columns * tile.pitch + at
+    store(tile.values, top + KEPT * tile.pitch, kept)
+    store(tile.values, top + LOG_WEIGHTS * tile.pitch, logs)
+    store(tile.values, top + UNITS * tile.pitch, 1.0)
 
 
 @inner
@@ -198,108 +190,131 @@ def _load_rows(
     pivot: int,
     tile: Tile,
     work: Workspace,
-    at: int,
-) -> bool:
-    """Copy rows to `work.rows` from row `at`, and tell whether they can be squared safely."""
-    segment, unsafe = work.segment, first_lanes(0)
+) -> int:
+    """Fill a tile with some weighted rows, and count them with their padding."""
+    if start == stop:
+        return 0
+    segment = work.segment
     segment.starts[0], segment.stops[0] = start, stop
     pack = open_pack(segment, segment.slots, 1, tile)
-    is_weighted = columns.layout[0, KIND] != ONES
-    for offset in range(0, pack.longest, pack.tile_rows):
-        for vector in range(load_tile(columns, target, pack, offset, True, False, tile)):
-            row, roots = offset + vector * LANES, load(tile.values, vector * LANES)
-            logs = 2.0 * log(where(roots > 0.0, roots, 1.0)) if is_weighted else splat(0.0)
-            multiple = splat(1.0)
-            if windows.rate:
-                decays = _decays(windows, start + row, stop - 1, pivot, work.lanes)
-                multiple, logs = exp(decays * 0.5), logs + decays
-            for left in range(0, work.pitch, LANES):
-                block = registers()
-                if left < tile.n_columns:
-                    for lane in range(LANES):
-                        value = load(tile.values, (left + lane) * tile.pitch + vector * LANES)
-                        block[lane] = value * multiple
-                        unsafe |= _is_unsafe(block[lane])
-                else:
-                    block[0], block[1] = where(roots > 0.0, 1.0, 0.0), logs
-                transpose(block)
-                for lane in range(LANES):
-                    store(work.rows, (at + row + lane) * work.pitch + left, block[lane])
-    return not any_lane(unsafe)
+    count = load_tile(columns, target, pack, 0, True, False, tile) * LANES
+    for at in range(0, count if _is_weighted(columns, windows) else 0, LANES):
+        roots, logs = load(tile.values, at), splat(0.0)
+        if columns.layout[0, KIND] != ONES:
+            logs = 2.0 * log(where(roots > 0.0, roots, 1.0))
+        if windows.rate:
+            decays = _decays(windows, start + at, stop - 1, pivot, work.lanes)
+            multiple, logs = exp(decays * 0.5), logs + decays
+            for column in range(tile.n_columns):
+                place = column * tile.pitch + at
+                store(tile.values, place, load(tile.values, place) * multiple)
+        _store_tallies(tile, at, where(roots > 0.0, 1.0, 0.0), where(roots > 0.0, logs, 0.0))
+    return count
 
 
 @inner
-def _load_core(core: Floats, decay: float, tile: Tile, work: Workspace, at: int) -> bool:
-    """Copy a core's factor as if it were rows, at the block's shift, and start the counts."""
-    n_columns, root, unsafe = tile.n_columns, lane_of(exp(splat(decay * 0.5)), 0), first_lanes(0)
+def _load_core(core: Floats, decay: float, tile: Tile, first_row: int) -> int:
+    """Add a core's factor to a tile as if it were rows, at the tile's shift. Give the new count."""
+    n_columns, root = tile.n_columns, lane_of(exp(splat(decay * 0.5)), 0)
+    count = first_row + ((n_columns + LANES - 1) & -LANES)
+    for at in range(first_row, count, LANES):
+        for column in range(n_columns):
+            store(tile.values, column * tile.pitch + at, 0.0)
+        is_first = first_lanes(at == first_row)
+        logs = core[LOG_WEIGHT_SUM] + core[N_ROWS] * decay
+        _store_tallies(tile, at, where(is_first, core[N_ROWS], 0.0), where(is_first, logs, 0.0))
     for row in range(n_columns):
-        first, place = factor_row(row, n_columns), (at + row) * work.pitch
-        for left in range(0, work.pitch, LANES):
-            store(work.rows, place + left, 0.0)
+        first = factor_row(row, n_columns)
         for column in range(row, n_columns):
             entry = core[first + column]
             if column and not row:
                 entry += core[first] * (core[SHIFT + column] - tile.shift[column * LANES])
-            work.rows[place + column] = entry * root
-        for left in range(0, n_columns, LANES):
-            unsafe |= _is_unsafe(load(work.rows, place + left))
-    counts = (work.n_parts - 1) * LANES
-    work.suffixes[counts] = core[N_ROWS]
-    work.suffixes[counts + 1] = core[LOG_WEIGHT_SUM] + core[N_ROWS] * decay
+            tile.values[column * tile.pitch + first_row + row] = entry * root
+    return count
+
+
+@inner
+def _can_square(tile: Tile, count: int) -> bool:
+    """Tell whether a tile's first rows are free of values that would overflow or lose digits."""
+    unsafe = first_lanes(0)
+    for column in range(tile.n_columns):
+        for vector in range(count // LANES):
+            size = abs(load(tile.values, column * tile.pitch + vector * LANES))
+            unsafe |= ~(size < factor.LARGEST) | ((size < factor.SMALLEST) & (size > 0.0))
     return not any_lane(unsafe)
 
 
 @inner
-def _sum_suffixes(first: int, n_apart: int, n_shared: int, n_columns: int, work: Workspace) -> None:
-    """Make suffix `j` the sum of the shared rows, and of the last `j` rows before them."""
-    size, rows, last = work.n_parts * LANES, work.rows, first + n_apart + n_shared - 1
-    for step in range(n_apart + n_shared):
-        at, before = (last - step) * work.pitch, max(step - n_shared, 0) * size
-        after = before + size * (step >= n_shared)
-        for part in range(work.n_parts):
-            row, left = work.parts[2 * part], work.parts[2 * part + 1]
-            scalar = rows[at + (row if row < n_columns else left)]
-            sums = load(work.suffixes, before + part * LANES)
-            store(
-                work.suffixes,
-                after + part * LANES,
-                multiply_add(scalar, load(rows, at + left), sums),
-            )
+def _sum_block(
+    columns: Columns, windows: Windows, blocks: Blocks, block: int, work: Workspace
+) -> bool:
+    """Put the products of a block's windows in its packs, and tell whether that was safe."""
+    pivot, stop, core = blocks.edges[block], blocks.edges[block + 1], blocks.cores[block]
+    starts, sums, target = windows.starts, work.sums, blocks.target
+    start, end = starts[pivot], pivot if core == NO_CORE else starts[stop - 1]
+    _shift_to_pivot(columns, target, pivot, stop, sums.later, work.segment)
+    n_later = _load_rows(columns, target, windows, pivot, stop, pivot, sums.later, work)
+    n_earlier = _load_rows(columns, target, windows, start, end, pivot, sums.earlier, work)
+    if core != NO_CORE:
+        decay = splat(0.0)
+        if windows.rate:
+            decay = _decays(windows, pivot - 1, pivot - 1, pivot, work.lanes)
+        n_earlier = _load_core(blocks.core_states[core], lane_of(decay, 0), sums.earlier, n_earlier)
+    if not (_can_square(sums.later, n_later) and _can_square(sums.earlier, n_earlier)):
+        return False
+    for index in range(n_later):  # the last window also fills the spare lanes
+        window = min(pivot + index, stop - 1)
+        first = starts[np.uint64(window)]
+        sums.firsts[index], work.lengths[index] = first - start, window + 1 - first
+    sum_windows(n_later // LANES, n_earlier, _is_weighted(columns, windows), sums)
+    return True
 
 
 @inline
-def _sum_windows(first: int, multiple: Vector, triangles: Triangles, work: Workspace) -> None:
-    """Put the products of the next windows in a wide pack, and their counts in the row below."""
-    rows, n_columns, pitch = work.rows, triangles.n_columns, work.pitch
-    for part in range(work.n_parts):
-        row, left = work.parts[2 * part], work.parts[2 * part + 1]
-        sums, block = load(work.sums, part * LANES), registers()
-        scalar = row if row < n_columns else left
-        for lane in range(LANES):
-            at = (first + lane) * pitch
-            sums = multiply_add(rows[at + scalar], load(rows, at + left), sums)
-            block[lane] = sums + load(work.suffixes, work.offsets[lane] + part * LANES)
-        store(work.sums, part * LANES, sums)
-        transpose(block)
-        if row == n_columns:
-            left, multiple = 0, splat(1.0)
-        for lane in range(LANES):
-            if left + lane < n_columns:
-                place = (row * triangles.stride + left + lane) * LANES
-                store(triangles.factor, place, block[lane] * multiple)
+def _rounded(count: Vector) -> Vector:
+    """Round a count that came from squared roots."""
+    return (count + 2.0**52) - 2.0**52
 
 
 @inline
 def _write_counts(
-    lengths: Vector, decays: Vector, frequency: bool, triangles: Triangles, work: Workspace
+    pack: int, decays: Vector, is_weighted: bool, frequency: bool, work: Workspace
 ) -> None:
-    state, counts = work.factoring.state, triangles.n_columns * triangles.stride * LANES
-    n_rows = load(triangles.factor, counts)
+    state, sums = work.factoring.state, work.sums
+    at, n_columns = pack * sums.pack_size, sums.later.n_columns
+    weights = load(sums.packs, at)
+    n_rows, logs = _rounded(weights), splat(0.0)
+    if is_weighted:
+        n_rows = load(sums.packs, at + entry_of(KEPT, n_columns))
+        logs = load(sums.packs, at + entry_of(LOG_WEIGHTS, n_columns)) - n_rows * decays
     store(state, N_ROWS * LANES, n_rows)
-    store(state, N_DROPPED * LANES, lengths - n_rows)
-    weights = load(triangles.factor, 0)  # from squared roots, so a count must be rounded
-    store(state, WEIGHT_SUM * LANES, (weights + 2.0**52) - 2.0**52 if frequency else weights)
-    store(state, LOG_WEIGHT_SUM * LANES, load(triangles.factor, counts + LANES) - n_rows * decays)
+    store(state, N_DROPPED * LANES, load(work.lengths, pack * LANES) - n_rows)
+    store(state, WEIGHT_SUM * LANES, _rounded(weights) if frequency else weights)
+    store(state, LOG_WEIGHT_SUM * LANES, logs)
+
+
+@inline
+def _age(pack: int, decays: Vector, sums: Sums) -> None:
+    """Turn weights beside the pivot's into weights beside those of the windows' last rows."""
+    first, multiple = pack * sums.pack_size, exp(-decays)
+    for at in range(first, first + entry_of(0, sums.later.n_columns), LANES):
+        store(sums.packs, at, load(sums.packs, at) * multiple)
+
+
+@inner
+def _solve_by_cholesky(
+    pack: int, settings: Settings, triangles: Triangles, work: Workspace, solution: Solution
+) -> Mask:
+    """Factor a pack into the state, solve it if there is a solution, and mask what is answered."""
+    for column in range(triangles.n_columns):
+        for row in range(column + 1):
+            product = load(work.sums.packs, pack * work.sums.pack_size + entry_of(row, column))
+            store(triangles.factor, (row * triangles.stride + column) * LANES, product)
+    is_done = factor.factor_square(triangles, work.factoring)
+    if len(solution.summary):  # the counts alone answer a window that is too short
+        is_done |= load(work.factoring.state, N_ROWS * LANES) < settings.min_rows
+        solve.solve_pack(0, settings, triangles, work.solving, work.factoring.rows, solution)
+    return is_done
 
 
 @kernel
@@ -308,7 +323,6 @@ def roll(
     windows: Windows,
     blocks: Blocks,
     settings: Settings,
-    tile: Tile,
     triangles: Triangles,
     work: Workspace,
     pending: Flags,
@@ -316,68 +330,36 @@ def roll(
     solution: Solution,
 ) -> None:
     """Solve the windows of some blocks. `states` may be cut short after the counts."""
-    starts, n_columns, rows = windows.starts, tile.n_columns, work.factoring.rows
-    size, state = work.n_parts * LANES, work.factoring.state
+    sums, n_columns, is_weighted = work.sums, triangles.n_columns, _is_weighted(columns, windows)
+    rows, state = work.factoring.rows, work.factoring.state
     is_direct = (
         len(solution.summary) > 0 and settings.intercept and n_columns <= direct.MOST_COLUMNS
     )
     for block in range(len(blocks.cores)):
-        pivot, stop, core = blocks.edges[block], blocks.edges[block + 1], blocks.cores[block]
-        start, shared = starts[pivot], starts[stop - 1]
-        for at in range(0, size, LANES):
-            store(work.sums, at, 0.0)
-            store(work.suffixes, at, 0.0)
-        first = stop - pivot + LANES
-        _shift_to_pivot(columns, blocks.target, pivot, stop, tile, work.segment)
-        is_safe = _load_rows(columns, blocks.target, windows, pivot, stop, pivot, tile, work, 0)
-        end = pivot if core == NO_CORE else shared
-        if start < end:
-            is_safe &= _load_rows(
-                columns, blocks.target, windows, start, end, pivot, tile, work, first
-            )
-        if core != NO_CORE:
-            decay = splat(0.0)
-            if windows.rate:
-                decay = _decays(windows, pivot - 1, pivot - 1, pivot, work.lanes)
-            at = first + shared - start
-            is_safe &= _load_core(blocks.core_states[core], lane_of(decay, 0), tile, work, at)
-        if not is_safe:
-            for window in range(pivot, stop):
-                pending[window] = True
-            continue
-        n_shared = pivot - shared if core == NO_CORE else n_columns
-        _sum_suffixes(first, shared - start, n_shared, n_columns, work)
+        pivot, stop = blocks.edges[block], blocks.edges[block + 1]
+        is_safe = _sum_block(columns, windows, blocks, block, work)
+        for window in range(pivot, stop):
+            pending[np.uint64(window)] = not is_safe
         for column in range(1, n_columns):
-            store(state, (SHIFT + column) * LANES, load(tile.shift, column * LANES))
-        for top in range(pivot, stop, LANES):
-            decays, multiple = splat(0.0), splat(1.0)
+            store(state, (SHIFT + column) * LANES, load(sums.later.shift, column * LANES))
+        for top in range(pivot, stop if is_safe else pivot, LANES):
+            pack, decays = (top - pivot) // LANES, splat(0.0)
             if windows.rate:
                 decays = _decays(windows, top, stop - 1, pivot, work.lanes)
-                multiple = exp(-decays)
+                _age(pack, decays, sums)
+            _write_counts(pack, decays, is_weighted, settings.frequency, work)
             for lane in range(LANES):
-                window = min(top + lane, stop - 1)
-                work.offsets[lane] = (shared - starts[window]) * size
-                work.lanes[lane] = window + 1 - starts[window]
-            _sum_windows(top - pivot, multiple, triangles, work)
-            _write_counts(load(work.lanes, 0), decays, settings.frequency, triangles, work)
-            for lane in range(LANES):
-                rows[lane], window = EMPTY, top + lane
-                if window < stop:
-                    place = windows.places[window] if len(windows.places) else window
-                    rows[lane], pending[window] = place * blocks.n_targets + blocks.target, False
-            if is_direct and direct.solve_products(
-                n_columns, settings, state, triangles, work.direct
-            ):
-                scatter_rows(state, LANES, rows, states)
+                window = np.uint64(min(top + lane, stop - 1))
+                place = windows.places[window] if len(windows.places) else top + lane
+                model = place * blocks.n_targets + blocks.target
+                rows[lane] = model if top + lane < stop else EMPTY
+            products = direct.Products(sums.packs, pack * sums.pack_size, n_columns)
+            if is_direct and direct.solve_products(products, settings, state, work.direct):
                 scatter_rows(work.direct.estimates, LANES, rows, solution.estimates)
                 scatter_rows(work.direct.errors, LANES, rows, solution.errors)
                 scatter_rows(work.direct.summary, LANES, rows, solution.summary)
-                continue
-            is_done = factor.factor_square(triangles, work.factoring)
+            else:
+                done = bits_of(_solve_by_cholesky(pack, settings, triangles, work, solution))
+                for lane in range(min(LANES, stop - top)):
+                    pending[top + lane] = not done >> lane & 1
             scatter_rows(state, LANES, rows, states)
-            if len(solution.summary):  # the counts alone answer a window that is too short
-                is_done |= load(state, N_ROWS * LANES) < settings.min_rows
-                solve.solve_pack(0, settings, triangles, work.solving, rows, solution)
-            done = bits_of(is_done)
-            for lane in range(min(LANES, stop - top)):
-                pending[top + lane] = not done >> lane & 1
