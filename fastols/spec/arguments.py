@@ -1,7 +1,7 @@
 """From a call's arguments to its source and its model."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,14 @@ from fastols.spec.execution import Execution, thread_count
 from fastols.spec.formula.column_checks import possible_dates
 from fastols.spec.formula.designing import design_for
 from fastols.spec.formula.learnt import Learnt
-from fastols.spec.formula.parse import Parsed, absorbed_in, column_atom, parse, parse_right_side
+from fastols.spec.formula.parse import (
+    Parsed,
+    absorbed_in,
+    column_atom,
+    listed_targets,
+    parse,
+    parse_right_side,
+)
 from fastols.spec.formula.shifts import with_shifts
 from fastols.spec.formula.survey import Survey
 from fastols.spec.model import ModelSpec
@@ -66,6 +73,22 @@ def _of_columns(y: Any, x: Any, intercept: bool | None, source: Source, many: st
     return _additive(predictors, targets, intercept)
 
 
+def _many_targets(formula: str, source: Source) -> tuple[list[str], str]:
+    """Take a long list of columns off a formula's left side, so that it goes the way of `y=`."""
+    if formula.count("+") + 1 >= FEWEST_BUNDLED:
+        names, right_side = listed_targets(formula)
+        if len(source.places.keys() & names) == len(names) >= FEWEST_BUNDLED:
+            return names, right_side
+    return [], formula
+
+
+def _for_dot(source: Source, taken: set[str], targets: list[str], is_free: bool) -> Iterator[str]:
+    """Give the columns that a dot stands for, or else the others. Most formulas never ask."""
+    used = {*taken, *targets}
+    free = dict.fromkeys(name for name in source.free_names if name not in used)
+    yield from free if is_free else (name for name in source.names if name not in free)
+
+
 def _of_formula(
     formula: Any, y: Any, x: Any, intercept: bool | None, source: Source, taken: set[str]
 ) -> Parsed:
@@ -78,15 +101,16 @@ def _of_formula(
         raise ArgumentError(
             "Pass a formula, or y= and x=, but not both. y= can go with a right side, as '~ a * b'."
         )
-    targets = column_names("y", y)
-    taken = taken | set(targets)
-    free = dict.fromkeys(name for name in source.free_names if name not in taken)
-    reserved = (name for name in source.names if name not in free)
     if y is None:
-        parsed = parse(formula, list(free), reserved)
+        targets, formula = _many_targets(formula, source)
+    else:
+        targets = column_names("y", y)
+    free, reserved = (_for_dot(source, taken, targets, is_free) for is_free in (True, False))
+    if y is None and not targets:
+        parsed = parse(formula, free, reserved)
     else:
         atoms = _additive({}, _named(targets, source, True), None).targets
-        parsed = parse_right_side(formula, list(free), reserved)._replace(targets=atoms)
+        parsed = parse_right_side(formula, free, reserved)._replace(targets=atoms)
     if intercept not in (None, parsed.intercept) and not parsed.absorbed:
         raise ArgumentError(
             "A formula sets its own intercept: write '0 +' to have none, and leave out intercept=."

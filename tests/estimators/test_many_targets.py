@@ -117,6 +117,24 @@ def test_thousands_of_targets_against_numpy():
         assert_allclose(fit.statistics()["rss"], rss, rtol=1e-11)
 
 
+def test_a_long_left_side_against_numpy():
+    rng, names = np.random.default_rng(0), [*(f"gene.{at}" for at in range(130)), "in", "a b"]
+    x, y = rng.normal(size=(30, 2)), rng.normal(size=(30, len(names)))
+    frame = pd.DataFrame(np.column_stack([x, y]), columns=["u", "v", *names])
+    left, expected = " +".join([*names[:-1], "`a b`"]), np.linalg.lstsq(sm.add_constant(x), y)[0].T
+    for data in (frame, frame.astype({"in": "Float64"})):
+        for right in ("u + v", "."):
+            fit = fastols.ols(data, f"{left} ~ {right}")
+            assert fit.statistics()["target"].to_pylist() == names
+            assert_allclose(fit.params, expected, atol=1e-12)
+    halves = [fastols.ols(half, f"{left} ~ u + v") for half in (frame[:15], frame[15:])]
+    assert_allclose(fastols.merge(halves).params, expected, atol=1e-12)
+    assert_allclose(halves[0].update(frame[15:]).params, expected, atol=1e-12)
+    for extra, message in {"gene.7": "'gene.7' twice", "gone": "no column 'gone'"}.items():
+        with pytest.raises(fastols.FastOLSError, match=message):
+            fastols.ols(frame, f"{left} + {extra} ~ u")
+
+
 @pytest.mark.parametrize("kind", ["float64", "float32", "int16"])
 def test_a_bundle_of_columns_equals_a_few(kind):
     rng, frame = np.random.default_rng(0), mixed()

@@ -19,7 +19,9 @@ from fastols.spec.formula.terms import Expander, Term, has_dot, summands, symbol
 from fastols.spec.formula.terms import column_atom as column_atom
 
 _SUM_OF_NAMES = r" *{0}(?: *\+ *{0})*+ *".format("[A-Za-z_][A-Za-z0-9_]*+")
-_PLAIN_FORMULA = re.compile(f"{_SUM_OF_NAMES}~{_SUM_OF_NAMES}")
+_PLAIN_FORMULA = re.compile(f"({_SUM_OF_NAMES})?~{_SUM_OF_NAMES}")
+_LISTED_NAME = r"`[^`+]++`|[A-Za-z_][\w.]*+"
+_LISTED_TARGETS = re.compile(rf"\s*+(?:{_LISTED_NAME})(?:\s*+\+\s*+(?:{_LISTED_NAME}))*+\s*+~")
 _DEPENDS_ON_COLUMNS = re.compile(r"(?<!\w)\.(?!\w)|\bpi\b|" + "|".join(CONSTANTS))
 
 
@@ -208,7 +210,7 @@ def _parse_once(
     formula: str, columns: tuple[str, ...], reserved: tuple[str, ...], has_targets: bool
 ) -> Parsed:
     # A plain formula spares importing formulaic, and pandas with it.
-    if has_targets and _PLAIN_FORMULA.fullmatch(formula):
+    if (plain := _PLAIN_FORMULA.fullmatch(formula)) and bool(plain[1]) == has_targets:
         left, right = (map(column_atom, re.findall(r"\w+", side)) for side in formula.split("~"))
         return _model(list(left), [(), *((atom,) for atom in dict.fromkeys(right))])
     text = _Text(formula, {*columns, *reserved})
@@ -254,6 +256,14 @@ def parse(formula: str, columns: Iterable[str], reserved: Iterable[str] = ()) ->
     `reserved` are the data's other columns, such as keys. Removing one from a dot is harmless.
     """
     return _parse_for(formula, columns, reserved, has_targets=True)
+
+
+def listed_targets(formula: str) -> tuple[list[str], str]:
+    """Give the targets and the right side, if the left is only a sum of names. Else give none."""
+    if not (left := _LISTED_TARGETS.match(formula)):
+        return [], formula
+    names = [name.strip().strip("`") for name in left[0][:-1].split("+")]
+    return names, formula[left.end() - 1 :]
 
 
 def parse_right_side(text: str, columns: Iterable[str], reserved: Iterable[str] = ()) -> Parsed:
