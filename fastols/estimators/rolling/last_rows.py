@@ -14,7 +14,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.sliding import find_starts
 from fastols.errors import ArgumentError, ColumnError, DataError, suggestion
-from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
+from fastols.estimators.rolling.row_models import NO_WINDOW, Question, window_results
 from fastols.estimators.rolling.series import Rule
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
@@ -68,6 +68,34 @@ def _read_again(job: Job, names: list[str], numbers: Ints) -> Rows:
     return rows
 
 
+def _values(
+    analysis: Analysis, series: Series, rule: Rule, names: Sequence[str]
+) -> dict[str, Floats]:
+    """Give the values behind the named diagnostics, each shaped (targets, rows)."""
+    job, rows, questions = analysis.job, series.rows, {}
+    results = {name: rowwise.DIAGNOSTICS[name] for name in names if name in rowwise.DIAGNOSTICS}
+    if rule.gap:
+        for name in set(results) - set(_IN_WINDOW):
+            raise ArgumentError(f"With a gap a row is not in its window, so it has no {name}.")
+    elif results:
+        distinct = list(dict.fromkeys(results.values()))
+        questions["inside"] = Question(job, _own_windows(series), distinct)
+    if rule.gap or set(names) & set(_AHEAD):
+        windows = _own_windows(series) if rule.gap else _earlier_windows(series, rule.order_by)
+        new_rows = job.for_new_rows(job.source, job.spec.grouping)
+        questions["ahead"] = Question(new_rows, windows, [kinds.FITTED])
+    found = window_results(analysis.models, rows, list(questions.values()))
+    answers, values = dict(zip(questions, found, strict=True)), {}
+    if "inside" in answers:
+        values = {name: answers["inside"][result] for name, result in results.items()}
+    if "ahead" in answers:
+        predictions = answers["ahead"][kinds.FITTED]
+        pair = predictions, _errors(job, rows, predictions)
+        for pair_names in (_AHEAD, _IN_WINDOW) if rule.gap else (_AHEAD,):
+            values |= dict(zip(pair_names, pair, strict=True))
+    return values
+
+
 def diagnostics(
     analysis: Analysis, series: Series, rule: Rule, names: Sequence[str] | None
 ) -> Iterator[pa.Table]:
@@ -84,24 +112,7 @@ def diagnostics(
     if unread := [name for name in dict.fromkeys(copied) if name not in job.inputs]:
         more = _read_again(job, unread, np.asarray(analysis.labels.keys[-1]))
         rows = rows._replace(columns={**rows.columns, **more.columns})
-    values = {}
-    wanted_results = {
-        name: rowwise.DIAGNOSTICS[name] for name in names if name in rowwise.DIAGNOSTICS
-    }
-    if rule.gap:
-        for name in set(wanted_results) - set(_IN_WINDOW):
-            raise ArgumentError(f"With a gap a row is not in its window, so it has no {name}.")
-    elif results := list(dict.fromkeys(wanted_results.values())):
-        out = window_results(analysis.models, job, rows, _own_windows(series), results)
-        values = {name: out[result] for name, result in wanted_results.items()}
-    if rule.gap or set(names) & set(_AHEAD):
-        new_rows = job.for_new_rows(job.source, job.spec.grouping)
-        windows = _own_windows(series) if rule.gap else _earlier_windows(series, rule.order_by)
-        predicted = window_results(analysis.models, new_rows, rows, windows, [kinds.FITTED])
-        ahead = predicted[kinds.FITTED]
-        pair = ahead, _errors(job, rows, ahead)
-        for pair_names in (_AHEAD, _IN_WINDOW) if rule.gap else (_AHEAD,):
-            values |= dict(zip(pair_names, pair, strict=True))
+    values = _values(analysis, series, rule, names)
     wanted, prefixes = [name for name in names if name in choices], rowwise.prefixes(job)
     makers = [
         partial(rowwise.diagnostic_column, name, values[name][target])

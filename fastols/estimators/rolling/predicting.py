@@ -17,7 +17,7 @@ from fastols.engine.buffers import sizes_of
 from fastols.engine.progress import Progress
 from fastols.errors import ColumnError
 from fastols.estimators.rolling.lengths import ticks_of
-from fastols.estimators.rolling.row_models import NO_WINDOW, window_results
+from fastols.estimators.rolling.row_models import NO_WINDOW, Question, window_results
 from fastols.fitting.analysis import Analysis
 from fastols.inference import rowwise
 from fastols.inference.response import per_weight
@@ -147,15 +147,14 @@ class Timeline:
         with Progress("Predicting", job.source.n_rows, job.execution.progress and None) as progress:
             for block in job.blocks([*keep, self._order_by]):
                 for rows in [block.take(span) for span in block.cut(most)] or [block]:
-                    values = window_results(
-                        analysis.models,
+                    question = Question(
                         job,
-                        rows,
                         self.windows_before(rows),
                         results,
                         level if interval else None,
                         interval == "prediction",
                     )
+                    (values,) = window_results(analysis.models, rows, [question])
                     arrays = [
                         tables.floats(values[result][target])
                         for target in range(n_targets)

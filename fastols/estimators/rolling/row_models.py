@@ -1,6 +1,7 @@
 """Results for rows that each use a different window's model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,40 +26,57 @@ _TASK_CELLS = 2**18
 _FROM_ESTIMATES = (kinds.FITTED, kinds.RESIDUAL)
 
 
-def _from_estimates(models: Models, job: Job, rows: Rows, windows: Ints, out: Floats) -> Flags:
-    """Write the fitted values and the residuals, and mark the rows that need more care."""
-    n_targets, n_columns = len(job.design.targets), job.design.n_columns
-    pending = empty(n_targets, rows.n_rows, dtype=bool)
+class Question(NamedTuple):
+    """Some results that are wanted for each row, under the models of the window given for it."""
+
+    job: Job
+    windows: Ints
+    results: Sequence[int]
+    level: float | None = None
+    with_noise: bool = False
+
+    @property
+    def needs_whiteners(self) -> bool:
+        """Whether the estimates alone cannot answer it."""
+        return not set(self.results) <= set(_FROM_ESTIMATES)
+
+
+def _from_estimates(
+    models: Models, rows: Rows, questions: Sequence[Question]
+) -> Iterator[tuple[Floats, Flags]]:
+    """Give each question's fitted values and residuals, and mark the rows that need more care.
+
+    A task takes all the questions, so that the models come from memory once.
+    """
+    design = questions[0].job.design
+    n_targets, n_columns = len(design.targets), design.n_columns
+    outs = empty(len(questions), n_targets, len(_FROM_ESTIMATES), rows.n_rows)
+    marks = empty(len(questions), n_targets, rows.n_rows, dtype=bool)
 
     def fill(span: slice) -> None:
-        numbers, (block,) = job.numbers(rows.take(span)), aligned(n_columns * BLOCK_ROWS)
-        for target, (fitted, residuals) in enumerate(out[:, :, span]):
-            apply_estimates(
-                numbers.columns,
-                target,
-                n_targets,
-                windows[span],
-                models.solution,
-                block,
-                np.empty(LANES, np.int64),
-                fitted,
-                residuals,
-                pending[target, span],
-            )
+        some_rows, (block,) = rows.take(span), aligned(n_columns * BLOCK_ROWS)
+        for question, out, pending in zip(questions, outs, marks, strict=True):
+            numbers = question.job.numbers(some_rows)
+            for target, (fitted, residuals) in enumerate(out[:, :, span]):
+                apply_estimates(
+                    numbers.columns,
+                    target,
+                    n_targets,
+                    question.windows[span],
+                    models.solution,
+                    block,
+                    np.empty(LANES, np.int64),
+                    fitted,
+                    residuals,
+                    pending[target, span],
+                )
 
-    workers.run(fill, rows.cut(max(_TASK_CELLS // n_columns, 1)), job.threads)
-    return pending.any(axis=0)
+    workers.run(fill, rows.cut(max(_TASK_CELLS // n_columns, 1)), questions[0].job.threads)
+    yield from zip(outs, marks.any(axis=1), strict=True)
 
 
-def _from_whiteners(
-    models: Models,
-    job: Job,
-    rows: Rows,
-    windows: Ints,
-    results: Sequence[int],
-    level: float | None,
-    with_noise: bool,
-) -> Floats:
+def _from_whiteners(models: Models, rows: Rows, question: Question) -> Floats:
+    job, windows, results, level, with_noise = question
     n_targets = len(job.design.targets)
     out = empty(n_targets, len(results), rows.n_rows)
     models = models.select(
@@ -96,25 +114,23 @@ def _from_whiteners(
 
 
 def window_results(
-    models: Models,
-    job: Job,
-    rows: Rows,
-    windows: Ints,
-    results: Sequence[int],
-    level: float | None = None,
-    with_noise: bool = False,
-) -> dict[int, Floats]:
-    """Give some results of each row under its window's models, each shaped (targets, rows)."""
+    models: Models, rows: Rows, questions: Sequence[Question]
+) -> Iterator[dict[int, Floats]]:
+    """Give each question's results, each shaped (targets, rows)."""
     if not (rows.n_rows and len(models.counts)):
-        return dict.fromkeys(results, np.full((len(job.design.targets), rows.n_rows), np.nan))
-    if set(results) <= set(_FROM_ESTIMATES):
-        results, out = _FROM_ESTIMATES, empty(len(job.design.targets), 2, rows.n_rows)
-        left = np.flatnonzero(_from_estimates(models, job, rows, windows, out))
-        if len(left):
-            out[:, :, left] = _from_whiteners(
-                models, job, taken_rows(rows, left), windows[left], results, None, False
-            )
-    else:
-        out = _from_whiteners(models, job, rows, windows, results, level, with_noise)
-    rowwise.add_offsets(job, rows, results, out)
-    return {result: out[:, place] for place, result in enumerate(results)}
+        for job, _, results, *_ in questions:
+            yield dict.fromkeys(results, np.full((len(job.design.targets), rows.n_rows), np.nan))
+        return
+    simple = [question for question in questions if not question.needs_whiteners]
+    answers = _from_estimates(models, rows, simple)
+    for question in questions:
+        job, windows, results, *_ = question
+        if question.needs_whiteners:
+            out = _from_whiteners(models, rows, question)
+        else:
+            results, (out, pending) = _FROM_ESTIMATES, next(answers)
+            if len(left := np.flatnonzero(pending)):
+                again = Question(job, windows[left], results)
+                out[:, :, left] = _from_whiteners(models, taken_rows(rows, left), again)
+        rowwise.add_offsets(job, rows, results, out)
+        yield {result: out[:, place] for place, result in enumerate(results)}

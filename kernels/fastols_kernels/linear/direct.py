@@ -9,7 +9,7 @@ model near to any of `solve`'s special cases is left to it.
 import math
 from typing import NamedTuple
 
-from fastols_kernels.compiler.jit import inline, inner
+from fastols_kernels.compiler.jit import inline
 from fastols_kernels.layout import N_ROWS, SHIFT, WEIGHT_SUM, Floats, aligned, round_up
 from fastols_kernels.linear import solve
 from fastols_kernels.linear.factor import MOST_GROWTH

@@ -28,14 +28,22 @@ from fastols_kernels.layout import (
     Ints,
     Segments,
     aligned,
-    round_up,
 )
 from fastols_kernels.linalg.packs import EMPTY, factor_row, scatter_rows
 from fastols_kernels.linalg.tiles import Tile, choose_shift, load_tile, open_pack
 from fastols_kernels.linalg.triangles import Triangles
 from fastols_kernels.linear import direct, factor, solve
 from fastols_kernels.linear.solve import Settings, Solution
-from fastols_kernels.linear.window_sums import KEPT, LOG_WEIGHTS, UNITS, Sums, block_rows, entry_of, new_sums, sum_windows
+from fastols_kernels.linear.window_sums import (
+    KEPT,
+    LOG_WEIGHTS,
+    UNITS,
+    Sums,
+    block_rows,
+    entry_of,
+    new_sums,
+    sum_windows,
+)
 from fastols_kernels.simd.bits import bits_of
 from fastols_kernels.simd.elementary import exp, log
 from fastols_kernels.simd.memory import ONES
@@ -47,11 +55,8 @@ from fastols_kernels.simd.vectors import (
     first_lanes,
     lane_of,
     load,
-    multiply_add,
-    registers,
     splat,
     store,
-    transpose,
     where,
 )
 
@@ -349,8 +354,8 @@ def roll(
                 _age(pack, decays, sums)
             _write_counts(pack, decays, is_weighted, settings.frequency, work)
             for lane in range(LANES):
-                window = np.uint64(min(top + lane, stop - 1))
-                place = windows.places[window] if len(windows.places) else top + lane
+                window = min(top + lane, stop - 1)
+                place = windows.places[np.uint64(window)] if len(windows.places) else window
                 model = place * blocks.n_targets + blocks.target
                 rows[lane] = model if top + lane < stop else EMPTY
             products = direct.Products(sums.packs, pack * sums.pack_size, n_columns)

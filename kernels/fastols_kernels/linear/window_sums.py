@@ -54,9 +54,10 @@ def new_sums(n_columns: int) -> Sums:
     pack_size = (n_entries | 1) * LANES  # odd, to spread the packs over the cache's sets
     later = new_tile(n_columns, round_up(most // LANES), n_prefetched=0)
     earlier = new_tile(n_columns, round_up((2 * most + n_columns) // LANES + 2))
-    floats = aligned(most + 2 * LANES, most, most // LANES * pack_size)
+    suffixes, chosen, packs = aligned(most + 2 * LANES, most, most // LANES * pack_size)
     firsts = np.empty(most, np.int64)
-    return Sums(earlier._replace(shift=later.shift), later, firsts, *floats, pack_size)
+    earlier = earlier._replace(shift=later.shift)
+    return Sums(earlier, later, firsts, suffixes, chosen, packs, pack_size)
 
 
 def _running_sums(emit: Emitter, value: ir.Value, direction: int) -> ir.Value:
