@@ -9,16 +9,22 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.neighbours import nearest, ranking, screening
+from fastols_kernels.neighbours.flat import pack_scratch_size
 from fastols_kernels.neighbours.forest import LEAF, MOST_LEVELS, Forest
-from fastols_kernels.neighbours.nearest import QUERY_BITS, UNANSWERABLE, Block, Found, Queries
+from fastols_kernels.neighbours.keys import (
+    CHEBYSHEV,
+    EUCLIDEAN,
+    MANHATTAN,
+    QUERY_BITS,
+    UNANSWERABLE,
+    Found,
+    Queries,
+)
+from fastols_kernels.neighbours.nearest import Block
 from fastols_kernels.neighbours.screening import SCREENED, Screen
 from fastols_kernels.simd.primitives import LANES
 
-METRICS = {
-    "euclidean": nearest.EUCLIDEAN,
-    "manhattan": nearest.MANHATTAN,
-    "chebyshev": nearest.CHEBYSHEV,
-}
+METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
 _PLACING_ROWS = 2**15
 _TASK_QUERIES, _FEWEST_QUERIES = 2**13, 64
 _TRIAL_QUERIES, _TRIAL_STEP = 3, 10
@@ -68,7 +74,7 @@ def _new_found(capacity: int, n_queries: int) -> Found:
 
 
 def _is_screened(forest: Forest, metric: int) -> bool:
-    return metric == nearest.EUCLIDEAN and forest.n_dims >= _SCREENED_DIMS
+    return metric == EUCLIDEAN and forest.n_dims >= _SCREENED_DIMS
 
 
 def _make_screen(forest: Forest, metric: int) -> Screen:
@@ -102,7 +108,8 @@ def _new_block(room: int, found: Found, n_dims: int, screen: Screen) -> Block:
 
 def _search_trees(forest: Forest, queries: Queries, found: Found) -> tuple[int, int]:
     levels, waiting = np.empty(MOST_LEVELS, np.int64), np.empty(MOST_LEVELS * LANES)
-    return nearest.search_trees(forest, queries, levels, waiting, found)
+    scratch = empty(pack_scratch_size(forest))
+    return nearest.search_trees(forest, queries, levels, waiting, scratch, found)
 
 
 def _trees_lose(forest: Forest, queries: Queries, found: Found) -> bool:

@@ -13,7 +13,7 @@ from fastols.estimators.neighbours.training import Sample, Training
 from fastols.fitting.job import Job
 from fastols_kernels.layout import Flags, Floats, Ints
 from fastols_kernels.neighbours import votes
-from fastols_kernels.neighbours.nearest import Found, Queries
+from fastols_kernels.neighbours.keys import Found, Queries
 from fastols_kernels.neighbours.votes import LeftOut
 
 _NOBODY = LeftOut(np.empty(0, np.int64), np.empty(0), np.empty((1, 0)))

@@ -24,12 +24,13 @@ from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.neighbours.ranking import nth_smallest
 from fastols_kernels.simd.bits import bit_length, bits_of, count_bits, marked_first
-from fastols_kernels.simd.memory import address_of, store_some_at
+from fastols_kernels.simd.memory import address_of, address_of_table, fence, load_some_at, prefetch, store_some_at, stream_to
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     first_lanes,
     greatest,
     is_finite,
+    lane_numbers,
     lane_of,
     least,
     load,
@@ -47,6 +48,7 @@ LEAF_VECTORS = 4
 LEAF = LEAF_VECTORS * LANES
 MOST_LEVELS = 64
 _SAMPLE_VECTORS = 16
+_CACHED = 2**20  # numbers; a larger forest is aligned, and is written past the cache
 # Coordinates between these sizes can be squared. Others are brought near the largest.
 _SMALLEST, _LARGEST = 2.0**-200, 2.0**330
 
@@ -130,20 +132,31 @@ def fill(
         first, count = bounds[group], bounds[group + 1] - bounds[group]
         length = (forest.first_leaves[group + 1] - forest.first_leaves[group]) * LEAF
         start = forest.first_leaves[group] * LEAF * (n_dims + 1)
-        group_rows, sizes = members[first : first + count], splat(0.0)
+        sizes = splat(0.0)
+        is_run = count > 0 and members[first + count - 1] - members[first] == count - 1
+        # Nothing reads a flat group again before the cache has lost it.
+        streams = is_flat(forest, group) and not forest.is_scaled and len(leaves) > _CACHED
         for dim in range(n_dims + 1):
-            column = leaves[start + dim * length : start + (dim + 1) * length]
-            for row in range(count, length):
-                column[row] = math.inf
-            if dim == n_dims:
-                for row in range(count):
-                    column[row] = group_rows[row]
-                break
-            source = coordinates[dim]
-            for row in range(count):
-                column[row] = source[np.uint64(group_rows[row])]
-            for at in range(0, count, LANES):
-                sizes = maximum(where(first_lanes(count - at), abs(load(column, at)), 0.0), sizes)
+            at = start + dim * length
+            for row in range(0 if is_run else count):
+                member = members[first + row]
+                leaves[at + row] = member if dim == n_dims else coordinates[dim, np.uint64(member)]
+            for row in range(0, length, LANES):
+                present = first_lanes(count - row)
+                if not is_run:
+                    value = load(leaves, at + row)
+                elif dim == n_dims:
+                    value = lane_numbers() + (members[first] + row)
+                else:
+                    source = address_of_table(coordinates) + 8 * dim * coordinates.shape[1]
+                    value = load_some_at(source + 8 * (members[first] + row), present)
+                    prefetch(source + 8 * (members[first] + row + length))
+                if dim < n_dims:
+                    sizes = maximum(where(present, abs(value), 0.0), sizes)
+                if is_run and streams:
+                    stream_to(address_of(leaves, at + row), where(present, value, math.inf))
+                else:
+                    store(leaves, at + row, where(present, value, math.inf))
         size, common = lane_of(greatest(sizes), 0), 1.0
         if size > _LARGEST or 0.0 < size < _SMALLEST:
             common = lane_of(unit_scale(size), 0) * (_LARGEST / 4 if size > 1.0 else 1.0)
@@ -164,6 +177,7 @@ def fill(
             if centre != 0.0 or unit != 1.0:
                 for place in range(at, at + length, LANES):
                     store(leaves, place, (load(leaves, place) - centre) * unit)
+    fence()
 
 
 @inner

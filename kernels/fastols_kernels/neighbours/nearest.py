@@ -1,76 +1,52 @@
-"""Exact nearest neighbours: down each query's tree, or a block of queries against every leaf.
-
-A *key* is a distance, squared if it is Euclidean. It is summed from differences, in the order of
-the dimensions, so every search finds the same bits and a far offset costs no digits.
-
-A query keeps every point within its *bound*. Whenever those grow many, the bound drops to the key
-at the wanted depth, widened by rounding. So all points that tie at that depth are found.
-"""
+"""Exact nearest neighbours: down each query's tree, or a block of queries against every leaf."""
 
 import math
 from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.neighbours.flat import pack_length, search_flat, search_pack
 from fastols_kernels.neighbours.forest import LEAF, LEAF_VECTORS, Forest, find_levels, is_flat
-from fastols_kernels.neighbours.ranking import FEW, nth_smallest, sort_pairs
+from fastols_kernels.neighbours.keys import (
+    CHEBYSHEV,
+    EUCLIDEAN,
+    MANHATTAN,
+    QUERY_BITS,
+    UNANSWERABLE,
+    UNBOUNDED,
+    Found,
+    Queries,
+    append,
+    finish,
+    tighten,
+    with_gap,
+)
 from fastols_kernels.neighbours.screening import SCREENED, Screen, copy_query, passing, set_limit
 from fastols_kernels.simd.bits import (
     bit_length,
     bits_of,
-    count_bits,
     lowest_bit,
-    marked_first,
-    marked_lanes,
 )
-from fastols_kernels.simd.memory import address_of, byte_at, prefetch, store_word_at
+from fastols_kernels.simd.memory import address_of, prefetch
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     Registers,
     Vector,
     any_lane,
-    first_lanes,
     lane_numbers,
     lane_of,
     least,
     load,
     maximum,
     minimum,
-    multiply_add,
     registers,
     splat,
     store,
     where,
 )
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV = range(3)
 _BUNCH = SCREENED // 2  # queries that share the registers in a block
-QUERY_BITS = 2**32 - 1
-UNANSWERABLE = 2**63 - 1
-_SHARES = 16
-_EACH_BYTE = 0x0101010101010101
-_UNBOUNDED, _FARTHEST = 1e308, 1e150
-_SUM_ROUNDING, _COORDINATE_ROUNDING = 2.0**-44, 2.0**-50
-
-
-class Queries(NamedTuple):
-    """Points to search for."""
-
-    points: Floats  # each has its stored coordinates, then the rounding error in them
-    groups: Ints
-    order: Ints  # those to answer: each one's nearest node, above its number in `QUERY_BITS`
-    depths: Ints  # for each group, how many points to find
-    metric: int
-
-
-class Found(NamedTuple):
-    """The neighbours of some queries, each one's sorted by key."""
-
-    keys: Floats
-    points: Floats  # their numbers
-    ends: Ints  # for each query
-    spare: Floats
-    capacity: int  # there is room for `LEAF` more
+_FARTHEST, _COORDINATE_ROUNDING = 1e150, 2.0**-50
 
 
 class Block(NamedTuple):
@@ -90,28 +66,13 @@ class Block(NamedTuple):
 
 
 @inline
-def widened(key: float, rounding: float, metric: int) -> float:
-    """Give the largest key that ties with this one."""
-    if rounding and metric == EUCLIDEAN:
-        rounding *= 2.0 * math.sqrt(key) + rounding
-    return key + key * _SUM_ROUNDING + rounding
-
-
-@inline
-def _with_gap(key: Vector, gap: Vector, metric: int) -> Vector:
-    if metric == EUCLIDEAN:
-        return multiply_add(gap, gap, key)
-    return key + abs(gap) if metric == MANHATTAN else maximum(key, abs(gap))
-
-
-@inline
 def _box_keys(forest: Forest, node: int, points: Floats, at: int, metric: int) -> Vector:
     """Give the least key that each child of a node could hold."""
     keys = splat(0.0)
     for dim in range(forest.n_dims):
         low, value = (node * forest.n_dims + dim) * 2 * LANES, splat(points[at + dim])
         nearest = maximum(load(forest.boxes, low), minimum(load(forest.boxes, low + LANES), value))
-        keys = _with_gap(keys, nearest - value, metric)
+        keys = with_gap(keys, nearest - value, metric)
     return keys
 
 
@@ -127,7 +88,7 @@ def _add_dims(
                 for part in range(LEAF_VECTORS):
                     gap = load(forest.leaves, (leaf * stride + dim) * LEAF + part * LANES) - value
                     place = query * LEAF_VECTORS + part
-                    keys[place] = _with_gap(keys[place], gap, metric)
+                    keys[place] = with_gap(keys[place], gap, metric)
 
 
 @inline
@@ -152,13 +113,6 @@ def _lowest(keys: Registers, first: int) -> Vector:
 
 
 @inline
-def _append(keys: Vector, points: Vector, bits: int, found: Found, end: int) -> int:
-    store(found.keys, end, marked_first(keys, bits))
-    store(found.points, end, marked_first(points, bits))
-    return end + count_bits(bits)
-
-
-@inline
 def _keep(
     forest: Forest, leaf: int, keys: Registers, first: int, bound: float, found: Found, end: int
 ) -> int:
@@ -166,106 +120,14 @@ def _keep(
     at = (leaf * (forest.n_dims + 1) + forest.n_dims) * LEAF
     for part in range(LEAF_VECTORS):
         part_keys, points = keys[first + part], load(forest.leaves, at + part * LANES)
-        end = _append(part_keys, points, bits_of(part_keys <= bound), found, end)
+        end = append(part_keys, points, bits_of(part_keys <= bound), found, end)
     return end
-
-
-@inner
-def _tighten(
-    found: Found, start: int, stop: int, depth: int, rounding: float, metric: int
-) -> tuple[float, int]:
-    """Lower a bound to the key at `depth`, drop what lies beyond, and give both it and the end."""
-    key = nth_smallest(found.keys, start, stop - start, depth - 1, found.spare)
-    bound, end = widened(key, rounding, metric), start
-    for at in range(start, stop, LANES):
-        keys = load(found.keys, at)
-        bits = bits_of((keys <= bound) & first_lanes(stop - at))
-        end = _append(keys, load(found.points, at), bits, found, end)
-    return bound, end
 
 
 @inline
 def _next_limit(n_kept: int) -> int:
     """Give the count at which to tighten again."""
     return n_kept + max(n_kept // 2, 1)
-
-
-@inner
-def _finish(found: Found, start: int, end: int, depth: int, rounding: float, metric: int) -> int:
-    """Sort a query's points, and give the end of those within the final bound."""
-    if end - start > max(FEW, depth):
-        end = _tighten(found, start, end, depth, rounding, metric)[1]
-    sort_pairs(found.keys, found.points, start, end - start, found.spare)
-    return end
-
-
-@inline
-def _flat_keys(
-    forest: Forest, start: int, length: int, points: Floats, at: int, metric: int, found: Found
-) -> None:
-    """Write a leaf's worth of low keys to `spare`, rising in each lane, and then every point's."""
-    lowest = registers()
-    for part in range(LEAF_VECTORS):
-        lowest[part] = splat(math.inf)
-    for row in range(0, length, LEAF):
-        keys = registers()
-        for dim in range(forest.n_dims):
-            value = splat(points[at + dim])
-            for part in range(LEAF_VECTORS):
-                gap = load(forest.leaves, start + dim * length + row + part * LANES) - value
-                keys[part] = _with_gap(keys[part], gap, metric)
-        for part in range(LEAF_VECTORS):
-            store(found.spare, LEAF + row + part * LANES, keys[part])
-            lowest[part] = minimum(keys[part], lowest[part])
-    lows = minimum(lowest[0], lowest[1]), minimum(lowest[2], lowest[3])
-    highs = maximum(lowest[0], lowest[1]), maximum(lowest[2], lowest[3])
-    middles = maximum(lows[0], lows[1]), minimum(highs[0], highs[1])
-    store(found.spare, 0, minimum(lows[0], lows[1]))
-    store(found.spare, LANES, minimum(middles[0], middles[1]))
-    store(found.spare, 2 * LANES, maximum(middles[0], middles[1]))
-    store(found.spare, 3 * LANES, maximum(highs[0], highs[1]))
-
-
-@inner
-def _search_flat(forest: Forest, queries: Queries, query: int, found: Found, start: int) -> int:
-    """Answer a query of a flat group. Give the end of its points, or -1 if they might not fit."""
-    group, at, metric = queries.groups[query], query * (forest.n_dims + 1), queries.metric
-    first = forest.first_leaves[group] * LEAF * (forest.n_dims + 1)
-    length = (forest.first_leaves[group + 1] - forest.first_leaves[group]) * LEAF
-    depth, rounding = queries.depths[group], queries.points[at + forest.n_dims]
-    if start + length > found.capacity:
-        return -1
-    share = length * (forest.n_dims + 1) // _SHARES  # each query asks for some of the next group
-    for ahead in range(0, share, 8):
-        prefetch(
-            address_of(forest.leaves, first) + 8 * (share * (_SHARES + query % _SHARES) + ahead)
-        )
-    if metric == EUCLIDEAN:
-        _flat_keys(forest, first, length, queries.points, at, EUCLIDEAN, found)
-    else:
-        _flat_keys(forest, first, length, queries.points, at, metric, found)
-    # The low keys belong to different points, so the one at the depth is a bound, and a close one.
-    bound, end = _UNBOUNDED, start
-    if depth <= LEAF:
-        n_ranked = LEAF // 2 if depth <= LEAF // 3 else LEAF
-        key = nth_smallest(found.spare, 0, n_ranked, depth - 1, found.spare)
-        bound = min(bound, widened(key, rounding, metric))
-    # Few points are within it, so listing their places as bytes is quicker than moving vectors.
-    places, numbers = address_of(found.spare, LEAF + length), first + forest.n_dims * length
-    for top in range(0, length, 256):
-        count = 0
-        for leaf in range(0, min(length - top, 256), LEAF):
-            for part in range(LEAF_VECTORS):
-                row = leaf + part * LANES
-                bits = bits_of(load(found.spare, LEAF + top + row) <= bound)
-                store_word_at(places + count, marked_lanes(bits) + row * _EACH_BYTE)
-                count += count_bits(bits)
-        for place in range(count):
-            row = top + byte_at(places + place)
-            found.keys[end + place] = found.spare[LEAF + row]
-            found.points[end + place] = forest.leaves[numbers + row]
-        end += count
-    return _finish(found, start, end, depth, rounding, metric)
 
 
 @kernel
@@ -309,25 +171,34 @@ def place_queries(
 
 @kernel
 def search_trees(
-    forest: Forest, queries: Queries, levels: Ints, waiting: Floats, found: Found
+    forest: Forest, queries: Queries, levels: Ints, waiting: Floats, scratch: Floats, found: Found
 ) -> tuple[int, int]:
     """Answer queries until `found` is full. Count them, and the leaves that they scanned."""
     points, metric, stride = queries.points, queries.metric, forest.n_dims + 1
-    current, top, end, n_scanned = -1, 0, 0, 0
+    current, top, end, n_scanned, n_answered = -1, 0, 0, 0, 0
     for index in range(len(queries.order)):
         later = queries.order[min(index + 4, len(queries.order) - 1)] & QUERY_BITS
         prefetch(address_of(points, later * stride))
+        if index < n_answered:
+            continue
         query = queries.order[index] & QUERY_BITS
         group, at = queries.groups[query], query * stride
         if is_flat(forest, group):
-            end = found.ends[index] = _search_flat(forest, queries, query, found, end)
+            count = pack_length(queries, index, len(queries.order))
+            if count:
+                n_answered = index + search_pack(forest, queries, index, count, scratch, found)
+                if n_answered < index + count:
+                    return n_answered, n_scanned
+                end = found.ends[n_answered - 1]
+                continue
+            end = found.ends[index] = search_flat(forest, queries, query, found, end)
             if end < 0:
                 return index, n_scanned
             continue
         if group != current:
             current, top = group, find_levels(forest, group, levels)
         depth, first_leaf = queries.depths[group], forest.first_leaves[group]
-        start, limit, bound, rounding = end, depth, _UNBOUNDED, points[at + stride - 1]
+        start, limit, bound, rounding = end, depth, UNBOUNDED, points[at + stride - 1]
         level, node = top, 0
         children = _box_keys(forest, levels[top], points, at, metric)
         while True:
@@ -353,9 +224,9 @@ def search_trees(
                     return index, n_scanned
                 end = _keep(forest, leaf, keys, 0, bound, found, end)
                 if end - start >= limit:
-                    bound, end = _tighten(found, start, end, depth, rounding, metric)
+                    bound, end = tighten(found, start, end, depth, rounding, metric)
                     limit = _next_limit(end - start)
-        end = found.ends[index] = _finish(found, start, end, depth, rounding, metric)
+        end = found.ends[index] = finish(found, start, end, depth, rounding, metric)
     return len(queries.order), n_scanned
 
 
@@ -421,7 +292,7 @@ def _scan_all(
                 start, count = query * room, block.counts[query]
                 if count >= min(block.limits[query], room - LEAF):
                     rounding = block.points[(query + 1) * (forest.n_dims + 1) - 1]
-                    bound, end = _tighten(block.kept, start, start + count, depth, rounding, metric)
+                    bound, end = tighten(block.kept, start, start + count, depth, rounding, metric)
                     _set_bound(bound, query, group, forest.n_dims, block)
                     block.counts[query], block.limits[query] = end - start, _next_limit(end - start)
                     if end - start > room // 2:
@@ -437,7 +308,7 @@ def search_blocks(forest: Forest, queries: Queries, block: Block, found: Found) 
     while done < len(order):
         group, count = queries.groups[order[done] & QUERY_BITS], 0
         if is_flat(forest, group):
-            end = _search_flat(forest, queries, order[done] & QUERY_BITS, found, end)
+            end = search_flat(forest, queries, order[done] & QUERY_BITS, found, end)
             if end < 0:
                 return done
             found.ends[done] = end
@@ -457,7 +328,7 @@ def search_blocks(forest: Forest, queries: Queries, block: Block, found: Found) 
                 block.lengths[count] = copy_query(
                     block.screen, group, forest.n_dims, block.points, count, block.singles
                 )
-            _set_bound(_UNBOUNDED, count, group, forest.n_dims, block)
+            _set_bound(UNBOUNDED, count, group, forest.n_dims, block)
             block.counts[count], block.limits[count] = 0, depth
             count += 1
         home = ((order[done + count // 2] >> 32) - forest.first_nodes[group]) * LANES
@@ -470,7 +341,7 @@ def search_blocks(forest: Forest, queries: Queries, block: Block, found: Found) 
                 store(found.keys, end + at, load(block.kept.keys, place * room + at))
                 store(found.points, end + at, load(block.kept.points, place * room + at))
             rounding = block.points[(place + 1) * stride - 1]
-            end = _finish(found, end, end + block.counts[place], depth, rounding, queries.metric)
+            end = finish(found, end, end + block.counts[place], depth, rounding, queries.metric)
             found.ends[done + place] = end
         done += count
     return done

@@ -4,12 +4,16 @@ Up to `FEW` values are ranked by comparing all pairs, which takes no branch. Mor
 down by partitions, or sorted in runs that are then merged. Arrays need `FEW` spare places.
 """
 
+import functools
 import math
+from collections.abc import Iterator
+
+from llvmlite import ir
 
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats
 from fastols_kernels.simd.bits import bits_of, count_bits, lowest_bit, marked_first
-from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.primitives import I32, IR_VECTOR, IR_WORDS, LANES, NONE, VECTORS, Emitter, primitive
 from fastols_kernels.simd.vectors import (
     Registers,
     first_lanes,
@@ -17,6 +21,7 @@ from fastols_kernels.simd.vectors import (
     lane_of,
     load,
     maximum,
+    minimum,
     registers,
     splat,
     store,
@@ -24,7 +29,9 @@ from fastols_kernels.simd.vectors import (
 )
 
 _PARTS = 4
+_CURRENT_ROUNDING = 4
 FEW = _PARTS * LANES
+SHORTLIST = min(FEW, 16)  # values that a network keeps in each lane
 
 
 def spare_size(count: int) -> int:
@@ -123,3 +130,56 @@ def sort_pairs(keys: Floats, items: Floats, at: int, count: int, spare: Floats) 
                 keys[place], items[place] = spare[source], spare[half + source]
                 left, right = left + 1 - is_right, right + is_right
         run *= 2
+
+
+def _merging_pairs(places: range) -> Iterator[tuple[int, int]]:
+    """Give the comparisons of Batcher's odd-even merge of two sorted halves."""
+    if len(places) == 2:
+        yield places[0], places[1]
+        return
+    yield from _merging_pairs(places[::2])
+    yield from _merging_pairs(places[1::2])
+    yield from zip(places[1:-1:2], places[2::2], strict=True)
+
+
+def _sorting_pairs(places: range) -> Iterator[tuple[int, int]]:
+    if half := len(places) // 2:
+        yield from _sorting_pairs(places[:half])
+        yield from _sorting_pairs(places[half:])
+        yield from _merging_pairs(places)
+
+
+def _bitonic_pairs(places: range) -> Iterator[tuple[int, int]]:
+    """Give the comparisons that sort values which rise and then fall."""
+    if half := len(places) // 2:
+        yield from zip(places[:half], places[half:], strict=True)
+        yield from _bitonic_pairs(places[:half])
+        yield from _bitonic_pairs(places[half:])
+
+
+def _in_order(emit: Emitter, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    if LANES != 8:
+        return minimum(emit, a, b), maximum(emit, a, b)
+    # AVX-512 finds the other of a pair in one logical step, which more of its units can take.
+    low = emit.call("llvm.x86.avx512.min.pd.512", IR_VECTOR, a, b, I32(_CURRENT_ROUNDING))
+    words = [emit.ir.bitcast(value, IR_WORDS) for value in (a, b, low)]
+    return low, emit.ir.bitcast(functools.reduce(emit.ir.xor, words), IR_VECTOR)
+
+
+@primitive(NONE, VECTORS, VECTORS)
+def keep_least(emit: Emitter, kept: ir.Value, offered: ir.Value) -> None:
+    """Lane by lane, leave in `kept` the least `SHORTLIST` of both. It is, and stays, sorted."""
+    places = range(SHORTLIST)
+
+    def read(vectors: ir.Value) -> list[ir.Value]:
+        return [emit.ir.load(emit.ir.gep(vectors, [I32(place)])) for place in places]
+
+    def order(values: list[ir.Value], pairs: Iterator[tuple[int, int]]) -> list[ir.Value]:
+        for low, high in pairs:
+            values[low], values[high] = _in_order(emit, values[low], values[high])
+        return values
+
+    falling = reversed(order(read(offered), _sorting_pairs(places)))
+    least = [_in_order(emit, *pair)[0] for pair in zip(read(kept), falling, strict=True)]
+    for place, value in enumerate(order(least, _bitonic_pairs(places))):
+        emit.ir.store(value, emit.ir.gep(kept, [I32(place)]))

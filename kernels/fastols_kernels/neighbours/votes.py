@@ -11,7 +11,7 @@ import numpy as np
 
 from fastols_kernels.compiler.jit import inline, kernel
 from fastols_kernels.layout import Floats, Ints
-from fastols_kernels.neighbours.nearest import EUCLIDEAN, QUERY_BITS, Found, Queries, widened
+from fastols_kernels.neighbours.keys import EUCLIDEAN, QUERY_BITS, Found, Queries, widened
 from fastols_kernels.simd.memory import address_of, prefetch
 
 _CACHED = 2**16  # so few targets need no prefetch
@@ -40,6 +40,18 @@ def _distance(key: float, metric: int) -> float:
     return math.sqrt(key) if metric == EUCLIDEAN else key
 
 
+@inline
+def _sum_untied(
+    found: Found, start: int, stop: int, rounding: float, metric: int, means: Floats, origin: float
+) -> tuple[int, float, float]:
+    """Sum equal votes up to the first tie, as bands of one would. Give where that is."""
+    at, sums, squares = start, 0.0, 0.0
+    while at < stop and found.keys[at + 1] > widened(found.keys[at], rounding, metric):
+        gap = means[int(found.points[at])] - origin
+        at, sums, squares = at + 1, sums + gap, squares + gap * gap
+    return at, sums, squares
+
+
 @kernel
 def vote(
     queries: Queries,
@@ -59,6 +71,7 @@ def vote(
     keys, points, metric = found.keys, found.points, queries.metric
     is_counted, is_weighted = len(voters.counts) > 0, len(voters.weights) > 0
     has_squares, leaves_out = voters.squares.shape[1] > 0, len(left_out.points) > 0
+    is_plain = not (is_counted or is_weighted or has_squares or leaves_out or by_distance)
     last = found.ends[len(queries.order) - 1]
     for index in range(len(queries.order)):
         query = queries.order[index] & QUERY_BITS
@@ -81,6 +94,10 @@ def vote(
             count = weight = sums = squares = 0.0
             band_count = band_weight = band_sums = band_squares = 0.0
             at, has_match = start, False
+            if is_plain:
+                inside = min(start + ks[row, 0], stop) - 1
+                at, sums, squares = _sum_untied(found, start, inside, rounding, metric, voters.means[target], origin)
+                count = weight = float(at - start)
             for place in range(ks.shape[1]):
                 k = ks[row, place]
                 while count + band_count < k and at < stop:
