@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.data.output.files import deliver
+from fastols.data.output.report import Report, grid
 from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import ReadOptions
 from fastols.engine.buffers import bounds_of, ranges
+from fastols.engine.caching import cached
 from fastols.engine.planting import Members
 from fastols.errors import ArgumentError
 from fastols.estimators.neighbours import querying
@@ -30,10 +32,12 @@ from fastols.fitting.job import Job
 from fastols.fitting.labels import model_numbers
 from fastols.fitting.taking import job_of
 from fastols.inference.accuracy import Forecaster
-from fastols.results.base import Names, NewRows, Path, Saved
+from fastols.inference.response import logarithms_of
+from fastols.results.base import Names, NewRows, Path, Saved, Scale
 from fastols.results.model_file.container import Contents
 from fastols.results.model_tables import status_column
 from fastols.results.plots.validation import draw_errors
+from fastols.results.summary import rows_line
 from fastols.spec.arguments import make_request
 from fastols.spec.options import Columns, ModelArguments, RunOptions, WeightKind
 from fastols_kernels.layout import Floats, Ints
@@ -41,6 +45,8 @@ from fastols_kernels.linear.solve import NON_FINITE, OK, TOO_FEW_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_FIRST_MODELS = 10
 
 
 def neighbour_job(
@@ -163,17 +169,48 @@ class NeighborModel(Saved, kind="knn"):
             columns["at_edge"] = tables.flags(at_edge(counts["k"].ravel(), self._tried), 0)
         return self._labels.table({"status": status_column(self._status), **columns})
 
-    def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
-        return job, partial(querying.predictions, trained=self._trained, with_spread=False, keep=())
+    def summary(self) -> Report:
+        """Describe the method and the rows, and list the first models."""
+        weighting, metric, is_scaled = self._method
+        votes = "alike" if weighting == "uniform" else "by inverse distance"
+        opening = [
+            self._headline(),
+            f"{metric.capitalize()} distance on {'scaled' if is_scaled else 'unscaled'} "
+            f"predictors; neighbours weigh {votes}",
+            self._outcome(),
+            rows_line(self._labels, self._n.ravel(), self._n_dropped.ravel()),
+        ]
+        if self._tried is not None:
+            first, last = self._tried[[0, -1]]
+            opening.append(f"Cross-validation chose k, from {first:,} to {last:,}")
+        heading = [["The first models:"]] if len(self) > _FIRST_MODELS else []
+        return Report.of([opening, *heading, grid(self.statistics()[:_FIRST_MODELS])])
 
-    def _answer(self, rows: NewRows, answer: Callable[..., Iterator[pa.Table]]) -> pa.Table:
+    @cached
+    def _on_response_scale(self) -> querying.Trained:
+        """The models of the targets before their logarithms, whose mean needs no correction."""
+        training, logarithms = self._trained.training, logarithms_of(self._job.design)
+        pairs = zip(logarithms, training.targets, strict=True)
+        targets = np.array([log.undone(values) if log else values for log, values in pairs])
+        training = training._replace(targets=targets)
+        indexes = make_indexes(self._job, training, self._method)
+        return querying.Trained(training, indexes, self._trained.ks, logarithms)
+
+    def _forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        return job, partial(querying.predictions, trained=self._trained)
+
+    def _response_forecaster(self, job: Job) -> tuple[Job, Forecaster]:
+        return job, partial(querying.predictions, trained=self._on_response_scale)
+
+    def _answer(self, rows: NewRows, answer: Callable[[Job], Iterator[pa.Table]]) -> pa.Table:
         job = rows.job(self._job)
-        return deliver(answer(job, self._trained), rows.output, self._inputs(job), rows.filesystem)
+        return deliver(answer(job), rows.output, self._inputs(job), rows.filesystem)
 
     def predict(
         self,
         data: Any = None,
         *,
+        scale: Scale = "model",
         x: Any = None,
         by: Any = None,
         spread: bool = False,
@@ -189,6 +226,8 @@ class NeighborModel(Saved, kind="knn"):
         ----------
         data
             The new rows, in any form that `knn` takes.
+        scale
+            ``"response"`` averages a target such as ``log(y)`` in the units of `y`.
         x, by
             In place of `data`: an array of predictors, and one of keys.
         spread
@@ -204,8 +243,9 @@ class NeighborModel(Saved, kind="knn"):
         {'prediction': [5.0, 10.0], 'spread': [5.0, 0.0]}
         """
         rows = NewRows(data, x, by, None, keep, output, None, read_options)
+        trained = self._on_response_scale if self._undoes_logarithms(scale) else self._trained
         return self._answer(
-            rows, partial(querying.predictions, with_spread=bool(spread), keep=rows.kept)
+            rows, lambda job: querying.predictions(job, trained, bool(spread), rows.kept)
         )
 
     def neighbors(
@@ -228,10 +268,10 @@ class NeighborModel(Saved, kind="knn"):
         [{'rows': [2, 1], 'distances': [1.0, 2.0]}]
         """
         rows = NewRows(data, x, by, output=output, read_options=read_options)
-        return self._answer(rows, querying.neighbour_lists)
+        return self._answer(rows, partial(querying.neighbour_lists, trained=self._trained))
 
     def _errors(self, ks: Any, folds: Any, seed: Any) -> tuple[Ints, Floats]:
-        job, (training, indexes, _), tried = self._job, self._trained, check_ks(ks)
+        job, (training, indexes, *_), tried = self._job, self._trained, check_ks(ks)
         if ks is not None:
             check_possible(job, training, tried[-1])
         folding = optional_folding(job, folds, seed)

@@ -1,6 +1,7 @@
 """The tables that have a row for each query: predictions, and lists of neighbours."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from fastols.engine.buffers import bounds_of, check_fits, empty, sizes_of
 from fastols.engine.progress import Progress
 from fastols.estimators.neighbours.index import Index, Points
 from fastols.estimators.neighbours.training import Training
+from fastols.fitting.estimates import quietly
 from fastols.fitting.gathering import gather
 from fastols.fitting.job import Job
 from fastols.fitting.passes import groups_of
+from fastols.inference.response import Logarithm
 from fastols.inference.rowwise import kept_columns, prefixes
 from fastols_kernels.layout import Flags, Floats, Ints
 
@@ -29,6 +32,7 @@ class Trained(NamedTuple):
     training: Training
     indexes: Sequence[Index]
     ks: Ints  # for each group and target; 0 where the model has no answers
+    undone: Sequence[Logarithm | None] = ()  # the logarithms that the targets are rid of
 
 
 def _absent_levels(job: Job, trained: Trained, index: Index) -> dict[int, Flags]:
@@ -75,8 +79,20 @@ def _chunks(
             yield chunk, waves(chunk, progress)
 
 
+@quietly
+def _add_offset(offset: Floats, undone: Sequence[Logarithm | None], out: Floats) -> None:
+    """Move the predictions. An offset to a logarithm multiplies its target, and so the spread."""
+    offset = np.where(np.isfinite(offset), offset, np.nan)
+    for results, logarithm in itertools.zip_longest(out.transpose(1, 0, 2), undone):
+        if logarithm:
+            results *= np.exp(logarithm.rate * offset)
+            results[0] += logarithm.constant * np.expm1(logarithm.rate * offset)
+        else:
+            results[0] += offset
+
+
 def predictions(
-    job: Job, trained: Trained, with_spread: bool, keep: Sequence[str]
+    job: Job, trained: Trained, with_spread: bool = False, keep: Sequence[str] = ()
 ) -> Iterator[pa.Table]:
     """Give the predictions for a job's rows, a chunk at a time."""
     names = ["prediction", "spread"][: 1 + with_spread]
@@ -95,8 +111,7 @@ def predictions(
             consume = functools.partial(write, out, index.sample.targets, places)
             index.predict(points, ks.max(axis=1), ks.reshape(-1, 1), consume, with_spread)
         if job.design.offsets:
-            offset = job.design.offset(chunk.rows)
-            out[0] += np.where(np.isfinite(offset), offset, np.nan)
+            _add_offset(job.design.offset(chunk.rows), trained.undone, out)
         yield tables.row_table(
             [*keep, *(prefix + name for prefix in prefixes(job) for name in names)],
             kept_columns(chunk.rows, keep)

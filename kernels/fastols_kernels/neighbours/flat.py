@@ -28,7 +28,15 @@ from fastols_kernels.simd.bits import (
     marked_lanes,
 )
 from fastols_kernels.simd.memory import address_of, byte_at, prefetch, store_word_at, word_at
-from fastols_kernels.simd.primitives import INT, IR_VECTOR, IR_WORDS, LANES, VECTOR, Emitter, primitive
+from fastols_kernels.simd.primitives import (
+    INT,
+    IR_VECTOR,
+    IR_WORDS,
+    LANES,
+    VECTOR,
+    Emitter,
+    primitive,
+)
 from fastols_kernels.simd.vectors import (
     load,
     maximum,

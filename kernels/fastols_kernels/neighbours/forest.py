@@ -24,7 +24,15 @@ from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.neighbours.ranking import nth_smallest
 from fastols_kernels.simd.bits import bit_length, bits_of, count_bits, marked_first
-from fastols_kernels.simd.memory import address_of, address_of_table, fence, load_some_at, prefetch, store_some_at, stream_to
+from fastols_kernels.simd.memory import (
+    address_of,
+    address_of_table,
+    fence,
+    load_some_at,
+    prefetch,
+    store_some_at,
+    stream_to,
+)
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     first_lanes,

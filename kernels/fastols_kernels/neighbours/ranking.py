@@ -13,7 +13,16 @@ from llvmlite import ir
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats
 from fastols_kernels.simd.bits import bits_of, count_bits, lowest_bit, marked_first
-from fastols_kernels.simd.primitives import I32, IR_VECTOR, IR_WORDS, LANES, NONE, VECTORS, Emitter, primitive
+from fastols_kernels.simd.primitives import (
+    I32,
+    IR_VECTOR,
+    IR_WORDS,
+    LANES,
+    NONE,
+    VECTORS,
+    Emitter,
+    primitive,
+)
 from fastols_kernels.simd.vectors import (
     Registers,
     first_lanes,

@@ -96,7 +96,9 @@ def vote(
             at, has_match = start, False
             if is_plain:
                 inside = min(start + ks[row, 0], stop) - 1
-                at, sums, squares = _sum_untied(found, start, inside, rounding, metric, voters.means[target], origin)
+                at, sums, squares = _sum_untied(
+                    found, start, inside, rounding, metric, voters.means[target], origin
+                )
                 count = weight = float(at - start)
             for place in range(ks.shape[1]):
                 k = ks[row, place]

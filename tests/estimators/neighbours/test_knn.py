@@ -301,3 +301,49 @@ def test_no_predictor_and_too_much_data_are_refused():
     endless = np.broadcast_to(1.0, 10**13)
     with pytest.raises(fastols.ArgumentError, match=r"Trees for 10,000,000,000,000 rows .* GiB"):
         fastols.knn(x=endless, y=endless)
+
+
+@pytest.mark.parametrize("metric", naive.ORDERS)
+@pytest.mark.parametrize("jitter", [0, 1e-12, 1])
+def test_queries_side_by_side_get_what_they_would_alone(metric, jitter):
+    # A small jitter parts distances by less than the tags of a shortlist blur them.
+    rng, sizes = np.random.default_rng(0), [7, 16, 40, 200, 512]
+    keys, asking = np.repeat(range(len(sizes)), sizes), np.repeat(range(len(sizes)), 13)
+    x = rng.integers(0, 9, (len(keys), 3)) + jitter * rng.integers(-9, 9, (len(keys), 3)) / 2
+    y, queries = rng.normal(size=len(x)), rng.integers(0, 9, (len(asking), 3)) * 1.0
+    for k in (1, 6, 15):
+        model = fastols.knn(x=x, y=y, by=keys, k=k, metric=metric)
+        together = predicted(model, x=queries, by=asking)
+        for first in range(0, 13, 4):
+            apart = predicted(model, x=queries[first::13], by=asking[first::13])
+            assert_array_equal(together[first::13], apart)
+        if jitter != 1e-12:  # there the oracle draws the line between a tie and none elsewhere
+            expected = [
+                naive.predict(x[keys == key], y[keys == key], query, k, metric=metric)[0]
+                for key, query in zip(asking, queries, strict=True)
+            ]
+            assert_allclose(together, expected, atol=1e-12)
+
+
+def test_the_response_scale_averages_the_targets_themselves():
+    data = {"x": [0, 1, 9], "y": [2, 16, 99], "size": [1, 2, 1]}
+    new = {"x": [0.4], "y": [10], "size": [3]}
+    model = fastols.knn(data, "log(y) + size ~ x", k=2)
+    assert model.predict(new, scale="response", spread=True).to_pylist()[0] == pytest.approx(
+        {"log(y)_prediction": 9, "log(y)_spread": 7, "size_prediction": 1.5, "size_spread": 0.5}
+    )
+    assert_allclose(model.score(new, scale="response")["bias"], [-1, -1.5])
+    # For each unit of size, y + 1 is 3 and 8.5.
+    model = fastols.knn(data, "log1p(y) ~ x + offset(log(size))", k=2)
+    result = model.predict(new, scale="response", spread=True).to_pylist()[0]
+    assert result == pytest.approx({"prediction": 3 * 5.75 - 1, "spread": 3 * 2.75})
+
+
+def test_a_summary_gives_the_method_and_the_rows():
+    data = {"g": list("aaab"), "x": [1, 2, None, 4], "y": [1, 2, 3, 4]}
+    text = fastols.knn(data, "y ~ x", by="g", k=2, metric="manhattan", scale=True).summary()
+    assert "Manhattan distance on scaled" in text
+    assert "3 rows used, 1 dropped" in text
+    assert text.splitlines()[-2].split() == ["a", "y", "ok", "2", "1", "2"]
+    chosen = fastols.knn(x=range(9), y=range(9), k="cv", ks=[2, 3]).summary()
+    assert "chose k, from 2 to 3" in chosen
