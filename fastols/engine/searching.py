@@ -8,6 +8,7 @@ threads do not change the result.
 import math
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,13 @@ def _new_leaders(n_models: int, n_buckets: int, n_best: int, n_terms: int) -> Le
 
 def _some(leaders: Leaders, rows: Any) -> Leaders:
     return Leaders(leaders.scores[rows], leaders.slots[rows], leaders.members[rows], leaders.n_best)
+
+
+def _copies(leaders: Leaders, count: int, n_terms: int) -> Leaders:
+    """Copy one model's leaders for some tasks, with none marked as new."""
+    check_fits(count * leaders.members.nbytes, "The search", "Lower n_best.")
+    leaders.members[n_terms :: n_terms + 1] = 0
+    return _some(_some(leaders, None), [0] * count)
 
 
 def _subsets(leaders: Leaders, n_terms: int) -> Kept:
@@ -120,9 +128,7 @@ class _Search(NamedTuple):
             advance(n_batches)
             if time.monotonic() >= deadline:
                 return False
-            leaders.members[n_terms :: n_terms + 1] = 0
-            check_fits(n_batches * leaders.members.nbytes, "The search", "Lower n_best.")
-            copies = _some(_some(leaders, None), [0] * n_batches)
+            copies = _copies(leaders, n_batches, n_terms)
 
             def search_batch(
                 batch: int, copies: Leaders = copies, tasks: Bytes = tasks, budget: int = budget
@@ -173,7 +179,9 @@ def best_subsets(
         is_exact[span] = n_left == 0
         advance(len(n_left))
 
-    unit_factors.run(begin, n_models, 2 ** min(max(terms.n_terms // 4 - 3, 0), 12))
+    # A search costs about so many fits. A lone model's first round is brief.
+    n_fits = 2 ** min(max(terms.n_terms // 4 - 3, 0), 12) if n_models > 1 else 1
+    unit_factors.run(begin, n_models, n_fits)
     for model in np.flatnonzero(~is_exact).tolist():
         if time.monotonic() >= deadline:
             break
@@ -232,13 +240,13 @@ def every_subset(
         run(np.arange(n_models), np.zeros(n_models, np.int64), leaders, totals)
     wave = max(min(_WAVE_TASKS, _WAVE_PLACES // n_best), 1)
     for model in range(n_models if n_choices > 1 else 0):
-        for first in range(0, n_choices, wave):
-            choices = np.arange(first, min(first + wave, n_choices))
-            kept = _new_leaders(len(choices), 1, n_best, n_terms)
-            results = np.empty((len(choices) + 1, totals.shape[1]))
+        # The first task has the most terms in, and so finds scores for the others to beat.
+        for first, stop in pairwise([0, *range(1, n_choices, wave), n_choices]):
+            choices = np.arange(first, stop)
+            kept = _copies(_some(leaders, model), len(choices), n_terms)
+            results = np.tile(totals[model], (len(choices) + 1, 1))
             run(np.full(len(choices), model), choices, kept, results[1:])
             merge_leaders(kept, n_terms, _some(leaders, model))
-            results[0] = totals[model]
             best = totals[model, BEST_SCORE] = results[:, BEST_SCORE].min()
             shares = np.divide(
                 best,

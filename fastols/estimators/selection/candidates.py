@@ -73,8 +73,10 @@ def _needs(effects: list[Effect]) -> list[tuple[int, int]]:
 
 def named_places(argument: str, names: Any, design: Design) -> set[int]:
     """Give the places, among a design's terms, of the terms that an argument names."""
+    if not (wanted := column_names(argument, names)):
+        return set()
     known, found = TermNames(design), set[int]()
-    for name in column_names(argument, names):
+    for name in wanted:
         if (places := known.find(name)) is None:
             others = [effect.name for effect in design.effects if effect.places]
             raise ArgumentError(

@@ -164,7 +164,7 @@ def all_subsets(
     split_factors: bool = False,
     **options: Unpack[RunOptions],
 ) -> Enumeration:
-    """Visit every subset of a model's terms, to weigh each term and to average the best.
+    """Score every subset of a model's terms, to weigh each term and to average the best.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastols.data.output import tables
 from fastols.data.output.report import Report
+from fastols.engine import workers
 from fastols.engine.buffers import bounds_of, empty
 from fastols.engine.unit_factors import fit_subsets
 from fastols.errors import ArgumentError, check_choice
@@ -134,16 +135,16 @@ class Selection(JobResults):
                     for field, fill in zip(fields, fills, strict=True)
                 )
             )
-        blank = 0 * found.rss
+        blank, spans = 0 * found.rss, workers.spans(len(found.rss), _BLOCK) or [slice(0, 0)]
         makers: list[Callable[[], Any]] = [
-            lambda: self._term_lists(found),
             lambda: self._measures(found.owners, found.rss, found.ranks),
+            *(partial(self._term_lists, found.take(span)) for span in spans),
         ]
-        terms, measures = tables.side_by_side(makers, len(blank), self._analysis.job.threads)
+        measures, *terms = tables.side_by_side(makers, len(blank), self._analysis.job.threads)
         columns = {
             "size": tables.integers(found.sizes + blank),
             "place": tables.integers(found.places + blank),
-            "terms": terms,
+            "terms": pa.chunked_array(terms),
             **measures,
             "exact": tables.flags(found.is_exact + blank, 0),
         }
@@ -305,7 +306,7 @@ class Enumeration(Selection, PointPredictor):
 
     @property
     def n_models(self) -> int:
-        """The number of subsets that were visited for each model."""
+        """The number of subsets that each model has."""
         return int(self._counts.max(initial=0))
 
     def inclusion(self) -> pa.Table:

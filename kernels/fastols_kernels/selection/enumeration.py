@@ -6,6 +6,8 @@ last term, a quarter on the one before, and so on. The lanes take every choice o
 
 A subset's score is its RSS times `growth` to the power of its rank. Its weight is its score over
 the best, to the power of minus half the rows: the exponential of minus half its criterion.
+No later choice lowers the RSS or the rank, so a branch whose score is already negligible is only
+counted.
 """
 
 import math
@@ -17,7 +19,6 @@ from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.selection.leaders import Leaders, offer
 from fastols_kernels.selection.subsets import (
-    IN,
     PERFECT,
     Bytes,
     Copy,
@@ -157,10 +158,8 @@ def _decide(
 
 
 @inline
-def _last_four(
-    work: Enumerator, terms: Terms, side: int, noise: float, growth: float
-) -> tuple[Vector, Vector]:
-    """Score the four choices of the last two columns at once. Give the least, and their count.
+def _last_four(work: Enumerator, terms: Terms, side: int, noise: float, growth: float) -> Vector:
+    """Score the four choices of the last two columns at once, and give the least.
 
     The least is zero where one is aliased, so that the four are then taken one by one.
     """
@@ -180,12 +179,23 @@ def _last_four(
     least = where(
         (first > noise) & (second > noise), least * load(work.levels, at + _PENALTY * LANES), 0.0
     )
-    size, count = load(work.levels, at + _SIZE * LANES), splat(0.0)
-    for more in range(3):
+    return least
+
+
+@inline
+def _count_allowed(work: Enumerator, terms: Terms, level: int) -> Vector:
+    """Count the choices of the terms from a level on that give an allowed size."""
+    size, count = load(work.levels, (level * _N_FIELDS + _SIZE) * LANES), splat(0.0)
+    n_left = terms.n_terms - level
+    if not any_lane((size < terms.min_size) | (size > terms.max_size - n_left)):
+        return where(size >= 0.0, float(1 << n_left), 0.0)
+    n_ways = 1.0
+    for more in range(n_left + 1):
         count += where(
-            (size >= terms.min_size - more) & (size <= terms.max_size - more), 1.0 + more % 2, 0.0
+            (size >= terms.min_size - more) & (size <= terms.max_size - more), n_ways, 0.0
         )
-    return least, count
+        n_ways = n_ways * (n_left - more) / (more + 1)
+    return count
 
 
 @inner
@@ -263,7 +273,10 @@ def enumerate_subsets(
     all_leaders: Leaders,
     results: Floats,
 ) -> None:
-    """Run each task: a model, and a bit for each term between the lanes' and the loop's."""
+    """Run each task: a model, and a bit for each term between the lanes' and the loop's.
+
+    A task's results come with the best score so far.
+    """
     n_terms, side = terms.n_terms, terms.n_columns + 1
     end = n_terms * _N_FIELDS * LANES
     # If the last two terms are plain columns with no rules, four subsets are scored at once.
@@ -274,6 +287,9 @@ def enumerate_subsets(
         or work.check_bounds[quick_level] < terms.n_needs
     ):
         quick_level = -1
+    free_level = n_terms - work.n_looped  # from here on, no term has a rule
+    while work.check_bounds[free_level] < terms.n_needs:
+        free_level += 1
     for task in range(len(owners)):
         model = owners[task]
         unit_factor = UnitFactor(unit_factors[model], noises[model], unit_factors.shape[1] // side)
@@ -287,32 +303,37 @@ def enumerate_subsets(
         growth = constants[model, GROWTH]
         most_rank = constants[model, MOST_RANK]
         noise, margin = _begin(unit_factor, terms, work, copy), math.exp(_NEGLIGIBLE / half_rows)
-        best, limit, count, first = math.inf, math.inf, splat(0.0), 0
+        best, count, first = results[task, BEST_SCORE], splat(0.0), 0
+        limit = max(best * margin, leaders.scores[0])
         leaf = 0
         while leaf < 1 << work.n_looped:
-            left_out, is_passed = choices[task] << work.n_looped | leaf, False
+            left_out, n_passed = choices[task] << work.n_looped | leaf, 0
             if leaf:
                 first = n_terms - 1
                 while not leaf >> (n_terms - 1 - first) & 1:
                     first -= 1
             for level in range(first, n_terms):
-                if level == quick_level and not leaf & 3:
-                    least, n_allowed = _last_four(work, terms, side, noise, growth)
-                    is_passed = not any_lane(least < limit)
-                    if is_passed:
-                        count += n_allowed
+                if level >= free_level and (level > first or not leaf):  # a whole branch begins
+                    at = level * _N_FIELDS * LANES
+                    least = load(work.levels, at + _RSS * LANES)
+                    least *= load(work.levels, at + _PENALTY * LANES)
+                    if level == quick_level:
+                        least = _last_four(work, terms, side, noise, growth)
+                    if not any_lane(least < limit):
+                        count += _count_allowed(work, terms, level)
+                        n_passed = 1 << n_terms - level
                         break
                 is_out = level >= work.n_forced and left_out >> (n_terms - 1 - level) & 1
                 chosen = first_lanes(0 if is_out else LANES)
                 if not leaf and 0 <= level - work.n_forced < LANE_TERMS:
                     for lane in range(LANES):
                         work.sums[(n_terms + 1) * LANES + lane] = (
-                            lane >> (level - work.n_forced) & IN
+                            lane >> (level - work.n_forced) & 1
                         )
                     chosen = load(work.sums, (n_terms + 1) * LANES) > 0.0
                 _decide(work, level, chosen, side, noise, growth)
-            leaf += 4 if is_passed else 1
-            if is_passed:
+            leaf += max(n_passed, 1)
+            if n_passed:
                 continue
             size = load(work.levels, end + _SIZE * LANES)
             is_allowed = (size >= terms.min_size) & (size <= terms.max_size)

@@ -1,10 +1,9 @@
 """Exact best subsets, as a stack of tasks.
 
 A *task* gives each term a role, and covers every subset that has its IN terms and any of its
-FREE ones. It starts from the unit factor, by Gram-Schmidt.
-If its free columns are ill-conditioned, it
-splits on the worst term. With room for only a few more terms, it may list them. Otherwise it goes
-to branch and bound.
+FREE ones. It starts from the unit factor, by Gram-Schmidt. If its free columns are
+ill-conditioned, it splits on the worst term. With room for only a few more terms, it may list them.
+Otherwise it goes to branch and bound.
 """
 
 import math
