@@ -47,7 +47,8 @@ def look_perfect(states: Floats, rows: Ints, n_columns: int) -> tuple[Ints, Floa
     return places[:count], sizes[:count]
 
 
-def _some_rows(columns: Columns, first: int, stop: int) -> Columns:
+def some_rows(columns: Columns, first: int, stop: int) -> Columns:
+    """Describe a run of the rows, where they lie."""
     layout = columns.layout.copy()
     layout[:, ADDRESS] += first * layout[:, STRIDE]
     layout[:, BIT_OFFSET] += first
@@ -109,6 +110,6 @@ def mark_swamped(
         return
     starts, stops, rows = starts[places], stops[places], rows[places]
     first, limits = int(starts.min()), _limits(sizes, states[rows, N_ROWS])
-    columns = _some_rows(columns, first, int(stops.max()))
+    columns = some_rows(columns, first, int(stops.max()))
     found = _have_residuals(columns, starts - first, stops - first, limits, factorise)
     states[rows[found], -1] = -np.maximum(states[rows[found], -1], LEAST_MARK * sizes[found])

@@ -15,6 +15,7 @@ from fastols.data.grouping.chunks import Chunk
 from fastols.engine import reweighting, workers
 from fastols.engine.buffers import bounds_of, empty, ranges, sizes_of
 from fastols.engine.machine import usable_memory
+from fastols.engine.swamping import some_rows
 from fastols.errors import changed_data
 from fastols.fitting.gathering import copy_columns
 from fastols.fitting.job import Job
@@ -23,11 +24,8 @@ from fastols.fitting.reducing import reduce_chunks
 from fastols.fitting.reweighting.job import Extras, ReweightedJob
 from fastols.fitting.reweighting.outcomes import Outcomes, Start, numbered
 from fastols_kernels.layout import (
-    ADDRESS,
-    BIT_OFFSET,
     KIND,
     SHIFT,
-    STRIDE,
     Columns,
     Flags,
     Floats,
@@ -43,8 +41,8 @@ _FEW_SEGMENTS = 4
 _STEP_COST = 64  # multiply-adds for each cell, over all of a model's steps
 
 
-class _Copied(NamedTuple):
-    """Segments of models whose rows lie in several."""
+class Copied(NamedTuple):
+    """The rows of some segments."""
 
     models: Ints
     lengths: Ints
@@ -53,7 +51,7 @@ class _Copied(NamedTuple):
 
 class _Found(NamedTuple):
     fitted: list[tuple[Ints, Outcomes]]
-    copied: list[_Copied]
+    copied: list[Copied]
 
 
 def _merge(pieces: Sequence[_Found], _: Job) -> _Found:
@@ -72,9 +70,10 @@ def _origin(start: Start) -> Floats:
     return origin
 
 
-def _copy(
+def copy_rows(
     start: Start, columns: Columns, extras: Extras | None, visit: Visit, wanted: Flags
-) -> _Copied:
+) -> Copied:
+    """Copy the wanted segments of a task."""
     bounds, n_columns = visit.part.bounds, start.n_columns
     starts, lengths = bounds[:-1][wanted], sizes_of(bounds)[wanted]
     first = int(columns.layout[0, KIND] == ONES)  # absent weights lie nowhere
@@ -83,19 +82,17 @@ def _copy(
     values[0] = 1
     if len(starts) <= _FEW_SEGMENTS:
         for row, length, at in zip(
-            starts, lengths.tolist(), bounds_of(lengths).tolist(), strict=False
+            starts.tolist(), lengths.tolist(), bounds_of(lengths).tolist(), strict=False
         ):
-            moved = layout.copy()
-            moved[:, ADDRESS] += row * moved[:, STRIDE]
-            moved[:, BIT_OFFSET] += row
-            copy_columns(Columns(moved, length), origin, values[first:n_columns], at)
+            run = some_rows(Columns(layout, columns.n_rows), row, row + length)
+            copy_columns(run, origin, values[first:n_columns], at)
     else:
         whole = empty(len(layout), columns.n_rows)
         copy_columns(Columns(layout, columns.n_rows), origin, whole)
         whole.take(ranges(starts, lengths), 1, values[first:n_columns], "clip")
     if extras:
         values[n_columns:] = [extra[visit.part.span][ranges(starts, lengths)] for extra in extras]
-    return _Copied(visit.models[wanted], lengths, values)
+    return Copied(visit.models[wanted], lengths, values)
 
 
 def _visit_chunk(
@@ -117,7 +114,7 @@ def _visit_chunk(
             )
             found.fitted.append((models, Outcomes.of(tables)))
         if may_copy and np.count_nonzero(is_split := has_model ^ is_whole):
-            found.copied.append(_copy(start, numbers.columns, extras, visit, is_split))
+            found.copied.append(copy_rows(start, numbers.columns, extras, visit, is_split))
         return found
 
     cost = chunk.n_rows * n_targets * start.n_columns * _STEP_COST
@@ -125,7 +122,7 @@ def _visit_chunk(
     return _merge([_Found([], []), *workers.run(visit_part, visits, job.threads, cost)], job)
 
 
-def _fit_copies(start: Start, job: Job, copies: list[_Copied], out: Outcomes) -> Ints:
+def _fit_copies(start: Start, job: Job, copies: list[Copied], out: Outcomes) -> Ints:
     """Put each model's segments together in their order, and fit it. Give the models."""
     owners = np.concatenate([copy.models for copy in copies])
     lengths = np.concatenate([copy.lengths for copy in copies])

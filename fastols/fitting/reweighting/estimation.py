@@ -15,6 +15,7 @@ from fastols.fitting.job import Job
 from fastols.fitting.reweighting.cached import fit_in_cache
 from fastols.fitting.reweighting.job import TRIALS, ReweightedJob
 from fastols.fitting.reweighting.outcomes import Outcomes, Start
+from fastols.fitting.reweighting.separation import find_separated
 from fastols.fitting.reweighting.streamed import fit_by_passes
 from fastols_kernels.layout import N_ROWS, Flags, Floats
 from fastols_kernels.reweighted import families, records
@@ -60,6 +61,9 @@ def run_loop(start: Start, job: ReweightedJob, at_hand: Chunk | None) -> Outcome
     is_other = out.results[:, records.N_ROWS_SEEN] != start.models.counts[:, N_ROWS]
     if (is_other & (outcome != records.NO_MODEL)).any():
         raise changed_data()
+    is_doubted = (outcome == records.NOT_CONVERGED) & ~is_large
+    if start.settings.family not in (families.GAMMA, families.HUBER) and is_doubted.any():
+        find_separated(start, job, is_doubted, at_hand, out)
     return out
 
 

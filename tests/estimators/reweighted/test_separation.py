@@ -107,3 +107,30 @@ def test_a_level_is_separated_however_far_out_its_rows_begin(kind):
     frame.loc[5, ["x", "yes"]] = -1e4, 0
     fit = fastols.glm(frame, "yes ~ x + alone", **KINDS[kind])
     assert statuses(fit) == ["separated"]
+
+
+def test_groups_that_run_out_of_steps_agree_with_a_linear_program():
+    rng, shape = np.random.default_rng(30), (15_000, 30, 4)
+    x = np.where(np.arange(4) > 0, rng.random(shape) < 0.2, 5 * rng.normal(size=shape))
+    y = rng.random(shape[:2]) < 1 / (1 + np.exp(x[..., 1] - x[..., 0]))
+    fit = fastols.glm(x=x, y=y, link="probit")
+    groups = np.flatnonzero(fit.statistics()["iterations"].to_numpy() > 100)
+    expected = [naive.is_separated(np.c_[np.ones(30), x[at]], y[at], 1) for at in groups]
+    assert (np.array(statuses(fit))[groups] == "separated").tolist() == expected
+    assert 0 < sum(expected) < len(groups)
+
+
+def test_the_only_direction_is_found_beside_one_that_nearly_separates():
+    a = [0, 2, 0.1, 0, 0, 0.001, 2000, 0]
+    b, c = [20, 0, 0, 0, 2, 100, 0.002, 0.01], [0, 0, 0, 0, 100, 100, 0, 0.2]
+    fit = fastols.glm({"a": a, "b": b, "c": c, "y": [0, 1, 0, 1, 0, 0, 1, 0]}, "y ~ a + b + c")
+    assert statuses(fit) == ["separated"]
+    assert "along 'c'." in fit.summary()
+
+
+@pytest.mark.parametrize("trials", [None, "n"])
+def test_a_level_runs_off_beside_rows_that_are_only_far_out(trials):
+    rows = {"a": [1e-3, 0, 1e-3, 0, 0, None], "b": [0, 0, 1e3, 1e-3, 0, 5], "n": [1] * 6}
+    fit = fastols.glm(rows | {"y": [1, 0, 0, 0, 1, 1]}, "y ~ a + b", trials=trials)
+    assert statuses(fit) == ["separated"]
+    assert "The estimates run off to infinity, along" in fit.summary()
