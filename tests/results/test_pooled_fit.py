@@ -243,3 +243,11 @@ def test_a_new_key_needs_transforms_that_all_groups_share():
 def test_what_cannot_be_pooled_is_refused(make, message):
     with pytest.raises(fastols.ArgumentError, match=message):
         make(made_up(12))
+
+
+def test_an_infinity_in_a_group_below_min_rows_spoils_no_other():
+    frame = made_up(0)
+    bad = pd.DataFrame({"g": 99, "a": [1, np.inf], "b": 1.0, "y": 1.0})
+    fit = fastols.ols(pd.concat([frame, bad]), FORMULA, by="g", min_rows=3).pool()
+    assert fit.statistics()["status"][-1].as_py() == "non_finite"
+    assert_allclose(fit.params[:-1], fastols.ols(frame, FORMULA, by="g").pool().params)

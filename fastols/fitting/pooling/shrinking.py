@@ -11,7 +11,7 @@ from fastols.engine.merging import assign_slots, merge_slots
 from fastols.engine.whitening import shifted_factors
 from fastols.errors import ArgumentError, listing
 from fastols.fitting.aliasing import Aliasing, aliasing_of
-from fastols.fitting.estimates import NON_FINITE, NOT_CONVERGED, OK, RANK_DEFICIENT
+from fastols.fitting.estimates import NON_FINITE, NOT_CONVERGED, OK, RANK_DEFICIENT, TOO_FEW_ROWS
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.pooling import reml
@@ -149,7 +149,8 @@ def _population(
 def shrink(job: Job, models: Models, is_varying: Flags, target: str) -> Shrunken:
     """Fit the random-coefficients model of one target, whose `models` have a row for each group."""
     n_terms, threads = len(is_varying), job.threads
-    is_finite = models.status != NON_FINITE
+    is_finite, short = models.status != NON_FINITE, np.flatnonzero(models.status == TOO_FEW_ROWS)
+    is_finite[short] = np.isfinite(models.states[short]).all(axis=1)  # which `min_rows` hides
     used = np.flatnonzero(is_finite & (models.n > 0))
     if not len(used):
         raise ArgumentError(f"No group has usable rows for {target!r}, so none can be pooled.")
