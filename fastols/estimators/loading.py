@@ -81,10 +81,7 @@ def merge(
     ]
     for fit in loaded:
         if not isinstance(fit, Fit):
-            reason = getattr(fit, "_REFUSALS", {}).get("merge")
-            raise ArgumentError(
-                reason or f"Only fits from ols can be merged, not a {type(fit).__name__}."
-            )
+            raise ArgumentError(f"Only fits from ols can be merged, not a {type(fit).__name__}.")
     if len(set(map(type, loaded))) > 1:
         raise ArgumentError("Fits with different formulas cannot be joined.")
     if not loaded:

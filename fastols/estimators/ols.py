@@ -101,7 +101,8 @@ def ols(
     Returns
     -------
     Fit
-        With instruments, an `InstrumentedFit`. With absorbed effects, an `AbsorbedFit`.
+        With absorbed effects it is an `AbsorbedFit`, and with instruments alone an
+        `InstrumentedFit`. Any fit with instruments has `first_stage`.
 
     Raises
     ------
@@ -135,7 +136,7 @@ def ols(
         check_covariance(covariance)
     if parsed.absorbed:
         fit_panel = fit_absorbed_instrumented if parsed.n_endogenous else fit_absorbed
-        return fit_panel(job, covariance)  # type: ignore[return-value]
+        return fit_panel(job, covariance)
     if parsed.n_endogenous:
         return fit_instrumented(job, covariance)
     analysis, at_hand = estimate(job, whole=whole)

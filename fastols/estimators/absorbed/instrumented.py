@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
-from fastols.errors import ArgumentError
 from fastols.estimators.absorbed.fit import absorb_targets, effects_of, interleaved, joined
 from fastols.estimators.absorbed.result import AbsorbedFit
 from fastols.estimators.absorbed.summary import summarise
@@ -32,10 +31,10 @@ class AbsorbedInstrumentedFit(Instrumented, AbsorbedFit, kind="absorbed_instrume
         analysis = restore_two_stages(plain._analysis, table, description)
         return cls(analysis, plain._absorbed, plain._effects)
 
-    def checks(self, order_by: None = None, lags: int = 1) -> pa.Table:
+    def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Test each model's instruments. Residuals are not tested after absorbing."""
         if order_by is not None or lags != 1:
-            raise ArgumentError(self._REFUSALS["checks"])
+            return super().checks(order_by, lags)  # which refuses
         return self._labels.table(self._checks_of_states())
 
     def summary(self, checks: bool = True) -> Report:

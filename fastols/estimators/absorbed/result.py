@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
+from fastols.data.output.files import check_output
 from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import conform
@@ -19,22 +20,26 @@ from fastols.fitting.absorbing.effects import Effects
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.inference import absorbed as rowwise
-from fastols.results.average import Averageable
-from fastols.results.base import Names, Path, Predictions, Saved
+from fastols.results.base import Names, Path, Predictions
 from fastols.results.delivery import deliver_rows
-from fastols.results.fit import LeastSquares
+from fastols.results.fit import Fit
 from fastols.results.model_file import container
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.effects import effects_contents, restore_effects
 from fastols.results.model_file.linear import linear_contents, restore_linear
+from fastols.results.page import write_brief_page
+from fastols.results.regression import Coefficients
 from fastols.spec.checks import column_names
 from fastols.spec.roles import numbered
 from fastols_kernels.layout import Floats
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _AS_DUMMIES = "or fit the effects as dummies, with C()."
 
 
-class AbsorbedFit(LeastSquares, Averageable, Saved, kind="absorbed"):
+class AbsorbedFit(Fit, kind="absorbed"):
     """Models with absorbed effects, sorted by key and then by target.
 
     Estimates, errors and tests are those of the regression on the effects' dummies. `anova`, `vif`
@@ -48,15 +53,6 @@ class AbsorbedFit(LeastSquares, Averageable, Saved, kind="absorbed"):
     >>> fit.terms, fit.params.round(2).tolist()
     (['x'], [1.75])
     """
-
-    _REFUSALS: ClassVar[dict[str, str]] = {
-        "update": "New rows change the absorbed effects, and so what is left of the old rows. Fit "
-        f"all the rows again, {_AS_DUMMIES}",
-        "checks": "checks() needs each row's leverage and the dummies, which absorbed effects do "
-        f"not give. Look at the residuals from diagnostics(), {_AS_DUMMIES}",
-        "pool": "pool() needs each group's own intercept, which absorbed effects replace. Use "
-        f"average(), {_AS_DUMMIES}",
-    }
 
     def __init__(self, analysis: Analysis, absorbed: Absorbed, effects: Effects) -> None:
         super().__init__(analysis)
@@ -166,3 +162,32 @@ class AbsorbedFit(LeastSquares, Averageable, Saved, kind="absorbed"):
         No assumptions are checked, so `checks` changes nothing.
         """
         return summarise(self._analysis, self._absorbed, self._effects, self.statistics())
+
+    def plot(self, kind: Any = "coefficient", terms: Names = None, *, ax: Any = None) -> "Figure":
+        """Draw estimates with their intervals. This needs the `plot` extra."""
+        return Coefficients.plot(self, kind, terms, ax=ax)
+
+    def report(self, path: Path, *, filesystem: Any = None) -> None:
+        """Write one self-contained HTML page of the summary and the estimates."""
+        inputs = self._job.source.paths
+        write_brief_page(self, check_output(path, inputs, (".html", ".htm"), filesystem))
+
+    def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
+        """Refuse: the checks need leverages."""
+        raise ArgumentError(
+            "checks() needs each row's leverage and the dummies, which absorbed effects do not "
+            f"give. Look at the residuals from diagnostics(), {_AS_DUMMIES}"
+        )
+
+    def pool(self, terms: Names = None) -> NoReturn:
+        """Refuse: the groups have no intercepts."""
+        raise ArgumentError(
+            "pool() needs each group's own intercept, which absorbed effects replace. Use "
+            f"average(), {_AS_DUMMIES}"
+        )
+
+    def _to_extend(self) -> NoReturn:
+        raise ArgumentError(
+            "New rows change the absorbed effects, and so what is left of the old rows. So this "
+            f"fit cannot be updated or merged. Fit all the rows again, {_AS_DUMMIES}"
+        )
