@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -69,6 +70,12 @@ def listing(names: Sequence[object], most: int = 12) -> str:
     """Quote some names for a message."""
     shown = ", ".join(repr(name) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def in_models(is_affected: Any) -> str:
+    """Say how many models something applies to, if there are several."""
+    count, n_models = int(is_affected.sum()), len(is_affected)
+    return f" in {count:,} of {n_models:,} models" if n_models > 1 else ""
 
 
 def _is_slip(typed: str, meant: str) -> bool:

@@ -18,7 +18,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.progress import Progress
 from fastols.engine.whitening import Whitener
-from fastols.errors import ArgumentError, ColumnError, suggestion
+from fastols.errors import ArgumentError
 from fastols.fitting.absorbing.effects import Effects
 from fastols.fitting.absorbing.levels import CodedView
 from fastols.fitting.analysis import Analysis
@@ -26,7 +26,7 @@ from fastols.fitting.estimates import quietly
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.passes import check_unchanged
-from fastols.inference.rowwise import DIAGNOSTICS, RowTables, kept_columns, prefixes
+from fastols.inference.rowwise import DIAGNOSTICS, RowTables, copied_columns, kept_columns, prefixes
 from fastols_kernels.inference.projection import N_TALLIES, ROWS_SEEN, SQUARES_SEEN
 from fastols_kernels.layout import Columns, Floats, Ints
 
@@ -115,9 +115,9 @@ def _residuals(
     levels, design, slopes = effects.levels, job.design, _slopes(models)
     n_terms, n_targets = len(design.terms), len(design.targets)
     ties = None if slack is None else _Ties(models, slack)
-    runs = []
+    runs, place_of = [], {name: place for place, name in enumerate(design.targets)}
     for explained, connections in effects.of_targets:
-        places = [at for at, name in enumerate(design.targets) if name in explained.targets]
+        places = sorted(place_of[name] for name in explained.targets if name in place_of)
         columns = explained.places(design.terms, [design.targets[at] for at in places])
         runs.append((places, explained.projection.select(columns), connections))
 
@@ -166,25 +166,18 @@ def predictions(
     return None
 
 
-def _check_diagnostic(name: str, job: Job) -> None:
-    if name in DIAGNOSTICS or name == "dfbetas":
-        raise ArgumentError(
-            f"{name!r} needs each row's leverage, which absorbed effects do not give. Ask for "
-            "'fitted' or 'residual', or fit the effects as dummies, with C()."
-        )
-    if name not in job.source.names:
-        advice = suggestion(name, [*_DIAGNOSTICS, *job.source.names])
-        raise ColumnError(f"There is no diagnostic or column {name!r}. {advice}")
-
-
 def diagnostics(analysis: Analysis, effects: Effects, names: Sequence[str] | None) -> RowTables:
     """Give the fit's own rows their fitted values and residuals, and any of their columns."""
     job, models, _ = analysis
     job.source.check_rereadable("diagnostics()")
     wanted = [name for name in (_DIAGNOSTICS if names is None else names) if name in _DIAGNOSTICS]
-    copied = [name for name in names or () if name not in _DIAGNOSTICS]
-    for name in copied:
-        _check_diagnostic(name, job)
+    for name in names or ():
+        if name in (*DIAGNOSTICS, "dfbetas") and name not in _DIAGNOSTICS:
+            raise ArgumentError(
+                f"{name!r} needs each row's leverage, which absorbed effects do not give. Ask for "
+                "'fitted' or 'residual', or fit the effects as dummies, with C()."
+            )
+    copied = copied_columns(names or (), _DIAGNOSTICS, job)
     n_targets, seen = len(job.design.targets), np.zeros((N_TALLIES, len(models.rank)))
     for rows, groups, residuals in _residuals(analysis, effects, copied):
         weights = 1.0 if job.spec.weights is None else as_floats(rows.columns[job.spec.weights])

@@ -10,15 +10,13 @@ import pyarrow as pa
 from fastols.data.output import tables
 from fastols.engine.distributions import f_p_values
 from fastols.errors import ArgumentError, changed_data
-from fastols.fitting.estimates import positive, quietly
+from fastols.fitting.estimates import finite, positive, quietly
 from fastols.fitting.reweighting.estimation import loop_settings, run_loop
 from fastols.fitting.reweighting.job import ReweightedJob, check_rereadable
 from fastols.fitting.reweighting.outcomes import Start
 from fastols.fitting.states import gather_states
 from fastols_kernels.layout import Floats
 from fastols_kernels.reweighted import records
-
-_ENDLESS_DF = 1e18
 
 
 def deviance_of(results: Floats, loss: int = records.LOSS) -> Floats:
@@ -77,7 +75,7 @@ def deviance_tests(
             -change[1],
         )
     ratios = np.where(dfs > 0, rises / positive(statistics["dispersion"])[:, None], np.nan)
-    df_den = np.minimum(df_den, _ENDLESS_DF).repeat(len(effects))
+    df_den = finite(df_den).repeat(len(effects))
     p_values = f_p_values((ratios / dfs).ravel(), dfs.ravel(), df_den, job.threads)
     return {
         "term": tables.cycled([effect.name for effect in effects], 1, n_models),

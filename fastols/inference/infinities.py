@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastols.engine.projecting import column_values
 from fastols.engine.whitening import shifted_factors
 from fastols.errors import DataError
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.gathering import copy_columns
 from fastols.fitting.job import Job
 from fastols.fitting.models import STATUSES
 from fastols.fitting.reducing import runner_of
@@ -23,7 +23,8 @@ def _in_chunks(job: Job) -> Iterator[Flags]:
     for rows in job.blocks():
         for span in rows.cut(max(_CHUNK_CELLS // (n_shared + len(job.design.targets)), 1)):
             numbers = job.numbers(rows.take(span))
-            values = column_values(numbers.columns)
+            values = np.empty((len(numbers.columns.layout), numbers.columns.n_rows))
+            copy_columns(numbers.columns, np.zeros(len(values)), values)
             is_known = ~np.isnan(values)
             # An infinity in a dropped row does no harm.
             is_used = is_known[:n_shared].all(axis=0) & is_known[n_shared:].any(axis=0)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -113,6 +113,16 @@ def kept_columns(rows: Rows, names: Sequence[str]) -> list[pa.Array]:
     return [decoded(one_array(rows.columns[name])) for name in names]
 
 
+def copied_columns(names: Sequence[str], known: Collection[str], job: Job) -> list[str]:
+    """List the names that are no `known` diagnostics, and so must be columns of the data."""
+    copied, stored = [name for name in names if name not in known], job.source.names
+    for name in copied:
+        if name not in stored and name not in job.inputs:
+            advice = suggestion(name, [*known, *stored])
+            raise ColumnError(f"There is no diagnostic or column {name!r}. {advice}")
+    return copied
+
+
 def prefixes(job: Job) -> list[str]:
     """Give what leads the names of each target's columns in a table of rows."""
     targets = job.design.targets
@@ -153,10 +163,7 @@ def diagnostics(analysis: Analysis, names: Sequence[str] | None) -> RowTables:
     job.source.check_rereadable("diagnostics()")
     cells = None if _DFBETAS in names else cells_for_pass(analysis)
     second = _open_pass(analysis, "diagnostics()", cells, False)
-    copied = [name for name in names if name not in DIAGNOSTICS and name != _DFBETAS]
-    for name in set(copied) - set(job.source.names):
-        choices = [*DIAGNOSTICS, _DFBETAS, *job.source.names]
-        raise ColumnError(f"There is no diagnostic or column {name!r}. {suggestion(name, choices)}")
+    copied = copied_columns(names, [*DIAGNOSTICS, _DFBETAS], job)
     results = list(dict.fromkeys(DIAGNOSTICS[name] for name in names if name in DIAGNOSTICS))
     places = {name: results.index(DIAGNOSTICS[name]) for name in names if name in DIAGNOSTICS}
     n_values = len(results)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
-from fastols.errors import ColumnError, changed_data, suggestion
+from fastols.errors import changed_data
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import positive, quietly
@@ -18,7 +18,7 @@ from fastols.fitting.job import Job
 from fastols.inference.accuracy import Loss
 from fastols.inference.prediction import linear_predictions
 from fastols.inference.response import Spreads
-from fastols.inference.rowwise import RowTables, kept_columns
+from fastols.inference.rowwise import RowTables, copied_columns, kept_columns
 from fastols.results.base import Names, Path
 from fastols.results.delivery import deliver_rows
 from fastols.results.dense_fit import DenseFit
@@ -54,10 +54,7 @@ def _diagnostics(
 ) -> RowTables:
     job, _, labels = analysis
     job.source.check_rereadable("diagnostics()")
-    copied = [name for name in names if name not in DIAGNOSTICS]
-    for name in set(copied) - set(job.source.names):
-        choices = [*DIAGNOSTICS, *job.source.names]
-        raise ColumnError(f"There is no diagnostic or column {name!r}. {suggestion(name, choices)}")
+    copied = copied_columns(names, DIAGNOSTICS, job)
     wanted = [name for name in names if name in DIAGNOSTICS]
     headings = [*copied, *(prefix + name for prefix in labels.prefixes for name in wanted)]
     n_seen = 0.0

@@ -13,17 +13,15 @@ from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
 from fastols.errors import (
     ArgumentError,
-    ColumnError,
     changed_data,
     check_choice,
-    suggestion,
 )
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.job import Job, make_job
 from fastols.fitting.reweighting.job import check_rereadable
 from fastols.inference.prediction import linear_predictions
-from fastols.inference.rowwise import RowTables, kept_columns
+from fastols.inference.rowwise import RowTables, copied_columns, kept_columns
 from fastols.results.base import Names, Path
 from fastols.results.delivery import deliver_rows
 from fastols.results.dense_fit import DenseFit
@@ -31,7 +29,7 @@ from fastols.results.plots import residuals
 from fastols.results.plots.figures import new_figure
 from fastols.spec.checks import column_names
 from fastols.spec.options import ModelArguments
-from fastols_kernels.layout import Flags, Floats, Ints
+from fastols_kernels.layout import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,11 +146,7 @@ class ReweightedFit(DenseFit):
         source, known = self._job.source, self._DIAGNOSTICS
         check_rereadable(self._job, "diagnostics()")
         names = known if columns is None else column_names("columns", columns)
-        copied = [name for name in names if name not in known]
-        for name in copied:
-            if name not in source.names:
-                hint = suggestion(name, [*known, *source.names])
-                raise ColumnError(f"There is no diagnostic or column {name!r}. {hint}")
+        copied = copied_columns(names, known, self._job)
         estimates, diagnose, check_sums = self._diagnoser()
         make = functools.partial(
             _diagnostic_tables,
@@ -214,7 +208,3 @@ class ReweightedFit(DenseFit):
             for panel in panels:
                 _PANELS[panel](axes[panel], rows)
         return figure
-
-    def _scope(self, is_affected: Flags) -> str:
-        """Say how many models something applies to, if there are several."""
-        return f" in {np.count_nonzero(is_affected):,} of {len(self):,} models" * (len(self) > 1)

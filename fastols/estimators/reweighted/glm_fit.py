@@ -12,7 +12,7 @@ from fastols.data.output.report import cell
 from fastols.data.sources.reading import ReadOptions
 from fastols.engine.distributions import chi_square_p_values
 from fastols.engine.reweighting import row_terms
-from fastols.errors import ArgumentError, ColumnError, check_choice, listing
+from fastols.errors import ArgumentError, ColumnError, check_choice, in_models, listing
 from fastols.estimators.reweighted.base import Diagnose, FittedRows, ReweightedFit
 from fastols.estimators.reweighted.links import Family, choose_family
 from fastols.fitting.dense import DenseEstimates
@@ -147,7 +147,7 @@ class GlmFit(ReweightedFit, kind="glm"):
             return None
         ratio = cell(float(np.median((chi2 / df)[is_over]).round(2)))
         return (
-            f"Overdispersion{self._scope(is_over)}: the variance is about {ratio} times what a "
+            f"Overdispersion{in_models(is_over)}: the variance is about {ratio} times what a "
             f"{self._family.name} model allows, so the standard errors are too small. Use "
             "cov='HC1', or cluster=."
         )
@@ -161,7 +161,7 @@ class GlmFit(ReweightedFit, kind="glm"):
             is_named: Any = self._statistics["_runs_off"].any(axis=0)
             names = [term for term, named in zip(self.terms, is_named, strict=True) if named]
             notes.append(
-                f"The estimates run off to infinity{self._scope(is_separated)}, along "
+                f"The estimates run off to infinity{in_models(is_separated)}, along "
                 f"{listing(names)}. Drop such a term, or merge a level whose outcomes are all "
                 "alike with another, or leave its rows out."
             )

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from fastols.errors import ArgumentError
+from fastols.errors import ArgumentError, in_models
 from fastols.estimators.reweighted.base import Diagnose, FittedRows, ReweightedFit, reweighted_job
 from fastols.fitting.dense import DenseEstimates
 from fastols.fitting.estimates import positive, quietly
@@ -54,7 +54,7 @@ class HuberFit(ReweightedFit, kind="huber"):
         is_exact = (self._statistics["scale"] == 0) & (self._statistics["df_resid"] > 0)
         if is_exact.any():
             notes.append(
-                f"Over half of the rows are fitted exactly{self._scope(is_exact)}, so the scale is "
+                f"Over half of the rows are fitted exactly{in_models(is_exact)}, so the scale is "
                 "0 and there are no tests."
             )
         return notes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats
+from fastols_kernels.linalg.pivots import FIRST_CHANCE, draw_pivot
 from fastols_kernels.simd.bits import bits_of, count_bits, marked_first
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
@@ -69,13 +70,9 @@ def select_weighted(pairs: Pairs, spare: Pairs, count: int, wanted: float) -> fl
 
     If none does, give the greatest. The pairs are overwritten.
     """
-    chance = 0x2545F4914F6CDD1D
+    chance = FIRST_CHANCE
     while count > FEW:
-        chance = chance * 6364136223846793005 + 1442695040888963407
-        a = pairs.keys[(chance >> 48 & 0xFFFF) * count >> 16]
-        b = pairs.keys[(chance >> 32 & 0xFFFF) * count >> 16]
-        c = pairs.keys[(chance >> 16 & 0xFFFF) * count >> 16]
-        pivot = max(min(a, b), min(max(a, b), c))
+        pivot, chance = draw_pivot(pairs.keys, 0, count, chance)
         n_less, n_more, below, equal = 0, 0, splat(0.0), splat(0.0)
         for at in range(0, count, LANES):
             key, is_present = load(pairs.keys, at), first_lanes(count - at)

@@ -35,7 +35,8 @@ BIN_COUNT, BIN_NEGATED_LEAST, BIN_GREATEST = range(3)  # each takes N_BINS numbe
 def select_median(rows: Rows, n_vectors: int, frequency: bool, wanted: Mask, work: Work) -> Vector:
     """Give the exact median of the sizes, by narrowing a bracket that starts at the last median.
 
-    Each round counts the sizes up to a pivot, and finds its neighbours on both sides.
+    Each round counts the sizes up to a pivot, and finds its neighbours on both sides. Unlike
+    Hoare's selection it moves no value, so each lane can hold another model.
     """
     half, pivot, median = 0.5 * get(work.record, N), get(work.record, MEDIAN), splat(0.0)
     low, high, n_under, n_up_to = splat(0.0), splat(1e308), splat(0.0), 2.0 * half
