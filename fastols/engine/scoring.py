@@ -30,7 +30,7 @@ def number_cells(
 
 
 @reused
-def _meat_scratch(n_entries: int) -> tuple[Floats, ...]:
+def _scratch(n_entries: int) -> tuple[Floats, ...]:
     return tuple(aligned(n_entries))
 
 
@@ -48,7 +48,7 @@ def meats_of_cells(
     sums: Floats, size: int, bounds: Ints, is_wanted: Flags, meats: Floats, counts: Floats
 ) -> None:
     """Write the meat and the count of clusters of each wanted run of cells."""
-    (work,) = _meat_scratch(size * sums.shape[1])
+    (work,) = _scratch(size * sums.shape[1])
     clusters.meats_of_cells(_for_kernel(sums), size, bounds, is_wanted, work, meats, counts)
 
 
@@ -154,14 +154,16 @@ class AssumptionSums:
 
     def add(self, values: Floats, bounds: Ints, models: Ints, periods: Ints) -> None:
         """Add the next rows of some models."""
-        vector = aligned(self._row_size)[0]
-        assumptions.add_assumption_sums(values, bounds, models, periods, vector, self._sums)
+        (work,) = _scratch(assumptions.scratch_size(self._row_size, self._lags))
+        assumptions.add_assumption_sums(values, bounds, models, periods, work, self._sums)
 
     def finish(self, models: slice) -> tuple[Floats, Floats]:
         """Complete some models' records.
 
         Give their extra columns' cross-products, and what the model's columns leave of those.
         """
+        no_rows = np.zeros(models.stop - models.start + 1, np.int64)
+        self.add(_NO_MEATS, no_rows, np.arange(models.start, models.stop), no_rows[:0])
         gram, n_extras = on_lines(self._lags, self._lags + 1), assumptions.N_EXTRAS
         assumptions.regress_on_lags(self._size, models.start, models.stop, self._sums, gram)
         rows = self._sums.products[models].reshape(-1, n_extras, self._row_size)

@@ -11,9 +11,24 @@ root of their count, which has the variance of one row if the errors are indepen
 import math
 from typing import NamedTuple
 
-from fastols_kernels.compiler.jit import inner, kernel
-from fastols_kernels.inference.scores import add_multiple, add_outer, clear
+from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Floats, Ints
+from fastols_kernels.simd.memory import address_of_table, load_some_at
+from fastols_kernels.simd.primitives import LANES
+from fastols_kernels.simd.vectors import (
+    first_lanes,
+    greatest,
+    lane_of,
+    load,
+    maximum,
+    multiply_add,
+    registers,
+    splat,
+    store,
+    total,
+    totals,
+    where,
+)
 
 # Rows of `values`, which `row_results` wrote.
 COUNT_ROW, NORMALISED_ROW, ROOT_ROW, FITTED_ROW = range(4)
@@ -33,6 +48,7 @@ OUTLIER = 3.0
 # Twice the mean. The hair above it keeps rounding from flagging rows of a balanced design.
 HIGH_LEVERAGE = 2.0 + 1e-9
 NOTHING_LEFT = 1e-9  # of a column's sum of squares
+_BLOCK = 200  # rows whose columns are gathered in the cache; a multiple of every vector's width
 
 
 class Sums(NamedTuple):
@@ -46,72 +62,144 @@ class Sums(NamedTuple):
     latest_periods: Ints
 
 
-@inner
-def _add_period(vector: Floats, scale: float, count: float, model: int, sums: Sums) -> None:
-    """Add `count` periods in a row whose values are `scale` times `vector`."""
-    record, recent, products = sums.records[model], sums.recent[model], sums.lag_products[model]
-    residual, n_lags, row_size = scale * vector[RESIDUAL], len(recent), sums.pending.shape[1]
-    if record[N_PERIODS]:
-        record[STEP_SQUARES] += (residual - recent[0]) ** 2
-    record[N_PERIODS] += count
-    record[PERIOD_SQUARES] += count * residual**2
-    n_copies = int(min(count, n_lags))
-    # Of the copies, the first `lag + 1` look back at earlier periods, and the rest at each other.
-    for lag in range(int(min(n_lags, record[N_PERIODS])) - 1, -1, -1):
-        lagged = max(count - lag - 1, 0.0) * residual
-        for back in range(min(n_copies, lag + 1)):
-            lagged += recent[lag - back]
-        add_multiple(scale * lagged, vector, row_size, products, lag * row_size)
-        recent[lag] = recent[lag - n_copies] if lag >= n_copies else residual
+def scratch_size(row_size: int, n_lags: int) -> int:
+    """Count the scratch of a block: its columns, its counts, and then its multipliers."""
+    return _BLOCK * (row_size + 1 + max(n_lags, N_EXTRAS))
 
 
 @inner
-def _end_period(model: int, sums: Sums) -> None:
-    pending = sums.pending[model]
-    if pending[ONE] > 0:
-        _add_period(pending, 1 / math.sqrt(pending[ONE]), 1.0, model, sums)
-        clear(pending, len(pending))
+def _add_products(
+    work: Floats, n_multipliers: int, n_rows: int, row_size: int, out: Floats
+) -> None:
+    """Add a row to `out` for each multiplier: its products with the block's columns."""
+    for index in range(n_multipliers):
+        multiplier = (row_size + 1 + index) * _BLOCK
+        for part in range(0, row_size, LANES):
+            sums = registers()
+            for row in range(0, n_rows, LANES):
+                is_row, multiple = first_lanes(n_rows - row), load(work, multiplier + row)
+                for column in range(LANES):
+                    other = load(work, (part + column) * _BLOCK + row)
+                    sums[column] = where(
+                        is_row, multiply_add(multiple, other, sums[column]), sums[column]
+                    )
+            at = index * row_size + part
+            store(out, at, load(out, at) + totals(sums, 0))
+
+
+@inline
+def _gather_rows(
+    values: Floats, first: int, n_rows: int, record: Floats, row_size: int, work: Floats
+) -> None:
+    """Fill a block, in which a dropped row is all zeros, and note its unusual rows."""
+    start, step = address_of_table(values) + 8 * first, 8 * values.shape[1]
+    n_outliers = n_high_leverage = splat(0.0)
+    most_student, most_cooks = splat(record[MOST_STUDENT]), splat(record[MOST_COOKS])
+    for row in range(0, n_rows, LANES):
+        at = start + 8 * row
+        count = maximum(load_some_at(at + COUNT_ROW * step, first_lanes(n_rows - row)), 0.0)
+        used = count > 0.0
+        student = abs(load_some_at(at + STUDENT_ROW * step, used))
+        leverage = load_some_at(at + RELATIVE_LEVERAGE_ROW * step, used)
+        cooks = load_some_at(at + COOKS_ROW * step, used)
+        n_outliers += where(student > OUTLIER, count, 0.0)
+        n_high_leverage += where(leverage > HIGH_LEVERAGE, count, 0.0)
+        most_student = where(used & (student > most_student), student, most_student)
+        most_cooks = where(used & (cooks > most_cooks), cooks, most_cooks)
+        residual = load_some_at(at + NORMALISED_ROW * step, used)
+        fitted = (load_some_at(at + FITTED_ROW * step, used) - record[CENTRE]) / record[SPREAD]
+        square = load_some_at(at + ROOT_ROW * step, used) * record[ROOT_SCALE] * fitted * fitted
+        extras = registers()
+        extras[ONE], extras[RESIDUAL], extras[SQUARE] = splat(1.0), residual, residual * residual
+        extras[FITTED_2], extras[FITTED_3] = square, square * fitted
+        store(work, row_size * _BLOCK + row, count)
+        for extra in range(N_EXTRAS):
+            value = where(used, extras[extra], 0.0)
+            store(work, extra * _BLOCK + row, value)
+            store(work, (row_size + 1 + extra) * _BLOCK + row, count * value)
+        for column in range(len(values) - COORDINATE_ROWS):
+            coordinate = load_some_at(at + (COORDINATE_ROWS + column) * step, used)
+            store(work, (N_EXTRAS + column) * _BLOCK + row, coordinate)
+    record[N_OUTLIERS] += lane_of(total(n_outliers), 0)
+    record[N_HIGH_LEVERAGE] += lane_of(total(n_high_leverage), 0)
+    record[MOST_STUDENT] = lane_of(greatest(most_student), 0)
+    record[MOST_COOKS] = lane_of(greatest(most_cooks), 0)
+
+
+@inner
+def _sum_periods(
+    periods: Ints, n_rows: int, is_last: bool, model: int, sums: Sums, work: Floats
+) -> int:
+    """Replace a block's rows by the periods that they end, and count those."""
+    pending, row_size, n_ended = sums.pending[model], sums.pending.shape[1], 0
+    for row in range(n_rows + is_last):
+        count = work[row_size * _BLOCK + row] if row < n_rows else 0.0
+        if count == 0 and row < n_rows:
+            continue
+        ends = pending[ONE] > 0 and (row == n_rows or periods[row] != sums.latest_periods[model])
+        scale = 1 / math.sqrt(pending[ONE])
+        for column in range(row_size):
+            added = count * work[column * _BLOCK + row] if count else 0.0
+            if ends:
+                work[column * _BLOCK + n_ended], pending[column] = scale * pending[column], 0.0
+            pending[column] += added
+        if ends:
+            work[row_size * _BLOCK + n_ended], n_ended = 1.0, n_ended + 1
+        if count:
+            sums.latest_periods[model] = periods[row]
+    return n_ended
+
+
+@inline
+def _add_periods(n_rows: int, model: int, sums: Sums, work: Floats) -> None:
+    """Add a block of periods, each of which stands for as many in a row as its count says."""
+    record, recent, row_size = sums.records[model], sums.recent[model], sums.pending.shape[1]
+    residuals, counts = RESIDUAL * _BLOCK, row_size * _BLOCK
+    n_periods, latest, steps, squares = record[N_PERIODS], recent[0], 0.0, 0.0
+    for row in range(n_rows):
+        count, residual = work[counts + row], work[residuals + row]
+        if count > 0:
+            steps += (n_periods > 0) * (residual - latest) ** 2
+            latest, n_periods = residual, n_periods + count
+            squares += count * latest**2
+    record[N_PERIODS] = n_periods
+    record[STEP_SQUARES] += steps
+    record[PERIOD_SQUARES] += squares
+    n_lags = int(min(len(recent), n_periods))
+    for row in range(n_rows):
+        count, residual = work[counts + row], work[residuals + row]
+        # Of the copies, the first `lag + 1` look back at earlier periods; the rest, at each other.
+        n_copies = int(min(count, n_lags))
+        for lag in range(n_lags - 1, -1, -1):
+            earlier = max(count - lag - 1, 0.0) * residual + (count > 0) * recent[lag]
+            for back in range(1, min(n_copies, lag + 1)):
+                earlier += recent[lag - back]
+            work[counts + (1 + lag) * _BLOCK + row] = earlier
+            recent[lag] = recent[lag - n_copies] if lag >= n_copies else residual
+    _add_products(work, n_lags, n_rows, row_size, sums.lag_products[model])
 
 
 @kernel
 def add_assumption_sums(
-    values: Floats, bounds: Ints, models: Ints, periods: Ints, vector: Floats, sums: Sums
+    values: Floats, bounds: Ints, models: Ints, periods: Ints, work: Floats, sums: Sums
 ) -> None:
     """Add each segment's rows to its model's sums. A negative model is passed over.
 
     Consecutive rows with one entry in `periods` are one period; if it is empty, each row is one.
+    A segment with no rows ends its model's last period.
     """
     row_size = sums.pending.shape[1]
     for segment in range(len(models)):
-        model = models[segment]
-        if model < 0:
-            continue
-        record = sums.records[model]
-        for row in range(bounds[segment], bounds[segment + 1]):
-            count, residual = values[COUNT_ROW, row], values[NORMALISED_ROW, row]
-            if not count > 0:
-                continue
-            student = abs(values[STUDENT_ROW, row])
-            record[N_OUTLIERS] += count * (student > OUTLIER)
-            record[N_HIGH_LEVERAGE] += count * (values[RELATIVE_LEVERAGE_ROW, row] > HIGH_LEVERAGE)
-            if student > record[MOST_STUDENT]:
-                record[MOST_STUDENT] = student
-            if values[COOKS_ROW, row] > record[MOST_COOKS]:
-                record[MOST_COOKS] = values[COOKS_ROW, row]
-            fitted = (values[FITTED_ROW, row] - record[CENTRE]) / record[SPREAD]
-            root = values[ROOT_ROW, row] * record[ROOT_SCALE]
-            vector[ONE], vector[RESIDUAL], vector[SQUARE] = 1.0, residual, residual * residual
-            vector[FITTED_2], vector[FITTED_3] = root * fitted**2, root * fitted**3
-            for column in range(len(values) - COORDINATE_ROWS):
-                vector[N_EXTRAS + column] = values[COORDINATE_ROWS + column, row]
-            add_outer(count, vector, N_EXTRAS, row_size, sums.products[model])
-            if not len(periods):
-                _add_period(vector, 1.0, count, model, sums)
-                continue
-            if periods[row] != sums.latest_periods[model]:
-                _end_period(model, sums)
-                sums.latest_periods[model] = periods[row]
-            add_multiple(count, vector, row_size, sums.pending[model], 0)
+        model, start, stop = models[segment], bounds[segment], bounds[segment + 1]
+        for first in range(start, max(stop, start + 1) if model >= 0 else start, _BLOCK):
+            n_rows = min(stop - first, _BLOCK)
+            if n_rows:
+                _gather_rows(values, first, n_rows, sums.records[model], row_size, work)
+                _add_products(work, N_EXTRAS, n_rows, row_size, sums.products[model])
+            if len(periods) or not n_rows:
+                n_rows = _sum_periods(periods[first:], n_rows, not n_rows, model, sums, work)
+            if n_rows:
+                _add_periods(n_rows, model, sums, work)
 
 
 @inner
@@ -138,10 +226,9 @@ def _lag_gram(size: int, model: int, sums: Sums, gram: Floats) -> None:
 
 @kernel
 def regress_on_lags(size: int, first: int, stop: int, sums: Sums, gram: Floats) -> None:
-    """End some models' series, and find what the lags explain of their residuals, by Cholesky."""
+    """Find what the lags explain of the residuals of some models' ended series, by Cholesky."""
     n_lags = sums.recent.shape[1]
     for model in range(first, stop):
-        _end_period(model, sums)
         record = sums.records[model]
         if record[N_PERIODS] <= n_lags:
             continue
