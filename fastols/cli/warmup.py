@@ -38,7 +38,8 @@ def steps() -> dict[str, Callable[[], object]]:
             dict(zip("xy", rng.normal(size=(2, 2**18)), strict=True)),
         )
         texts = pa.array(numbers * 7919 % 2**15).cast(pa.string())
-        keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("large_string")]
+        keys = [numbers // 16, (numbers // 16).astype(np.int32), texts, texts.cast("string_view")]
+        keys += [in_runs := texts.take(numbers // 16), in_runs.cast("large_string")]
         fits = [fastols.ols({**columns, "key": key}, "y ~ x", by="key") for key in keys]
         data = {**columns, "key": keys[0], "firm": numbers % 4}
         clustered = fastols.ols(data, "y ~ x", by="key", cluster="firm")

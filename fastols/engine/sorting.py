@@ -25,8 +25,6 @@ from fastols_kernels.linear.regroup import BLOCK_ROWS, Codes
 from fastols_kernels.simd.memory import FLOAT, ONES, TICKS
 from fastols_kernels.simd.primitives import LANES
 
-_RUN_ROWS = 2**17  # searched at a time, since the scratch must allow a run for each
-
 
 def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
     """Give the codes that occur, how often each does, and a row that has it."""
@@ -38,18 +36,15 @@ def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
 
 def runs_of(values: Any) -> tuple[Ints, Any, bool]:
     """Give the bounds and the values of the runs in some integers, and whether those rise."""
-    size = min(len(values), _RUN_ROWS + 1)
-    bounds, heads = empty(size + 1, dtype=np.int64), empty(size, dtype=values.dtype)
     values = values.view()
     values.setflags(write=False)  # so that the kernel has one signature for each type
-    starts, found, is_rising = [np.zeros(1, np.int64)], [values[:1]], True
-    # Each piece begins with the last row of the one before, so its first run is not new.
-    for first in range(0, len(values), _RUN_ROWS):
-        count, rises = regroup.find_runs(values[first : first + size], bounds, heads)
-        starts.append(bounds[1:count] + first)
-        found.append(heads[1:count].copy())
-        is_rising &= rises
-    return np.concatenate([*starts, [len(values)]]), np.concatenate(found), is_rising
+    for shortest_run in (16, 4, 1):  # room for a run in every row would often be wasted
+        size = len(values) // shortest_run + regroup.RUN_BLOCK_ROWS + 2
+        bounds, heads = empty(size, dtype=np.int64), empty(size, dtype=values.dtype)
+        count, rises = regroup.find_runs(values, bounds, heads)
+        if count:
+            break
+    return bounds[: count + 1].copy(), heads[:count].copy(), rises
 
 
 def stable_places(codes: Ints, n_codes: int) -> tuple[Ints, Ints]:

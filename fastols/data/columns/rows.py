@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from fastols.engine.text_keys import without_views
 from fastols.engine.workers import spans
 
 # A NumPy column holds numbers, and may be a matrix that stands for several columns.
@@ -120,7 +121,7 @@ def decoded(array: pa.Array) -> pa.Array:
         )
     if isinstance(kind, pa.BaseExtensionType):
         return decoded(array.storage)
-    return array.cast(plain_type(kind)) if kind.id in _WITHOUT_VIEWS else array
+    return without_views(array, plain_type(kind)) if kind.id in _WITHOUT_VIEWS else array
 
 
 def one_array(column: Column) -> pa.Array:

@@ -171,7 +171,7 @@ def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> 
     return parts
 
 
-def _with_knpart_bounds(
+def _with_known_bounds(
     rows: Rows,
     edges: Ints,
     keys: list[pa.Array],
@@ -216,7 +216,7 @@ def _in_stacks(rows: Rows, plan: ChunkPlan) -> Chunk:
         keys = [pa.array(np.arange(plan.grouping.n_stacks))]
         edges = np.arange(plan.grouping.n_stacks + 1) * (rows.n_rows // plan.grouping.n_stacks)
     spans = rows.cut(plan.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_knpart_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
+    return _with_known_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
 
 
 def _shortest_run(n_columns: int) -> float:
@@ -320,7 +320,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
 
     workers.run(scatter, range(n_shares), plan.threads)
     spans = workers.spans(rows.n_rows, whole_part_rows or plan.task_rows(rows.n_rows))
-    chunk = _with_knpart_bounds(
+    chunk = _with_known_bounds(
         rows,
         edges,
         keys,
@@ -373,7 +373,7 @@ def chunk_of_whole_groups(
             cuts = [span.stop for span in rows.cut(part_rows)]
             breaks = [span.stop for span in rows.cut(rows.n_rows)[:-1]]
             spans = _between_groups(edges, cuts, breaks)
-            chunk = _with_knpart_bounds(
+            chunk = _with_known_bounds(
                 rows, edges, runs.keys, spans, partial(plan.numbers_of, rows)
             )
             return chunk._replace(groups=runs.groups[is_first])

@@ -20,7 +20,7 @@ from fastols.data.columns.values import conformed
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.sorting import runs_of, tally
-from fastols.engine.text_keys import is_long_text, text_codes, text_order
+from fastols.engine.text_keys import is_long_text, text_changes, text_codes, text_order
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags, Ints
 from fastols_kernels.linear.regroup import Codes
@@ -93,6 +93,8 @@ def _neighbours(array: pa.Array, comparison: str) -> Flags:
 
 
 def _changes(array: pa.Array) -> Flags:
+    if is_long_text(array):
+        return text_changes(array)
     changed = _neighbours(array, "not_equal")
     if array.null_count:
         is_null = np.asarray(array.is_null())

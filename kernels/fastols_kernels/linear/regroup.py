@@ -39,6 +39,7 @@ from fastols_kernels.simd.vectors import load, registers, store, transpose
 Codes = NDArray[np.int32]
 
 BLOCK_ROWS = 64
+RUN_BLOCK_ROWS = 2**10
 _ROWS_AHEAD = 4 * BLOCK_ROWS
 
 
@@ -128,13 +129,20 @@ def place_by_code(codes: Ints, cursors: Ints, places: Ints) -> None:
 def find_runs(
     values: NDArray[np.integer], starts: Ints, heads: NDArray[np.integer]
 ) -> tuple[np.int64, bool]:
-    """Write each run's first row and its value. Count the runs, and tell whether they rise."""
+    """Write each run's first row and its value. Count the runs, and tell whether they rise.
+
+    The count is 0 if `starts` might be too short.
+    """
     starts[0], count, previous = 0, np.uint64(1), values[0]
-    for row in range(len(values)):
-        # There is no branch, because runs end at no predictable row.
-        starts[count] = row
-        count += np.uint64(values[row] != previous)
-        previous = values[row]
+    for first in range(0, len(values), RUN_BLOCK_ROWS):
+        if np.int64(count) + RUN_BLOCK_ROWS >= len(starts):
+            return np.int64(0), False
+        for row in range(first, min(first + RUN_BLOCK_ROWS, len(values))):
+            # There is no branch, because runs end at no predictable row.
+            value = values[np.uint64(row)]
+            starts[count] = row
+            count += np.uint64(value != previous)
+            previous = value
     is_rising, heads[0] = True, values[0]
     for run in range(1, np.int64(count)):
         heads[run] = values[starts[run]]

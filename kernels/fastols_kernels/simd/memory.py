@@ -43,6 +43,13 @@ def address_of(emit: Emitter, array: Any, at: ir.Value) -> ir.Value:
     return emit.ir.ptrtoint(emit.item(array, at), I64)
 
 
+@primitive(INT, types.int64[::1])
+def word_address(emit: Emitter, words: Any) -> ir.Value:
+    """Give the address of an array of int64, in the kernel that Python passed it to."""
+    fields = emit.context.make_array(types.int64[::1])(emit.context, emit.ir, words)
+    return emit.ir.ptrtoint(fields.data, I64)
+
+
 @primitive(INT, types.float64[:, ::1])
 def address_of_table(emit: Emitter, table: Any) -> ir.Value:
     """Give the address of a table's first row."""

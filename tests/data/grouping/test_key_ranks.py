@@ -98,3 +98,30 @@ def test_shuffled_text_keys_give_the_models_of_their_numbers():
     for threads in (1, 3):
         fit = fastols.ols({**data, "g": texts}, "y ~ x", by="g", threads=threads)
         np.testing.assert_array_equal(fit.params, expected)
+
+
+def texts_in_runs(kind, has_nulls):
+    rng = np.random.default_rng(5)
+    labels = [b"", *labels_of(kind, rng)[:9000]] + [None] * (900 * has_nulls)
+    chosen = np.repeat(rng.integers(0, len(labels), 9000), rng.integers(1, 5, 9000))
+    return [labels[at] for at in chosen]
+
+
+@pytest.mark.parametrize("arrow_type", [pa.binary(), pa.large_binary(), pa.binary_view()])
+@pytest.mark.parametrize("has_nulls", [False, True])
+@pytest.mark.parametrize("kind", ["short", "shared ends", "any length"])
+def test_runs_of_text(kind, has_nulls, arrow_type):
+    values = texts_in_runs(kind, has_nulls)
+    bounds, (heads,), _ = keying.list_runs([pa.array(values, arrow_type)[3:]])
+    runs = [(key, len(list(run))) for key, run in groupby(values[3:])]
+    assert list(zip(heads.to_pylist(), np.diff(bounds), strict=True)) == runs
+
+
+@pytest.mark.parametrize("has_nulls", [False, True])
+@pytest.mark.parametrize("kind", ["short", "late difference", "any length"])
+def test_views_of_text_keep_their_values(kind, has_nulls):
+    values = texts_in_runs(kind, has_nulls)
+    halves = [pa.array(half, pa.binary_view()) for half in (values[:9000], values[9000:])]
+    plain = text_keys.without_views(pa.concat_arrays(halves)[3:], pa.large_binary())
+    plain.validate(full=True)
+    assert plain.to_pylist() == values[3:]
