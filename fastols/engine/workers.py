@@ -8,8 +8,8 @@ ran which task.
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -99,45 +99,54 @@ def _on_threads(
     return results
 
 
-def stream(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> Iterator[Result]:
+def stream(task: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Give each item's result in order, while the threads work on a few of the next."""
-    if threads == 1 or len(items) < 2:
-        yield from map(task, items)
+    unread = iter(items)
+    first = list(islice(unread, 2 if threads > 1 else 0))
+    if len(first) < 2:
+        yield from map(task, chain(first, unread))
         return
-    n_threads, n_ahead = min(threads, len(items)), _ITEMS_AHEAD * threads
-    waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    waiting: queue.SimpleQueue[tuple[int, Item] | None] = queue.SimpleQueue()
     done: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
-    is_wanted = True
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+    numbered, n_given, is_wanted = enumerate(chain(iter(first), unread)), 0, True
+    del first
 
     def work() -> None:
-        while (index := waiting.get()) is not None and is_wanted:
+        while (pair := waiting.get()) is not None and is_wanted:
             try:
-                done.put((index, task(items[index]), None))
+                done.put((pair[0], task(pair[1]), None))
             except BaseException as error:
-                done.put((index, None, error))
+                done.put((pair[0], None, error))
+            del pair
 
-    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+    def give(count: int) -> None:
+        nonlocal n_given
+        for pair in islice(numbered, count):
+            waiting.put(pair)
+            if n_given < threads:
+                _lend_thread(work, finished)
+            n_given += 1
+
     outcomes: dict[int, list[Any]] = {}
     try:
-        for index in range(min(n_ahead, len(items))):
-            waiting.put(index)
-        for _ in range(n_threads):
-            _lend_thread(work, finished)
-        for index in range(len(items)):
+        give(_ITEMS_AHEAD * threads)
+        index = 0
+        while index < n_given:
             while index not in outcomes:
                 place, *outcome = _next_in(done)
                 outcomes[place] = outcome
                 del outcome
             if outcomes[index][1]:
                 raise outcomes[index][1]
-            if index + n_ahead < len(items):
-                waiting.put(index + n_ahead)
+            give(1)
             yield outcomes.pop(index)[0]
+            index += 1
     finally:
         is_wanted = False
-        for _ in range(n_threads):
+        for _ in range(min(threads, n_given + 1)):
             waiting.put(None)
-    for _ in range(n_threads):  # so that the next work finds them idle
+    for _ in range(min(threads, n_given)):  # so that the next work finds them idle
         _next_in(finished)
 
 

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastols.data.sources.text_files import TextFile, in_waves
+from fastols.data.sources.text_files import TextFile
+from fastols.engine import workers
 from fastols.errors import DataError, listing
 
 _SEPARATORS = "\t;|,"  # the comma is last, as it is also found within numbers and names
@@ -108,21 +109,25 @@ class DelimitedFile(TextFile):
         )
         return pa.schema([(name, pa.string()) for name in names])
 
-    def _blocks(self) -> Iterator[tuple[int, str]]:
-        """Give runs of whole rows, each with the number of its first line."""
+    def _blocks(self) -> Iterator[str]:
+        """Give runs of whole rows."""
         size = max(_BLOCK_CHARACTERS, _CHARACTERS_PER_COLUMN * len(self.names))
         with self._open() as file:
-            line = 1 + sum(1 for _ in itertools.islice(file, self._n_header_lines))
+            next(itertools.islice(file, self._n_header_lines - 1, None), None)
             while block := file.read(size) + file.readline():
                 # After an odd number of quotes a cell goes on, unless one was only an inch mark.
                 pieces, n_quotes, n_more = [block], '"' in block and block.count('"'), 0
                 while n_quotes % 2 and n_more < size and (more := file.readline()):
                     pieces.append(more)
                     n_quotes, n_more = n_quotes + more.count('"'), n_more + len(more)
-                yield line, (block := self._standard("".join(pieces)))
-                line += block.count("\n")
+                yield self._standard("".join(pieces))
 
-    def _split(self, first_line: int, block: str, places: Sequence[int]) -> list[pa.Array]:
+    def _first_line(self, n_blocks: int) -> int:
+        """Give the number of the line after so many blocks. Only a message needs it."""
+        earlier = itertools.islice(self._blocks(), n_blocks)
+        return self._n_header_lines + 1 + sum(block.count("\n") for block in earlier)
+
+    def _split(self, number: int, block: str, places: Sequence[int]) -> list[pa.Array]:
         """Give some columns of a block as text, as it is written."""
         misfits = []
 
@@ -154,9 +159,11 @@ class DelimitedFile(TextFile):
         )
         failure = f"Cannot read {self.name} as CSV."
         if not misfits or misfits.pop().text != last:
-            raise DataError(f'{failure} A quote (") at or below line {first_line} is never closed.')
+            line = self._first_line(number)
+            raise DataError(f'{failure} A quote (") at or below line {line} is never closed.')
         for row in misfits:
-            line = first_line + block.count("\n", 0, f"\n{block}\n".find(f"\n{row.text}\n"))
+            place = f"\n{block}\n".find(f"\n{row.text}\n")
+            line = self._first_line(number) + block.count("\n", 0, place)
             raise DataError(
                 f"{failure} Line {line} has too many or too few cells: {row.actual_columns}, where "
                 f"the header has {len(self.names)}. It is {row.text[:200]!r}. Mend it, or pass "
@@ -188,4 +195,4 @@ class DelimitedFile(TextFile):
             whole = self._split(*numbered, range(len(self.names)))
             return batch.filter(pc.invert(blank_rows(list(map(_trimmed, whole)))))
 
-        return in_waves(parse, self._blocks(), threads)
+        return workers.stream(parse, enumerate(self._blocks()), threads)

@@ -32,7 +32,6 @@ _TEXT_FORMATS: dict[str, type[TextFile]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), DelimitedFile),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonFile),
 }
-_FILES_PER_TASK = 32
 _IPC_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 
 
@@ -46,15 +45,11 @@ def _open(location: Location, reading: Reading, cache: ParsedCache) -> File:
 
 
 def _open_all(locations: Sequence[Location], reading: Reading, cache: ParsedCache) -> list[File]:
-    """Read the footers or headers. Local ones take mostly Python, which few threads can share."""
-    threads = reading.threads if locations[0].store else min(reading.threads, 2)
-    spans = workers.spans(len(locations), 1 if locations[0].store else _FILES_PER_TASK)
-    opened = workers.run(
-        lambda span: [_open(location, reading, cache) for location in locations[span]],
-        spans,
-        threads,
-    )
-    return [file for files in opened for file in files]
+    """Read the footers or headers. Local ones take mostly Python, which threads cannot share."""
+    first, others = _open(locations[0], reading, cache), locations[1:]
+    is_slow = locations[0].store or isinstance(first, JsonFile)  # which is read whole
+    threads = reading.threads if is_slow else 1
+    return [first, *workers.run(lambda other: _open(other, reading, cache), others, threads)]
 
 
 class ListedFiles(FileSource):

@@ -26,11 +26,8 @@ _JOINED_BYTES = 2**22  # of small files, whose cells are surveyed together
 _caching = threading.Lock()
 
 
-def in_waves(task: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Iterator[Any]:
-    """Map on threads, in order, taking only a few items at a time."""
-    unread = iter(items)
-    while wave := list(itertools.islice(unread, 2 * threads)):
-        yield from workers.run(task, wave, threads)
+def _show(surveys: Mapping[str, Survey], columns: Mapping[str, pa.Array], threads: int) -> None:
+    workers.run(lambda name: surveys[name].add(columns[name]), list(columns), threads)
 
 
 class ParsedCache:
@@ -125,8 +122,7 @@ class TextFile(File):
         with self._naming_errors():
             self._check_unchanged()
             for batch in self._cells_to_keep(unsure, in_use, threads) if unsure else ():
-                for name in unsure:
-                    surveys[name].add(batch[name])
+                _show(surveys, {name: batch[name] for name in unsure}, threads)
                 # Fractions are taken at their word, which spares most files a pass.
                 unsure = [
                     name
@@ -169,7 +165,7 @@ class TextFile(File):
 
         kept = self._cache.get(self.location, names)
         try:
-            yield from in_waves(typed, kept or self._parse(names, threads), threads)
+            yield from workers.stream(typed, kept or self._parse(names, threads), threads)
         except ColumnError as error:
             raise DataError(f"Cannot read all of {self.name}. {error}") from error
 
@@ -179,9 +175,8 @@ def _survey_together(
 ) -> None:
     unsure = [name for name in surveys if not surveys[name].is_text]
     cells = workers.run(lambda file: file.all_cells(unsure, in_use), files, threads)
-    for name in unsure:
-        if arrays := [array for of_file in cells for array in of_file.get(name, ())]:
-            surveys[name].add(pa.concat_arrays(arrays))
+    pieces = {name: [array for file in cells for array in file.get(name, ())] for name in unsure}
+    _show(surveys, {name: pa.concat_arrays(its) for name, its in pieces.items() if its}, threads)
 
 
 def survey_files(
