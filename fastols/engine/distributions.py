@@ -6,18 +6,13 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import student
-from fastols_kernels.inference.tails import scratch_size, upper_tails
+from fastols_kernels.inference.tails import SCRATCH_SIZE, upper_tails
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.simd.primitives import LANES
 
 _TASK_VALUES, _FEW_MODELS = 2**16, 8
 _MANY_VALUES = 2**15  # enough to repay loading a second kernel
 _ENDLESS_DF = 1e20  # here F is chi-square over its degrees of freedom, to the last digit
-
-
-@reused
-def _scratch(per_model: int) -> tuple[Ints, Floats]:
-    return np.empty(LANES, np.int64), aligned(scratch_size(per_model))[0]
 
 
 @reused
@@ -37,7 +32,7 @@ def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Float
 
     def compute(span: slice) -> None:
         some, nums, dens = (_as_input(values[span]) for values in (roots, df_num, df_den))
-        upper_tails(some, nums, dens, *_scratch(per_model), tails[span])
+        upper_tails(some, nums, dens, np.zeros(SCRATCH_SIZE), tails[span])
 
     workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(per_model, 1)), threads)
     return tails

@@ -8,10 +8,10 @@ the centre, the fraction for the other tail converges sooner, and is used in its
 
 import math
 
-from fastols_kernels.compiler.jit import inner, kernel
-from fastols_kernels.layout import Floats, Ints, round_up
-from fastols_kernels.linalg.packs import gather_rows, scatter_rows
+from fastols_kernels.compiler.jit import inline, inner, kernel
+from fastols_kernels.layout import Floats
 from fastols_kernels.simd.elementary import exp, log, log1p
+from fastols_kernels.simd.memory import address_of_table, load_some_at, store_some_at
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
     Vector,
@@ -29,7 +29,8 @@ from fastols_kernels.simd.vectors import (
 
 _MOST_CHECKS, _TERMS_PER_CHECK = 100_000, 4
 _STIRLING_FROM = 15.0
-_N_TERMS = 6  # vectors that pass from the power term to the fraction
+_BUNCH = 16 * LANES  # values
+SCRATCH_SIZE = 6 * _BUNCH  # six terms pass from the power term to the fraction
 
 
 @inner
@@ -82,9 +83,10 @@ def _fraction(a: Vector, b: Vector, x: Vector, excess: Vector) -> Vector:
     return top / bottom
 
 
-@inner
-def _prepare(root: Vector, a: Vector, b: Vector, log_beta: Vector, terms: Floats, at: int) -> None:
-    """Store the power term, and the fraction's arguments for the side that it will take."""
+@inline
+def _prepare(root: Vector, terms: Floats, at: int) -> None:
+    """Replace a, b and log beta by the fraction's arguments for its side, and the power term."""
+    a, b, log_beta = load(terms, at), load(terms, at + _BUNCH), load(terms, at + 2 * _BUNCH)
     ratio = abs(root) * sqrt(b / a)  # its square is y / x
     is_large = ratio > 1.0
     small = where(is_large, 1.0 / ratio, ratio)
@@ -99,55 +101,47 @@ def _prepare(root: Vector, a: Vector, b: Vector, log_beta: Vector, terms: Floats
     excess = a * y - b * x
     swap = excess < minimum(0.25 * a, 2.0) * x
     store(terms, at, where(swap, b, a))
-    store(terms, at + LANES, where(swap, a, b))
-    store(terms, at + 2 * LANES, where(swap, y, x))
-    store(terms, at + 3 * LANES, where(swap, -excess, excess))
-    store(terms, at + 4 * LANES, where(swap, -power, power))
-    store(terms, at + 5 * LANES, where(swap, 1.0, 0.0))
-
-
-def scratch_size(per_model: int) -> int:
-    """Count the scratch that `upper_tails` needs."""
-    return 3 * LANES + (round_up(per_model) * LANES) * (1 + _N_TERMS)
+    store(terms, at + _BUNCH, where(swap, a, b))
+    store(terms, at + 2 * _BUNCH, where(swap, y, x))
+    store(terms, at + 3 * _BUNCH, where(swap, -excess, excess))
+    store(terms, at + 4 * _BUNCH, where(swap, -power, power))
+    store(terms, at + 5 * _BUNCH, where(swap, 1.0, 0.0))
 
 
 @kernel
 def upper_tails(
-    roots: Floats, df_num: Floats, df_den: Floats, rows: Ints, scratch: Floats, tails: Floats
+    roots: Floats, df_num: Floats, df_den: Floats, scratch: Floats, tails: Floats
 ) -> None:
     """Give P(F > root²) for a row of roots per model. A t statistic is a root with `df_num` 1.
 
     The result is NaN where a root is, or where the degrees of freedom are not positive.
     """
-    per_model = roots.shape[1]
-    packed = scratch[3 * LANES :]
-    terms = packed[(per_model + LANES - 1) // LANES * LANES * LANES :]
+    source, target = address_of_table(roots), address_of_table(tails)
+    model, n_left = -1, 0
     a, b, log_beta = math.nan, math.nan, math.nan
-    for first in range(0, len(roots), LANES):
-        for lane in range(LANES):
-            model = min(first + lane, len(roots) - 1)
-            if a != df_den[model] / 2 or b != df_num[model] / 2:
-                a, b = df_den[model] / 2, df_num[model] / 2
-                if not (a > 0 and b > 0):
-                    a = b = math.nan
-                log_beta = _log_beta(a, b)
-            rows[lane] = model
-            scratch[lane], scratch[LANES + lane], scratch[2 * LANES + lane] = a, b, log_beta
-        gather_rows(roots, rows, LANES, packed)
+    for first in range(0, roots.size, _BUNCH):
+        count = min(_BUNCH, roots.size - first)
+        for place in range(count):
+            if not n_left:
+                model, n_left = model + 1, roots.shape[1]
+                if a != df_den[model] / 2 or b != df_num[model] / 2:
+                    a, b = df_den[model] / 2, df_num[model] / 2
+                    if not (a > 0 and b > 0):
+                        a = b = math.nan
+                    log_beta = _log_beta(a, b)
+            n_left -= 1
+            scratch[place], scratch[_BUNCH + place], scratch[2 * _BUNCH + place] = a, b, log_beta
         # In a loop of their own, the long chains of the power terms overlap.
-        for index in range(per_model):
-            root, at = load(packed, index * LANES), index * _N_TERMS * LANES
-            _prepare(
-                root, load(scratch, 0), load(scratch, LANES), load(scratch, 2 * LANES), terms, at
-            )
-        for index in range(per_model):
-            at = index * _N_TERMS * LANES
+        for at in range(0, count, LANES):
+            present = first_lanes(count - at)
+            root = where(present, load_some_at(source + 8 * (first + at), present), math.nan)
+            _prepare(root, scratch, at)
+        for at in range(0, count, LANES):
             fraction = _fraction(
-                load(terms, at),
-                load(terms, at + LANES),
-                load(terms, at + 2 * LANES),
-                load(terms, at + 3 * LANES),
+                load(scratch, at),
+                load(scratch, at + _BUNCH),
+                load(scratch, at + 2 * _BUNCH),
+                load(scratch, at + 3 * _BUNCH),
             )
-            tail = load(terms, at + 5 * LANES) + load(terms, at + 4 * LANES) / fraction
-            store(packed, index * LANES, tail)
-        scatter_rows(packed, LANES, rows, tails)
+            tail = load(scratch, at + 5 * _BUNCH) + load(scratch, at + 4 * _BUNCH) / fraction
+            store_some_at(target + 8 * (first + at), first_lanes(count - at), tail)
