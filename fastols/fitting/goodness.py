@@ -50,7 +50,7 @@ class Goodness(Marginals, ABC):
     @statistic
     def n(self) -> Floats:
         """The rows used, or the sum of their frequency weights."""
-        return self.summary[:, fields.N]
+        return self.summary[:, fields.N].copy()  # it is read often, and a column has gaps
 
     @statistic
     def n_dropped(self) -> Floats:
@@ -60,7 +60,7 @@ class Goodness(Marginals, ABC):
     @statistic
     def rank(self) -> Floats:
         """The terms that have an estimate."""
-        return self.summary[:, fields.RANK]
+        return self.summary[:, fields.RANK].copy()
 
     @statistic
     def df_model(self) -> Floats:

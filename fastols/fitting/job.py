@@ -20,7 +20,7 @@ from fastols.data.grouping.chunks import (
 from fastols.data.sources.base import AbsentSource, Source
 from fastols.data.sources.views import GroupView, OrderedView
 from fastols.engine.solving import solve
-from fastols.errors import ColumnError
+from fastols.errors import faulty_row
 from fastols.fitting.batches import Batch
 from fastols.fitting.labels import Labels
 from fastols.fitting.models import Models
@@ -94,11 +94,11 @@ class Job:
         for fault, at_fault in faults.items():
             if at_fault.any():
                 row = int(at_fault.argmax())
-                raise ColumnError(
-                    f"Weight column {self.spec.weights!r} has {values[row]} at row "
-                    f"{self.source.offset + rows.first + row:,}, which is {fault}. Mend or filter "
-                    "such rows."
+                name, place = (
+                    f"Weight column {self.spec.weights!r}",
+                    self.source.offset + rows.first,
                 )
+                raise faulty_row(name, values[row], place + row, f"which is {fault}")
         return column
 
     def _columns(self, rows: Rows) -> list[Column]:

@@ -14,7 +14,7 @@ from fastols.engine.buffers import as_slice, empty, sizes_of
 from fastols.engine.caching import cached
 from fastols.engine.progress import Progress
 from fastols.engine.projecting import Fitted
-from fastols.errors import DataError
+from fastols.errors import changed_data
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.periods import PeriodLabels, is_in_order
@@ -73,13 +73,6 @@ def model_constants(models: Models) -> Floats:
     return constants
 
 
-def _changed(purpose: str) -> DataError:
-    return DataError(
-        f"{purpose} takes a second pass over the rows, but the data has changed since the fit. "
-        "Fit again."
-    )
-
-
 def _most_imbalance(models: Models) -> Floats:
     """Give how far rounding may leave the normal equations from zero, with room to spare."""
     summary, n_columns = models.solution.summary, len(models.settings.precision)
@@ -101,7 +94,7 @@ def check_unchanged(models: Models, seen: Floats, purpose: str) -> None:
     is_changed &= ~models.has_lost_digits
     is_changed |= seen[ROWS_SEEN] != models.states[:, N_ROWS]
     if np.count_nonzero(is_changed & ~np.isnan(models.rank)):
-        raise _changed(purpose)
+        raise changed_data(purpose)
 
 
 class _Produced(NamedTuple):
@@ -131,7 +124,7 @@ class Pass:
         if not job.predicting:
             job.source.check_rereadable(purpose)
             if not at_hand and models.snapshot and not models.snapshot.is_current():
-                raise _changed(purpose)
+                raise changed_data(purpose)
         if order_by and not (at_hand and is_in_order(at_hand, order_by)):
             job, at_hand = job.in_order(order_by), None
         self.job, self.models, self.order_by = job, models, order_by

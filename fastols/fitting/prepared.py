@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.columns.numbers import Numbers
 from fastols.data.columns.rows import Rows, join_rows
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, ChunkPlan, chunk_of_whole_groups
-from fastols.engine.buffers import bounds_of, check_fits, numpy_fields
+from fastols.engine.buffers import bounds_of, check_fits
 from fastols.engine.progress import Progress
-from fastols.errors import DataError
+from fastols.errors import changed_data
 from fastols.fitting.job import Job
 from fastols.fitting.reducing import sum_by_key
-from fastols_kernels.layout import ADJACENT, Columns, Floats, Ints
+from fastols_kernels.layout import Ints
 
 _MEND = "Write the files in the order of the groups, or fit some of the groups at a time."
 
@@ -30,11 +29,6 @@ class Census(NamedTuple):
     keys: list[pa.Array]  # distinct and in order; no columns if there is one group
     sizes: Ints  # the rows of each group, with those that will be dropped
     edges: Ints | None  # the rows where groups begin and end, if each group lies together
-
-    @property
-    def is_together(self) -> bool:
-        """Whether no group's rows have another group's between them."""
-        return self.edges is not None
 
 
 def take_census(job: Job) -> Census:
@@ -123,11 +117,7 @@ def whole_groups(
             yield chunk
             del rows, chunk
     if n_read != edges[-1]:
-        raise _changed()
-
-
-def _changed() -> DataError:
-    return DataError("The data changed while it was being read. Fit again.")
+        raise changed_data()
 
 
 def _check_counted(chunk: Chunk, census: Census) -> None:
@@ -135,15 +125,4 @@ def _check_counted(chunk: Chunk, census: Census) -> None:
     groups = keying.locate(chunk.keys, census.keys)[chunk.groups]
     sizes = np.concatenate([np.diff(part.bounds) for part in chunk.parts])
     if (groups < 0).any() or (census.sizes[groups] != sizes).any():
-        raise _changed()
-
-
-def reweighted(numbers: Numbers, weights: Floats, target: Floats | None = None) -> Numbers:
-    """Give the same columns with other weights, and perhaps another last column, uncopied."""
-    layout = numbers.columns.layout.copy()
-    layout[0] = numpy_fields(weights)
-    if target is not None:
-        layout[-1] = numpy_fields(target)
-        # A run of columns that lie side by side no longer reaches the last.
-        layout[:, ADJACENT] = np.minimum(layout[:, ADJACENT], np.arange(len(layout))[::-1])
-    return Numbers(Columns(layout, numbers.columns.n_rows), (numbers.owners, weights, target))
+        raise changed_data()

@@ -8,7 +8,7 @@ from fastols import DataError
 from fastols.data.grouping import keys as keying
 from fastols.fitting.gathering import copy_columns
 from fastols.fitting.job import make_job
-from fastols.fitting.prepared import reweighted, take_census, whole_groups
+from fastols.fitting.prepared import take_census, whole_groups
 from fastols.fitting.reducing import reduce_chunks, sum_by_key
 from fastols.spec.options import ModelArguments
 from fastols_kernels.layout import ADDRESS
@@ -62,17 +62,16 @@ def test_each_group_is_one_segment_in_input_order(order, is_file, tmp_path):
     assert (len(chunks) > 1) == (is_file and is_together)
     assert all(bool(chunk.places) != is_together for chunk in chunks)
     census = take_census(job)
-    assert census.is_together == is_together
+    assert (census.edges is not None) == is_together
     assert census.sizes.tolist() == [len(expected[key]) for key in census.keys[0].to_pylist()]
 
 
-def test_a_lone_group_is_read_in_place_and_reweighted():
+def test_a_lone_group_is_read_in_place():
     table = table_of("sorted")
     ((part,),) = (chunk.parts for chunk in whole_groups(job_of(table, None), part_rows=100))
-    weights, target = np.random.default_rng(1).random((2, len(table)))
-    numbers = reweighted(part.numbers(), weights, target)
+    numbers = part.numbers()
     assert numbers.columns.layout[1, ADDRESS] == table["x"].chunk(0).buffers()[1].address
-    assert_array_equal(values_of(numbers), [weights, table["x"].to_numpy(), target])
+    assert_array_equal(values_of(numbers)[1:], [table[name].to_numpy() for name in "xy"])
 
 
 @pytest.mark.parametrize("by", ["g", None])

@@ -147,10 +147,15 @@ class ChunkPlan(NamedTuple):
     is_in_memory: bool
     is_shard: bool  # other threads have their own
 
+    @property
+    def task_cells(self) -> int:
+        """The cells that a thread takes at a time."""
+        return _TASK_CELLS // 4 if self.is_built else _TASK_CELLS
+
     def task_rows(self, n_rows: int) -> int:
         """Give the most rows in a task: enough to repay factoring and merging its state."""
         width = self.n_columns
-        cells, per_column = (_TASK_CELLS // 4, 32) if self.is_built else (_TASK_CELLS, 128)
+        cells, per_column = self.task_cells, 32 if self.is_built else 128
         longest = max(min(per_column * width, int(_LONGEST_TASK) // width**2), 2 * width)
         most = max(cells // width, longest)
         if self.is_shard:  # its blocks are about this long, and should not leave a short task over
@@ -314,7 +319,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         share = shares[index]
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
-        for span in share.rows.cut(max(_TASK_CELLS // 4 // scratch.shape[1], 1)):
+        for span in share.rows.cut(max(plan.task_cells // scratch.shape[1], 1)):
             numbers = plan.numbers_of(share.rows, span)
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 

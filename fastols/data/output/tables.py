@@ -15,6 +15,7 @@ from fastols.errors import ColumnError
 from fastols_kernels.layout import Floats, Ints
 
 _SHORT, _WORTH_THREADS = 2**10, 2**16  # rows
+_BLOCK = 2**13
 _FLOAT, _INTEGER = pa.float64(), pa.int64()
 
 
@@ -52,13 +53,16 @@ def flags(values: Floats, limit: float) -> pa.Array:
 
 
 def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:
-    """Fill `out` with `times` copies of `cycle`, each `step` above the last, by doubling."""
-    size = len(cycle)
-    out[:size], done = cycle[: len(out)], 1
-    while done < times:
-        count = min(done, times - done)
-        np.add(out[: count * size], done * step, out=out[done * size : (done + count) * size])
-        done += count
+    """Fill `out` with `times` copies of `cycle`, each `step` above the last."""
+    if not len(out):
+        return
+    # NumPy is slow over short rows, so a block of many copies is what repeats.
+    per_block = min(-(-_BLOCK // len(cycle)), times)
+    block = (step * np.arange(per_block)[:, None] + cycle).astype(out.dtype).ravel()
+    starts = (step * np.arange(0, times + 1, per_block)).astype(out.dtype)
+    whole = len(out) // len(block) * len(block)
+    np.add(starts[:-1, None], block, out=out[:whole].reshape(-1, len(block)))
+    np.add(starts[-1], block[: len(out) - whole], out=out[whole:])
 
 
 def _cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
