@@ -1,6 +1,6 @@
 """`AbsorbedFit`: the result of least squares with absorbed effects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.data.output import tables
-from fastols.data.output.files import check_output
 from fastols.data.output.report import Report
 from fastols.data.sources.locations import Location
 from fastols.data.sources.schema import conform
@@ -27,7 +26,7 @@ from fastols.results.model_file import container
 from fastols.results.model_file.container import Contents
 from fastols.results.model_file.effects import effects_contents, restore_effects
 from fastols.results.model_file.linear import linear_contents, restore_linear
-from fastols.results.page import write_brief_page
+from fastols.results.page import Section, brief_sections
 from fastols.results.regression import Coefficients
 from fastols.spec.checks import column_names
 from fastols.spec.roles import numbered
@@ -167,10 +166,8 @@ class AbsorbedFit(Fit, kind="absorbed"):
         """Draw estimates with their intervals. This needs the `plot` extra."""
         return Coefficients.plot(self, kind, terms, ax=ax)
 
-    def report(self, path: Path, *, filesystem: Any = None) -> None:
-        """Write one self-contained HTML page of the summary and the estimates."""
-        inputs = self._job.source.paths
-        write_brief_page(self, check_output(path, inputs, (".html", ".htm"), filesystem))
+    def _sections(self) -> Iterator[Section]:
+        return brief_sections(self)  # the checks need leverages
 
     def checks(self, order_by: str | None = None, lags: int = 1) -> pa.Table:
         """Refuse: the checks need leverages."""
