@@ -6,10 +6,11 @@ import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import ranges
+from fastols.engine.scratch import reused
 from fastols_kernels.layout import Floats, Ints, round_up
 from fastols_kernels.linalg import householder
 from fastols_kernels.linalg.packs import widest_pack
-from fastols_kernels.linalg.tiles import new_tile
+from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linear import merge
 from fastols_kernels.linear.merge import Pairs
 
@@ -39,22 +40,25 @@ def assign_slots(groups: Ints, n_groups: int) -> Slots:
     return Slots(slots, groups[others], n_groups)
 
 
+@reused
+def _scratch(n_columns: int) -> tuple[Tile, householder.Reflectors, merge.Workspace]:
+    width = widest_pack(n_columns)
+    capacity = round_up(n_columns) if width > 1 else householder.tile_capacity(n_columns)
+    return (
+        new_tile(n_columns, capacity),
+        householder.new_reflectors(n_columns),
+        merge.new_workspace(n_columns, width),
+    )
+
+
 def merge_pairs(states: Floats, pairs: Pairs, n_columns: int, threads: int, out: Floats) -> None:
     """Merge pairs of rows of `states` into rows of `out`."""
-    width, cost = widest_pack(n_columns), n_columns**3 + 500
-    capacity = round_up(n_columns) if width > 1 else householder.tile_capacity(n_columns)
 
     def merge_span(span: slice) -> None:
-        merge.merge_pairs(
-            states,
-            Pairs._make(field[span] for field in pairs),
-            new_tile(n_columns, capacity),
-            householder.new_reflectors(n_columns),
-            merge.new_workspace(n_columns, width),
-            out,
-        )
+        some = Pairs._make(field[span] for field in pairs)
+        merge.merge_pairs(states, some, *_scratch(n_columns), out)
 
-    count = len(pairs.outs)
+    count, cost = len(pairs.outs), n_columns**3 + 500
     workers.run(merge_span, workers.spans(count, _TASK_COST // cost), threads, count * cost)
 
 

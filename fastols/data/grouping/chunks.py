@@ -160,7 +160,8 @@ class ChunkPlan(NamedTuple):
         most = max(cells // width, longest)
         if self.is_shard:  # its blocks are about this long, and should not leave a short task over
             return most if self.is_built else most * 3 // 2
-        return min(most, max(_SMALLEST_TASK_CELLS // width, 16 * width, -(-n_rows // 8)))
+        fewest = max(cells // 8, _SMALLEST_TASK_CELLS) // width
+        return min(most, max(fewest, 16 * width, -(-n_rows // 8)))
 
     def numbers_of(self, rows: Rows, span: slice) -> Numbers:
         """Give the model's columns for a span of some rows."""
