@@ -10,14 +10,13 @@ from fastols.engine.buffers import empty, on_lines
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import rowwise, sandwich, short_clusters, summing
 from fastols_kernels.inference.projection import N_ROUNDING_FIELDS, N_TALLIES, new_whitener
-from fastols_kernels.layout import KIND, Columns, Flags, Floats, Ints, Segments, aligned, round_up
-from fastols_kernels.linalg import crossproducts, reading
+from fastols_kernels.layout import Columns, Flags, Floats, Ints, Segments, aligned, round_up
+from fastols_kernels.linalg import crossproducts
 from fastols_kernels.linalg.packs import new_plan, split_by_width, widest_pack
 from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
 from fastols_kernels.linear import in_place
 from fastols_kernels.linear.regroup import Codes
-from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
 
 _TILE_CAPACITY = 32
@@ -45,18 +44,6 @@ class Fitted(NamedTuple):
 def new_tallies(fitted: Fitted) -> Floats:
     """Allocate a tally for each segment."""
     return np.zeros((len(fitted.whiteners), N_TALLIES))
-
-
-def column_values(columns: Columns) -> Floats:
-    """Give a row of values for the weights, each predictor and each target, with NaN for null."""
-    values, first = (
-        np.ones((len(columns.layout), columns.n_rows)),
-        int(columns.layout[0, KIND] == ONES),
-    )
-    stored = columns._replace(layout=columns.layout[first:])  # absent weights lie nowhere
-    shifts, sizes = np.zeros((2, len(stored.layout)))
-    reading.copy_columns(stored, shifts, np.empty(reading.BLOCK_ROWS), values[first:], 0, sizes)
-    return values
 
 
 @functools.lru_cache(maxsize=16)

@@ -13,7 +13,7 @@ from fastols.data.sources.views import FoldView, dealt_folds
 from fastols.engine.buffers import check_fits, empty
 from fastols.engine.merging import merge_pairs
 from fastols.engine.whitening import shifted_factors
-from fastols.errors import ArgumentError, DataError
+from fastols.errors import ArgumentError, DataError, changed_data
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
@@ -105,9 +105,7 @@ def least_error(errors: Floats) -> Ints:
 
 def changed_rows() -> DataError:
     """Give the error for rows that are no longer those of the fit."""
-    return DataError(
-        "Cross-validation reads the rows again, but the data has changed since the fit. Fit again."
-    )
+    return changed_data("Cross-validation")
 
 
 def _merged(firsts: Floats, at: Ints, seconds: Floats, others: Ints, job: Job) -> Floats:

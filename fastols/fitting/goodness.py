@@ -135,10 +135,10 @@ class Goodness(Marginals, ABC):
 
     @statistic
     def aic(self) -> Floats:
-        """Akaike's criterion, 2 rank - 2 log_lik."""
+        """Akaike's criterion, 2 n_parameters - 2 log_lik."""
         return 2 * self.n_parameters - 2 * self.log_lik
 
     @statistic
     def bic(self) -> Floats:
-        """Schwarz's criterion, log(n) rank - 2 log_lik."""
+        """Schwarz's criterion, log(n) n_parameters - 2 log_lik."""
         return np.log(self.n) * self.n_parameters - 2 * self.log_lik

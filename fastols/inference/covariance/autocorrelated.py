@@ -9,7 +9,7 @@ import numpy as np
 from fastols.data.grouping.chunks import Chunk
 from fastols.engine import projecting, scoring
 from fastols.engine.buffers import empty, sizes_of
-from fastols.errors import ArgumentError
+from fastols.errors import ArgumentError, in_models
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models, Robust, positive
@@ -163,7 +163,7 @@ class Autocorrelated(Covariance):
         )
         if not (is_short := (most_periods <= lags) & (models.rse > 0)).any():
             return ""
-        scope = cls.scope(is_short)
+        scope = in_models(is_short)
         return f". The lags span the whole series{scope}, so the errors are too small. Use fewer."
 
     @classmethod

@@ -119,12 +119,6 @@ class Covariance:
         """Name the errors, for summaries and model files."""
         return self.kind
 
-    @staticmethod
-    def scope(is_affected: Flags) -> str:
-        """Say how many models something applies to, if there are several."""
-        count = np.count_nonzero(is_affected)
-        return f" in {count:,} of the models" if len(is_affected) > 1 else ""
-
     @classmethod
     def details(cls, models: Models) -> str:
         """Give what a summary says after the name."""

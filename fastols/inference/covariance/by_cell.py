@@ -21,9 +21,9 @@ from fastols.fitting.cells import ByCell
 from fastols.fitting.models import Robust
 from fastols.fitting.passes import Pass, Visit
 from fastols.inference.covariance.base import Covariance, Partial
-from fastols.inference.covariance.clustered import Clustered, _new_partial, _rank_pieces
+from fastols.inference.covariance.clustered import Clustered, new_partial, rank_pieces
 from fastols.inference.covariance.estimation import sum_meats
-from fastols.inference.covariance.heteroscedastic import _LEVERAGE_POWERS, Heteroscedastic
+from fastols.inference.covariance.heteroscedastic import LEVERAGE_POWERS, Heteroscedastic
 from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Floats, Ints, round_up
 
@@ -83,8 +83,8 @@ def _cluster_sums(
         return keys, second.cells_of(visit)[segments[used]], sums[used, : size + 1]
 
     found = second.run(visit_part, visits)
-    places, keys = _rank_pieces([keys for keys, _, _ in found])
-    partial = _new_partial(keys, n_targets, round_up(second.n_columns))
+    places, keys = rank_pieces([keys for keys, _, _ in found])
+    partial = new_partial(keys, n_targets, round_up(second.n_columns))
     scores = {}  # for each target, a row for each cluster and a column for each cell's coordinate
     for target in {visit.target for visit in visits}:
         own = [
@@ -124,12 +124,12 @@ class _ThroughCells(Covariance):
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         assert isinstance(second, CellPass)
         if not isinstance(self._plain, Clustered):
-            _add_row_meats(second, _LEVERAGE_POWERS[self.kind], meats)
+            _add_row_meats(second, LEVERAGE_POWERS[self.kind], meats)
             return None
         pieces: list[Partial] = []
         for chunk, visits in second.chunks():
             if visits:
-                sums = _cluster_sums(second, chunk, visits, self._plain._columns)
+                sums = _cluster_sums(second, chunk, visits, self._plain.columns)
                 pieces = [self.merge([*pieces, sums])]
         return pieces[0] if pieces else None
 

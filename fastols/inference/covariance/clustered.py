@@ -12,6 +12,7 @@ from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, Part
 from fastols.engine import projecting, scoring, workers
 from fastols.engine.buffers import as_slice, empty, ranges, sizes_of, zeros
+from fastols.errors import in_models
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models, Robust, positive
 from fastols.fitting.passes import Pass, Visit
@@ -56,12 +57,12 @@ def _find_cells(
     return _PartCells(cells, bounds, is_whole, is_partial, partial, keys)
 
 
-def _new_partial(keys: list[pa.Array], n_targets: int, row_size: int) -> Partial:
+def new_partial(keys: list[pa.Array], n_targets: int, row_size: int) -> Partial:
     """Give zero sums shaped (cells, targets, scores). In memory, a target's cells lie together."""
     return Partial(keys, zeros(n_targets, len(keys[0]), row_size).transpose(1, 0, 2))
 
 
-def _rank_pieces(pieces: Sequence[list[pa.Array]]) -> tuple[list[Any], list[pa.Array]]:
+def rank_pieces(pieces: Sequence[list[pa.Array]]) -> tuple[list[Any], list[pa.Array]]:
     """Give the places of each piece's keys among all the distinct keys, and those keys."""
     places, keys = keying.rank(keying.concatenate(pieces))
     return np.split(places, np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int)), keys
@@ -102,9 +103,9 @@ def _sum_chunk(
     if not keys_of:
         second.run(visit_part, visits)
         return None
-    places, keys = _rank_pieces(list(keys_of.values()))
+    places, keys = rank_pieces(list(keys_of.values()))
     places_of, design = dict(zip(keys_of, places, strict=True)), second.job.design
-    partial = _new_partial(keys, len(design.targets), round_up(design.n_columns))
+    partial = new_partial(keys, len(design.targets), round_up(design.n_columns))
     sizes = [len(places_of.get(visit.part.first_segment, ())) for visit in visits]
     capped = np.minimum(sizes, _CELLS_PER_THREAD)
     for wave in workers.balanced_spans(capped, _CELLS_PER_THREAD * second.job.threads):
@@ -166,7 +167,7 @@ class Clustered(Covariance):
     def __init__(self, kind: str, cluster: Any, columns: Sequence[str] = ()) -> None:
         """In a pass, a cluster is a combination of values of the `columns`."""
         super().__init__(kind)
-        self._cluster, self._columns = cluster, columns
+        self._cluster, self.columns = cluster, columns
 
     @classmethod
     def by(cls, columns: Sequence[str]) -> "Clustered":
@@ -193,7 +194,7 @@ class Clustered(Covariance):
     def accumulate(self, second: Pass, meats: Meats) -> Partial | None:
         pieces: list[Partial] = []
         for chunk, visits in second.chunks():
-            job, columns = second.job, self._columns
+            job, columns = second.job, self.columns
             if _is_one_block(job, columns) and 0 < chunk.n_rows == job.source.n_rows:
                 chunk, columns = _with_one_label(chunk, columns), [_LABEL]
             if partial := _sum_chunk(second, chunk, visits, columns, meats):
@@ -207,8 +208,8 @@ class Clustered(Covariance):
     def merge(self, pieces: Sequence[Partial]) -> Partial:
         if len(pieces) == 1:
             return Partial(*pieces[0])
-        all_places, keys = _rank_pieces([keys for keys, _ in pieces])
-        merged = _new_partial(keys, *pieces[0][1].shape[1:])
+        all_places, keys = rank_pieces([keys for keys, _ in pieces])
+        merged = new_partial(keys, *pieces[0][1].shape[1:])
         for places, (_, sums) in zip(all_places, pieces, strict=True):
             for target in range(sums.shape[1]):
                 scoring.add_cells(sums[:, target], places, merged.sums[:, target])
@@ -247,7 +248,7 @@ class Clustered(Covariance):
         if not models.robust or (is_repaired := models.robust.notes) is None:
             return text
         return f"{text} in the way with fewest" + (
-            f". The covariance was not positive semi-definite{cls.scope(is_repaired > 0)}, so it "
+            f". The covariance was not positive semi-definite{in_models(is_repaired > 0)}, so it "
             "was repaired by setting its negative eigenvalues to zero."
         ) * bool(is_repaired.any())
 

@@ -9,7 +9,7 @@ from fastols.inference.covariance.base import Covariance
 from fastols.inference.covariance.meats import Meats, Terms
 from fastols_kernels.layout import Flags, Floats
 
-_LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
 class Heteroscedastic(Covariance):
@@ -19,12 +19,12 @@ class Heteroscedastic(Covariance):
     n / df_resid. See MacKinnon and White (1985).
     """
 
-    kinds = name_prefixes = tuple(_LEVERAGE_POWERS)
+    kinds = name_prefixes = tuple(LEVERAGE_POWERS)
 
     def accumulate(self, second: Pass, meats: Meats) -> None:
         def visit_part(visit: Visit) -> Terms:
             fitted = second.fitted(visit)
-            sums, tallies = projecting.row_meats(fitted, _LEVERAGE_POWERS[self.kind])
+            sums, tallies = projecting.row_meats(fitted, LEVERAGE_POWERS[self.kind])
             second.note(visit, tallies)
             is_whole, is_partial = second.split(visit.part, visit.models)
             meats.set_whole(visit, is_whole, fitted.whiteners, sums)
