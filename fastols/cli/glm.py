@@ -34,7 +34,7 @@ TABLES = ("coefficients", "wide", "statistics", "diagnostics", "average")
 @shared.running
 @shared.scheduler
 def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:
-    """Fit a logistic, probit, Poisson or gamma model of FORMULA to FILES.
+    """Fit a logistic, probit, Poisson or gamma model to FILES.
 
     \b
     Examples:
@@ -52,8 +52,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
     type=float,
     help="The residual, in scales, beyond which a row has less weight; 1.345 by default.",
 )
-@click.option("--order-by", metavar="COLUMN", help="Each row's period, for lag().")
-@shared.unit
+@shared.periods
 @shared.save
 @shared.output
 @shared.table(*TABLES)

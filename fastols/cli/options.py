@@ -100,6 +100,10 @@ unit = click.option(
     "--unit", metavar="COLUMN", help="Each row's unit in a panel, for lag() and HAC."
 )
 
+periods = together(
+    click.option("--order-by", metavar="COLUMN", help="Each row's period, for lag()."), unit
+)
+
 covariance = together(
     click.option(
         "--cov",

@@ -61,7 +61,7 @@ _penalised = shared.together(
 )
 @_penalised
 def lasso(files: tuple[str, ...], table: str, **options: Any) -> None:
-    """Fit FORMULA to FILES with a penalty on the slopes' sizes, which sets some to zero.
+    """Fit FORMULA to FILES with a penalty on the slopes' sizes.
 
     \b
     Example:

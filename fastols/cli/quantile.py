@@ -27,8 +27,7 @@ def _quantiles(_: Any, __: Any, texts: tuple[str, ...]) -> float | list[float]:
     metavar="Q",
     help="The quantile; 0.5 by default. Repeat for several, or list them with commas.",
 )
-@click.option("--order-by", metavar="COLUMN", help="Each row's period, for lag().")
-@shared.unit
+@shared.periods
 @shared.save
 @shared.output
 @shared.table(*TABLES)

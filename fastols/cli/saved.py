@@ -29,7 +29,7 @@ def _given_options() -> list[str]:
 @shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "population", "average")
 @shared.inference
 def show(model: str, table: str, level: float, **options: Any) -> None:
-    """Print the summary of a saved MODEL of any kind, or give one of its tables.
+    """Print a saved MODEL's summary, or give one of its tables.
 
     \b
     Examples:
@@ -59,7 +59,7 @@ def show(model: str, table: str, level: float, **options: Any) -> None:
 @shared.output
 @shared.reading
 def score(model: str, files: tuple[str, ...], **options: Any) -> None:
-    """Compare a saved MODEL's predictions with the targets in FILES: a row for each model.
+    """Compare a saved MODEL's predictions with targets in FILES.
 
     \b
     Example:
@@ -121,7 +121,7 @@ def merge(models: tuple[str, ...], table: str, level: float, **options: Any) -> 
 @shared.inference
 @shared.strict
 def pool(model: str, table: str, level: float, **options: Any) -> None:
-    """Draw the estimates of each group in a saved MODEL toward the others'.
+    """Draw the groups of a saved MODEL toward each other.
 
     \b
     Examples:
@@ -141,7 +141,7 @@ def pool(model: str, table: str, level: float, **options: Any) -> None:
 @click.argument("keys")
 @click.option("--save", metavar="MODEL", required=True, help="The file for the chosen models.")
 def take(model: str, keys: str, **options: Any) -> None:
-    """Keep those of a saved MODEL's models whose keys are in the file KEYS.
+    """Keep the models of MODEL whose keys are in the file KEYS.
 
     \b
     Example:

@@ -62,6 +62,12 @@ def test_a_rolling_line_breaks_at_a_gap_but_not_at_weekends(n_days):
     assert np.isnan(estimates[np.argmax(~np.isnan(estimates)) :]).sum() == 1
 
 
+def test_a_long_series_that_often_skips_a_day_breaks_only_at_long_gaps():
+    days = pd.date_range("2020", periods=400).delete([*range(0, 200, 4), *range(200, 230)])
+    estimates = drawn(fastols.ols(rows(days), "y ~ x", by="key"))[0].lines[0].get_ydata()
+    assert np.isnan(estimates).sum() == 1
+
+
 @pytest.mark.parametrize("keys", [["a"], ["a", "b", "c"], range(50), STARTS[:4]], ids=len)
 def test_targets_and_quantiles_are_never_mixed(keys):
     fit = fastols.quantile(rows(keys), "y + w ~ x", by="key", q=[0.25, 0.75])

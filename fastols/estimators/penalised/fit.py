@@ -1,8 +1,8 @@
 """`PenalisedFit`: shrunken estimates along a path of alphas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +60,13 @@ class PenalisedFit(PointPredictor, Saved, kind="penalised"):
     """
 
     _WHY_NO_INTERVALS = "A penalised fit has no intervals, because its estimates are biased."
+    _REFUSALS: ClassVar[Mapping[str, str]] = {
+        "update": "A penalised fit cannot be updated. Fit again, on all the rows.",
+        **dict.fromkeys(
+            ("test", "contrast", "average", "pool"),
+            "A penalised fit's estimates are shrunk, and have no errors. Fit its terms with ols.",
+        ),
+    }
 
     def __init__(
         self,

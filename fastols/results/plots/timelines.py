@@ -55,7 +55,9 @@ def gaps_in(times: Floats, is_dated: bool) -> Flags:
     if not len(forward := steps[steps > 0]):
         return np.zeros(len(steps), bool)
     usual = np.quantile(forward, 0.5, method="lower")
-    is_regular = np.mean(abs(forward / usual - 1) < 0.15) >= 0.5  # months differ by a tenth
+    share = np.mean(abs(forward / usual - 1) < 0.15)  # months differ by a tenth
+    # A long series that often skips a period would fall to pieces.
+    is_regular = share >= (0.5 if len(times) <= _MOST_MARKED else 0.9)
     is_daily = is_dated and abs(usual - 1) < 0.15 and np.ptp(times) > 14
     if is_daily and len(np.unique(np.round(times - times[0]) % 7)) <= 5:  # working days
         return steps > _LONG_WEEKEND
