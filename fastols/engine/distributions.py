@@ -1,11 +1,15 @@
 """P-values and critical values for many models at once."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from fastols.engine import workers
 from fastols.engine.buffers import empty
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import student
+from fastols_kernels.inference.marginals import t_and_limits
 from fastols_kernels.inference.tails import SCRATCH_SIZE, upper_tails
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.simd.primitives import LANES
@@ -27,41 +31,73 @@ def _as_input(values: Floats) -> Floats:
     return view
 
 
-def _tails(roots: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
-    tails, per_model = empty(*roots.shape), roots.shape[1]
+def _write_tails(roots: Floats, df_num: Floats, df_den: Floats, out: Floats) -> None:
+    upper_tails(_as_input(roots), _as_input(df_num), _as_input(df_den), np.zeros(SCRATCH_SIZE), out)
 
-    def compute(span: slice) -> None:
-        some, nums, dens = (_as_input(values[span]) for values in (roots, df_num, df_den))
-        upper_tails(some, nums, dens, np.zeros(SCRATCH_SIZE), tails[span])
 
-    workers.run(compute, workers.spans(len(roots), _TASK_VALUES // max(per_model, 1)), threads)
-    return tails
+def _write_t_tails(t: Floats, df: Floats, n_in_all: int, out: Floats) -> None:
+    if n_in_all < _MANY_VALUES or not (df >= student.FEWEST_DF).any():
+        return _write_tails(t, np.ones(len(t)), df, out)
+    per_model, places = t.shape[1], empty(t.size, dtype=np.int64)
+    t, df = _as_input(t), _as_input(df)
+    count = student.student_tails(t, df, *_student_scratch(per_model), out, places)
+    if len(places := places[:count]):
+        rest = np.empty((count, 1))
+        _write_tails(t.reshape(-1, 1)[places], np.ones(count), df[places // per_model], rest)
+        out.reshape(-1, 1)[places] = rest
+
+
+def _by_spans(task: Callable[[slice], Any], values: Floats, threads: int) -> list[Any]:
+    most = _TASK_VALUES // max(values.shape[1], 1)
+    return workers.run(task, workers.spans(len(values), most), threads)
 
 
 def t_p_values(t: Floats, df: Floats, threads: int) -> Floats:
     """Give two-sided p-values for a row of t statistics per model."""
-    if t.size < _MANY_VALUES:
-        return _tails(t, np.ones(len(t)), df, threads)
-    tails, per_model = empty(*t.shape), t.shape[1]
-
-    def compute(span: slice) -> None:
-        some, some_df, out = _as_input(t[span]), _as_input(df[span]), tails[span]
-        if not (some_df >= student.FEWEST_DF).any():
-            out[:] = _tails(some, np.ones(len(some)), some_df, 1)
-            return
-        places = empty(some.size, dtype=np.int64)
-        count = student.student_tails(some, some_df, *_student_scratch(per_model), out, places)
-        if len(places := places[:count]):
-            rest = some.reshape(-1, 1)[places], np.ones(count), some_df[places // per_model]
-            out.reshape(-1, 1)[places] = _tails(*rest, 1)
-
-    workers.run(compute, workers.spans(len(t), 2 * _TASK_VALUES // per_model), threads)
+    tails: Floats = empty(*t.shape)
+    _by_spans(lambda span: _write_t_tails(t[span], df[span], t.size, tails[span]), t, threads)
     return tails
+
+
+class TTests(NamedTuple):
+    """A row for each model. What was not asked for has no rows."""
+
+    t: Floats
+    p_value: Floats
+    low: Floats
+    high: Floats
+    is_complete: bool  # there is certainly no NaN in these, nor in the estimates and errors
+
+
+def t_tests(
+    estimates: Floats,
+    errors: Floats,
+    threads: int,
+    df: Floats | None = None,
+    critical: Floats | None = None,
+) -> TTests:
+    """Give t statistics; p-values if there are `df`; and limits if there are `critical` values."""
+    n_models, n_terms = estimates.shape
+    t, p_values = empty(n_models, n_terms), empty(0 if df is None else n_models, n_terms)
+    critical = np.empty(0) if critical is None else critical
+    low, high = (empty(len(critical), n_terms) for _ in range(2))
+
+    def test(span: slice) -> bool:
+        some, its_errors, limits = (_as_input(part[span]) for part in (estimates, errors, critical))
+        is_complete = t_and_limits(some, its_errors, limits, t[span], low[span], high[span])
+        if df is None:
+            return is_complete
+        _write_t_tails(t[span], df[span], t.size, p_values[span])
+        return is_complete and df[span].min() >= 1
+
+    return TTests(t, p_values, low, high, all(_by_spans(test, t, threads)))
 
 
 def f_p_values(f: Floats, df_num: Floats, df_den: Floats, threads: int) -> Floats:
     """Give the p-value of each F statistic."""
-    return _tails(np.sqrt(f)[:, None], df_num, df_den, threads)[:, 0]
+    roots, tails = np.sqrt(f)[:, None], empty(len(f), 1)
+    _by_spans(lambda at: _write_tails(roots[at], df_num[at], df_den[at], tails[at]), roots, threads)
+    return tails[:, 0]
 
 
 def chi_square_p_values(statistics: Floats, df: Floats) -> Floats:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fastols.engine import distributions
-from fastols.engine.buffers import empty
 from fastols.spec.formula.constraints import Hypothesis
 from fastols_kernels.layout import Flags, Floats, Ints
 
@@ -70,26 +69,26 @@ class Marginals:
     @statistic
     def tvalues(self) -> Floats:
         """The estimates over their standard errors. A perfect fit has none."""
-        ratios: Floats = np.divide(self.params, self.bse, out=empty(*self.params.shape))
-        ratios[self.bse == 0] = np.nan
-        return ratios
+        return distributions.t_tests(self.params, self.bse, self.threads).t
 
     @statistic
     def pvalues(self) -> Floats:
         """The two-sided p-values."""
-        return distributions.t_p_values(self.tvalues, finite(self.df_inference), self.threads)
+        return self.t_tests().p_value
 
     def critical_values(self, level: float) -> Floats:
         """Give the half-width of each model's intervals, in standard errors."""
         return distributions.t_critical(level, finite(self.df_inference))
 
+    def t_tests(self, critical: Floats | None = None) -> distributions.TTests:
+        """Test each estimate against zero. With `critical_values`, give its limits too."""
+        df = finite(self.df_inference)
+        return distributions.t_tests(self.params, self.bse, self.threads, df, critical)
+
     def intervals(self, level: float) -> tuple[Floats, Floats]:
         """Give the lower and upper confidence limits of the estimates."""
-        low, high = empty(*self.params.shape), empty(*self.params.shape)
-        critical = self.critical_values(level)
-        with np.errstate(all="ignore"):
-            margin = np.einsum("mt,m->mt", self.bse, critical, out=high)
-            return np.subtract(self.params, margin, out=low), np.add(self.params, margin, out=high)
+        tests = self.t_tests(self.critical_values(level))
+        return tests.low, tests.high
 
 
 class Estimates(Marginals, ABC):

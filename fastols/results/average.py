@@ -11,11 +11,11 @@ from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Grouping
 from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
-from fastols.engine.distributions import t_critical, t_p_values
+from fastols.engine.distributions import TTests, t_critical, t_tests
 from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.dense import DenseEstimates
-from fastols.fitting.estimates import OK, RANK_DEFICIENT, TOO_FEW_ROWS, positive, quietly, statistic
+from fastols.fitting.estimates import OK, RANK_DEFICIENT, TOO_FEW_ROWS, positive, quietly
 from fastols.fitting.labels import Labels
 from fastols.results.regression import Coefficients
 from fastols.spec.checks import whole_number
@@ -40,16 +40,15 @@ class Means(DenseEstimates):
         """Give the degrees of freedom of the used term that has the fewest estimates."""
         return np.fmin.reduce(positive(self.counts[:, is_used] - 1), axis=1, initial=np.nan)
 
-    @statistic
-    def pvalues(self) -> Floats:
-        """The two-sided p-values."""
-        flat = t_p_values(self.tvalues.reshape(-1, 1), self.counts.ravel() - 1, self.threads)
-        return flat.reshape(self.counts.shape)
+    def critical_values(self, level: float) -> Floats:
+        """Give one for each mean, since each has its own degrees of freedom."""
+        return t_critical(level, positive(self.counts.ravel() - 1))
 
-    def intervals(self, level: float) -> tuple[Floats, Floats]:
-        """Give the lower and upper confidence limits of the means."""
-        critical = t_critical(level, positive(self.counts.ravel() - 1)).reshape(self.counts.shape)
-        return self.params - critical * self.bse, self.params + critical * self.bse
+    def t_tests(self, critical: Floats | None = None) -> TTests:
+        means, errors = self.params.reshape(-1, 1), self.bse.reshape(-1, 1)
+        flat = t_tests(means, errors, self.threads, self.counts.ravel() - 1, critical)
+        t, p_value, low, high = (part.reshape(-1, self.counts.shape[1]) for part in flat[:4])
+        return TTests(t, p_value, low, high, flat.is_complete)
 
 
 @quietly

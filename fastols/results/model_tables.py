@@ -1,5 +1,9 @@
 """The tables that have a row per model, or per model and term."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -19,20 +23,16 @@ def coefficient_table(
     models: Marginals, labels: Labels, terms: list[str], level: float, **more: pa.Array
 ) -> pa.Table:
     """Give a row for each model and term, which ends with any more columns."""
-    params, errors = models.params, models.bse
-
-    def tests() -> list[pa.Array]:
-        p_values = models.pvalues
-        return [tables.floats(models.tvalues), tables.floats(p_values)]
-
-    makers = [
-        tests,
+    makers: list[Callable[[], Any]] = [
         lambda: labels.leading(len(terms)),
-        lambda: list(map(tables.floats, models.intervals(level))),
-        lambda: [tables.cycled(terms, 1, len(labels)), *map(tables.floats, (params, errors))],
+        lambda: (tables.cycled(terms, 1, len(labels)), models.critical_values(level)),
     ]
-    tested, leading, limits, estimates = tables.side_by_side(makers, params.size, models.threads)
-    columns = zip(_COEFFICIENT_COLUMNS, [*estimates, *tested, *limits], strict=True)
+    leading, (names, critical) = tables.side_by_side(makers, models.params.size, models.threads)
+    tests = models.t_tests(critical)
+    values = models.params, models.bse, tests.t, tests.p_value, tests.low, tests.high
+    makers = [partial(tables.floats, column, tests.is_complete) for column in values]
+    numbers = tables.side_by_side(makers, 0 if tests.is_complete else tests.t.size, models.threads)
+    columns = zip(_COEFFICIENT_COLUMNS, [names, *numbers], strict=True)
     return tables.table(leading, dict(columns) | more)
 
 

@@ -25,11 +25,11 @@ def _with_nulls(kind: pa.DataType, values: Any, is_null: Any, length: int) -> pa
     return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], n_nulls)
 
 
-def floats(values: Floats) -> pa.Array:
-    """Make a column of numbers, in which NaN is null."""
+def floats(values: Floats, is_clean: bool = False) -> pa.Array:
+    """Make a column of numbers, in which NaN is null. If it `is_clean`, it has none."""
     flat = values.astype(np.float64, copy=False).ravel()
     # On a long column, that is quicker than making the mask.
-    is_clean = len(flat) > _SHORT and not np.isnan(flat.max())
+    is_clean = is_clean or (len(flat) > _SHORT and not np.isnan(flat.max()))
     return _with_nulls(_FLOAT, flat, False if is_clean else np.isnan(flat), len(flat))
 
 
