@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fastols
 from bench.agreement import assert_allclose
-from bench.targets.dummies import LAGGED, ONE_FACTOR, SLOPES, TWO_FACTORS
+from bench.targets.dummies import LAGGED, ONE_FACTOR, ROBUST, SLOPES, TWO_FACTORS
 from bench.turns import Contender
 from bench.workloads import sized
 
@@ -36,6 +36,27 @@ def test_many_levels(contest, case):
             assert_allclose(np.sort(params), np.sort(expected), atol=1e-9)
 
         return lambda: fastols.ols(frame, f"y ~ a + b + c + {TERMS[case]}").params, check
+
+    contest(*contender(400), [Contender("5 levels", *contender(5), compiles=True)])
+
+
+@pytest.mark.parametrize("case", [ROBUST])
+def test_robust_errors(contest, case):
+    rng, n_rows = np.random.default_rng(0), sized(1_000_000, 20_000)
+
+    def contender(n_levels):
+        k, x = rng.integers(0, n_levels, n_rows), rng.normal(size=(3, n_rows))
+        y = x.sum(axis=0) + np.sin(k) + rng.normal(size=n_rows)
+        frame = pd.DataFrame({**dict(zip("abc", x, strict=True)), "k": k, "y": y})
+        design = sparse.hstack([np.ones((n_rows, 1)), x.T, dummies(k)]).tocsr()
+        bread = np.linalg.inv((design.T @ design).toarray())
+        scores = sparse.diags_array(y - design @ (bread @ (design.T @ y))) @ design
+        expected = np.sqrt((bread @ (scores.T @ scores) @ bread).diagonal())
+
+        def check(errors):
+            assert_allclose(errors, expected, rtol=1e-8)
+
+        return lambda: fastols.ols(frame, "y ~ a + b + c + C(k)", cov="HC0").bse, check
 
     contest(*contender(400), [Contender("5 levels", *contender(5), compiles=True)])
 

@@ -56,10 +56,11 @@ def effects_table(analysis: Analysis, effects: Effects) -> pa.Table:
     listed = [levels.columns.index(names) for names in dict.fromkeys(job.spec.parsed.absorbed)]
     order = np.concatenate([np.arange(*levels.starts[effect, [0, -1]]) for effect in listed])
     found: list[tuple[Ints, Ints, Floats]] = []
+    place_of = {name: place for place, name in enumerate(labels.targets)}
     for each in effects.of_targets:
         used = order[each.explained.has_rows()[order]]
-        for target in set(each.explained.targets) & set(labels.targets):
-            place = labels.targets.index(target)
+        for target in filter(place_of.__contains__, each.explained.targets):
+            place = place_of[target]
             estimates = each.estimates(levels, analysis.terms, target, slopes[place::n_targets])
             found.append((levels.groups[used] * np.int64(n_targets) + place, used, estimates[used]))
     numbers, codes, estimates = map(np.concatenate, zip(*found, strict=True))

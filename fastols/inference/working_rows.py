@@ -38,11 +38,8 @@ class _Fits(NamedTuple):
 
     spec: ModelSpec
     keys: Sequence[Any]
-    target: int
     family: int
-    origin: (
-        Floats  # for each term, a value that is taken off as it is read, to keep a time's digits
-    )
+    origin: Floats  # taken off each term as it is read, to keep a time's digits
     estimates: Floats  # 0 for an aliased term, and NaN where there is no model
     shifts: Floats  # beyond the origin
     scales: Floats  # 0 for an aliased term
@@ -53,7 +50,7 @@ def _working_numbers(fits: _Fits, extras: Extras | None, groups: Ints, part: Par
     numbers, size = part.numbers(), len(fits.estimates)
     layout, n_rows = numbers.columns
     values, has_weights = empty(size + 1, n_rows), fits.spec.weights is not None
-    read = layout[[*range(1 - has_weights, size), size + fits.target]]
+    read = layout[1 - has_weights :]
     origin = np.append(fits.origin, 0)[1 - has_weights :]
     copy_columns(Columns(read, n_rows), origin, values[1 - has_weights :])
     weights, lengths = values[0].copy() if has_weights else None, sizes_of(part.bounds)
@@ -126,7 +123,11 @@ def working_models(fitted: Reweighted, family: int, target: int, covariance: Cov
     That is the covariance of the model's shifted and scaled columns.
     """
     job, labels, outcomes = fitted.job, fitted.first.labels, fitted.outcomes
-    design, rows = job.design, slice(target, None, len(job.design.targets))
+    n_targets = len(job.design.targets)
+    design, rows = (
+        job.design.for_targets([job.design.targets[target]]),
+        slice(target, None, n_targets),
+    )
     has_fit = fitted.has_fit[rows]
     is_kept = ~np.isnan(outcomes.estimates[rows]) & has_fit[:, None]
     estimates = np.where(is_kept, outcomes.estimates[rows], np.where(has_fit, 0, np.nan)[:, None])
@@ -135,18 +136,19 @@ def working_models(fitted: Reweighted, family: int, target: int, covariance: Cov
     tables = (np.ascontiguousarray(table.T) for table in (estimates, shifts - origin, scales))
     exact = [0.0] * len(design.terms)
     working_design = replace(
-        design.for_targets([design.targets[target]]),
+        design,
         intercept=False,
         precision=exact,
         noise=exact,
         factors=[],
     )
-    fits = _Fits(job.spec, labels.keys, target, family, origin, *tables)
+    fits = _Fits(job.spec._replace(design=design), labels.keys, family, origin, *tables)
     working = _WorkingJob(
         job.spec._replace(design=working_design), job.source, job.execution, fits=fits
     )
-    at_hand = fitted.at_hand and working.working(fitted.at_hand)
-    (keys, states), _, _ = reduce_chunks(
+    # The fit's own chunk would load every target for each.
+    at_hand = working.working(fitted.at_hand) if fitted.at_hand and n_targets == 1 else None
+    (keys, states), at_hand, _ = reduce_chunks(
         working, covariance.purpose, factor_chunk, merge_groups, at_hand=at_hand, by_key=True
     )
     if len(states) != len(has_fit):

@@ -190,5 +190,16 @@ def test_dask_workers_fit_and_refine_their_cells(tmp_path, answered):
         distributed.Client(workers, set_as_default=False) as client,
     ):
         fit = fastols.ols(tmp_path / "rows.parquet", formula, by="g", client=client)
-    assert answered == [True]
+        robust = [
+            fastols.ols(tmp_path / "rows.parquet", "y ~ x + C(k)", client=client, **errors)
+            for errors in ({"cov": "HC3"}, {"cluster": "z"})
+        ]
+        leverages = robust[0].diagnostics()["leverage"]
+    assert answered == [True] * 3
+    local = [
+        fastols.ols(rows, "y ~ x + C(k)", cov="HC3"),
+        fastols.ols(rows, "y ~ x + C(k)", cluster="z"),
+    ]
+    assert_allclose([each.bse for each in robust], [each.bse for each in local], rtol=1e-10)
+    assert_allclose(leverages, local[0].diagnostics()["leverage"], rtol=1e-10)
     assert_allclose(fit.params, fastols.ols(rows, formula, by="g").params, rtol=1e-11)
