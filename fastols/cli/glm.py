@@ -26,10 +26,7 @@ TABLES = ("coefficients", "wide", "statistics", "diagnostics", "average")
 )
 @click.option("--trials", metavar="COLUMN", help="The trials whose successes the target counts.")
 @shared.covariance
-@shared.save
-@shared.output
-@shared.table(*TABLES, "anova")
-@shared.inference
+@shared.results(*TABLES, "anova")
 @shared.reading
 @shared.running
 @shared.scheduler
@@ -53,10 +50,7 @@ def glm(files: tuple[str, ...], table: str, level: float, **options: Any) -> Non
     help="The residual, in scales, beyond which a row has less weight; 1.345 by default.",
 )
 @shared.periods
-@shared.save
-@shared.output
-@shared.table(*TABLES)
-@shared.inference
+@shared.results(*TABLES)
 @shared.reading
 @shared.running
 @shared.scheduler

@@ -19,10 +19,7 @@ from fastols.errors import ArgumentError
 @shared.covariance
 @click.option("--min-rows", type=click.IntRange(min=0), help="The fewest usable rows in a model.")
 @click.option("--checks", is_flag=True, help="Read the rows again, and say which assumptions fail.")
-@shared.save
-@shared.output
-@shared.table(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
-@shared.inference
+@shared.results(*TABLES, "anova", "vif", "first_stage", "fixed_effects", "average")
 @shared.reading
 @shared.running
 @shared.scheduler

@@ -201,3 +201,8 @@ def table(*kinds: str) -> Decorator:
 
 
 inference = together(contrast, level, adjust)
+
+
+def results(*kinds: str) -> Decorator:
+    """Give the options of a command that saves a fit, or writes one of these kinds of table."""
+    return together(save, output, table(*kinds), inference)

@@ -28,10 +28,7 @@ def _quantiles(_: Any, __: Any, texts: tuple[str, ...]) -> float | list[float]:
     help="The quantile; 0.5 by default. Repeat for several, or list them with commas.",
 )
 @shared.periods
-@shared.save
-@shared.output
-@shared.table(*TABLES)
-@shared.inference
+@shared.results(*TABLES)
 @shared.reading
 @shared.running
 def quantile(files: tuple[str, ...], table: str, level: float, **options: Any) -> None:

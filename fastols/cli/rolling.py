@@ -45,10 +45,7 @@ from fastols.cli.session import Session
 )
 @click.option("--lags", type=click.IntRange(min=0), help="With --cov HAC, the lags to allow for.")
 @shared.unit
-@shared.save
-@shared.output
-@shared.table("wide", "coefficients", "statistics", "diagnostics")
-@shared.inference
+@shared.results("wide", "coefficients", "statistics", "diagnostics")
 @shared.reading
 @shared.running
 def roll(files: tuple[str, ...], window: Any, table: str, level: float, **options: Any) -> None:

@@ -38,13 +38,12 @@ def show(model: str, table: str, level: float, **options: Any) -> None:
       fastols show model.parquet --adjust bh -o slopes.csv
       fastols show model.parquet --contrast "price + rival_price"
     """
-    from fastols.results.page import summary_of
-
-    session, loaded = Session((), options, model), fastols.load(model)
+    session = Session((), options, model)
+    loaded: Any = fastols.load(model)
     if _given_options():
         session.write(table_of(session, loaded, table, level))
     else:
-        session.say(summary_of(loaded))
+        session.say(loaded.summary())
 
 
 @click.command()
@@ -115,10 +114,7 @@ def merge(models: tuple[str, ...], table: str, level: float, **options: Any) -> 
     metavar="TERM",
     help="A term that varies between groups; the others are shared. Repeat for several.",
 )
-@shared.save
-@shared.output
-@shared.table(*TABLES, "population")
-@shared.inference
+@shared.results(*TABLES, "population")
 @shared.strict
 def pool(model: str, table: str, level: float, **options: Any) -> None:
     """Draw the groups of a saved MODEL toward each other.

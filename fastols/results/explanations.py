@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastols.data.columns.values import python_values
+from fastols.errors import in_models
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.models import Models
 from fastols.inference.covariance import covariance_behind
@@ -33,11 +34,6 @@ def _some_of(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + rest
 
 
-def _scope(is_affected: Flags) -> str:
-    count, n_models = np.count_nonzero(is_affected), len(is_affected)
-    return f" in {count:,} of {n_models:,} models" if n_models > 1 else ""
-
-
 def explain_status(status: str, analysis: Analysis, may_read: bool) -> str:
     """Say what a status means. Finding an infinity reads the rows again, if that is allowed."""
     if status == "non_finite" and (names := infinite_columns(analysis, may_read)):
@@ -48,6 +44,8 @@ def explain_status(status: str, analysis: Analysis, may_read: bool) -> str:
             f"{status}: there is an infinity in {_some_of(names)}{hint}. Leave those rows out with "
             f"filter=, or mend their values.{other}"
         )
+    if status == "too_few_rows" and (least := analysis.job.spec.min_rows) > len(analysis.terms):
+        return f"{status}: there are fewer than min_rows={least:,} usable rows"
     return f"{status}: {MEANINGS[status]}"
 
 
@@ -75,9 +73,10 @@ def _missing_baselines(analysis: Analysis, is_confounded: Flags) -> Iterator[tup
         spelt = repr(commonest if isinstance(commonest, int | float) else str(commonest))
         column = next(iter(node.columns()))
         column = column if column.isidentifier() else f"`{column}`"
+        scope = in_models(lacks_it)
         yield (
-            f"No row has the baseline of {effect.name}, {str(baseline)!r}{_scope(lacks_it) and ','}"
-            f"{_scope(lacks_it)}, so the estimates that are measured against it are null. {mend}, "
+            f"No row has the baseline of {effect.name}, {str(baseline)!r}{scope and ','}{scope}, "
+            f"so the estimates that are measured against it are null. {mend}, "
             f"such as C({column}, Treatment({spelt})).",
             lacks_it,
         )
@@ -93,9 +92,9 @@ def _null_estimates(analysis: Analysis) -> Iterator[str]:
         yield line
     if is_confounded.any():
         yield (
-            f"A factor's redundant column makes other estimates null too{_scope(is_confounded)}, "
-            "because it would change what they mean. Look for a level or a combination of levels "
-            "with no rows, or for a term that a factor determines."
+            "A factor's redundant column makes other estimates null too"
+            f"{in_models(is_confounded)}, because it would change what they mean. Look for a level "
+            "or a combination of levels with no rows, or for a term that a factor determines."
         )
 
 
@@ -112,28 +111,29 @@ def _null_errors(models: Models, terms: list[str]) -> Iterator[str]:
         reasons |= covariance_behind(models.robust).reasons_for_nulls(models)
     for reason, applies in reasons.items():
         if (is_affected := applies & unexplained).any():
-            yield f"The standard errors are null{_scope(is_affected)}: {reason}."
+            yield f"The standard errors are null{in_models(is_affected)}: {reason}."
             unexplained = unexplained & ~applies
     if unexplained.any():
         names = [terms[place] for place in np.flatnonzero(is_null[unexplained].any(axis=0))]
         yield (
-            f"The standard errors of {_some_of(names)} are null{_scope(unexplained)}: the robust "
-            "variance is zero by construction, or too small to tell from zero. The model fits "
-            "exactly the rows, clusters or periods that decide them. Use fewer such terms, finer "
-            "clusters, or another cov=."
+            f"The standard errors of {_some_of(names)} are null{in_models(unexplained)}: the "
+            "robust variance is zero by construction, or too small to tell from zero. The model "
+            "fits exactly the rows, clusters or periods that decide them. Use fewer such terms, "
+            "finer clusters, or another cov=."
         )
 
 
 def _null_tests(models: Models) -> Iterator[str]:
     if (is_perfect := models.rse == 0).any():
-        yield f"The fit is perfect{_scope(is_perfect)}, so its errors are 0 and its tests are null."
+        scope = in_models(is_perfect)
+        yield f"The fit is perfect{scope}, so its errors are 0 and its tests are null."
     if models.robust:
         has_errors = (np.isnan(models.bse) == np.isnan(models.params)).all(axis=1)
         lacks_f = has_errors & (models.rse > 0) & (models.df_model > 0) & np.isnan(models.f)
         if lacks_f.any():
             yield (
-                f"F is null{_scope(lacks_f)}: some combination of the terms has a robust variance "
-                "of zero, as when there are no more clusters or periods than terms."
+                f"F is null{in_models(lacks_f)}: some combination of the terms has a robust "
+                "variance of zero, as when there are no more clusters or periods than terms."
             )
 
 

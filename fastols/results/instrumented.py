@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.data.output import tables
 from fastols.data.output.report import Grid, Report, figures, grid
 from fastols.data.sources.locations import Location
-from fastols.errors import ArgumentError, listing
+from fastols.errors import ArgumentError, in_models, listing
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.instruments import (
     TwoStageModels,
@@ -48,11 +48,6 @@ _UNDEFINED_CHECKS = (
 )
 
 
-def _scope(is_affected: Any) -> str:
-    count, n_models = np.count_nonzero(is_affected), len(is_affected)
-    return f" in {count:,} of {n_models:,} models" if n_models > 1 else ""
-
-
 def instrument_blocks(analysis: Analysis[TwoStageModels]) -> list[list[str] | Grid]:
     """Give what a summary says of the instruments."""
     models, blocks, lines = analysis.models, list[list[str] | Grid](), []
@@ -68,14 +63,14 @@ def instrument_blocks(analysis: Analysis[TwoStageModels]) -> list[list[str] | Gr
         ]
     if models.is_unidentified.any():
         lines.append(
-            f"There are too few instruments{_scope(models.is_unidentified)}: they are constant, "
+            f"There are too few instruments{in_models(models.is_unidentified)}: they are constant, "
             "repeat one another, or explain nothing of some endogenous term. So every estimate is "
             "null."
         )
     if (weak := is_weak(models)).any():
         terms = np.array(analysis.terms[-weak.shape[1] :])[weak.any(axis=0)].tolist()
         lines.append(
-            f"The instruments are weak for {listing(terms)}{_scope(weak.any(axis=1))}: the "
+            f"The instruments are weak for {listing(terms)}{in_models(weak.any(axis=1))}: the "
             f"first stage's conditional F is below {WEAK_F}. The estimates lean toward "
             "ordinary least squares, and their errors and tests are unreliable. Use stronger "
             "instruments, or fewer."

@@ -180,18 +180,18 @@ def checked_sections(analysis: Analysis, summary: Report) -> Iterator[Section]:
     yield from _one_model(analysis, checked) if len(analysis.labels) == 1 else _batch(analysis)
 
 
-def summary_of(model: Any) -> Report:
-    """Give the summary of a model of any kind, or the start of its main table if it has none."""
+def _summary_of(model: Any) -> Report:
+    """Give a result's summary, or for a comparison its first winners."""
     if hasattr(model, "summary"):
         return model.summary()
     title = "The first models:" if len(model) > _LISTED_MODELS else "The models:"
-    table = model.statistics() if hasattr(model, "statistics") else model.best()
+    table = model.best()
     return Report.of([[model._headline(), model._outcome()], [title], grid(table[:_LISTED_MODELS])])
 
 
 def brief_sections(model: Any) -> Iterator[Section]:
     """Give the summary and the estimates of a kind of model that has no checks."""
-    yield "Summary", summary_of(model)._repr_html_()
+    yield "Summary", _summary_of(model)._repr_html_()
     if hasattr(model, "covariance"):
         yield from _coefficients(model._analysis)
     elif hasattr(model, "alpha"):

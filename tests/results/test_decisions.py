@@ -166,6 +166,7 @@ def test_min_rows(options, tmp_path):
     least = int(np.median(counts))
     fit, is_short = fastols.ols(frame, "y ~ a", by="g", min_rows=least, **options), counts < least
     assert fit.statistics()["n"].to_pylist() == counts.tolist()
+    assert f"fewer than min_rows={least} usable rows" in fit.summary(checks=False)
     assert ((fit.statistics().to_pandas().status == "too_few_rows") == is_short).all()
     np.testing.assert_allclose(fit.bse, np.where(is_short[:, None], np.nan, free.bse))
     assert fit.predict(frame)["prediction"].null_count == is_short[frame.g].sum()
