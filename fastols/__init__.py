@@ -1,5 +1,6 @@
 """Batch least squares: one regression or millions, from Arrow, Parquet or NumPy."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -107,7 +108,14 @@ _HOMES = {name: f"fastols.{module}" for module, names in _NAMES.items() for name
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fastols' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    # Imports make many lasting objects, which the collector would search again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    finally:
+        if was_collecting:
+            gc.enable()
     return globals()[name]
 
 

@@ -30,10 +30,10 @@ from fastols_kernels.compiler.target import FINGERPRINT
 KERNELS = {
     "linear.solve.solve_states": "states estimates errors summary solution.whitener",
     "inference.rowwise.row_results": "layout whiteners all_constants matrices tallies out",
-    "inference.assumptions.regress_on_lags": "records products lag_products recent pending gram",
     "inference.assumptions.add_assumption_sums": (
         "values records products lag_products recent pending"
     ),
+    "inference.assumptions.regress_on_lags": "records products lag_products recent pending gram",
 }
 _FIRST_KERNELS = "fastols_kernels.linear.factor"
 _MOST_ASSISTANTS, _MOST_EACH = 3, 3

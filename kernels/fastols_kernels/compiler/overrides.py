@@ -3,42 +3,53 @@
 Each applies to our kernels alone, through subclasses, and none is registered with Numba.
 
 - Numba optimises every function fully and turns it into machine code, and then does it all again
-  inside each caller. Here a callee is only simplified, until a kernel links it.
+  inside each caller. Here a callee is only tidied, until a kernel links it.
+- Kernels have no closures, array expressions or `with` blocks, so most of its passes are left out.
 - Arrays pass between compiled functions as bare pointers, with no reference counts.
 - The cache is checked for damage, may be read-only, and loads without Numba's compiler.
 """
 
+import collections
 import contextlib
+import copy
+import functools
 import gc
 import hashlib
+import operator
 import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
-from llvmlite.binding import ffi
-from numba.core import config, serialize, types
+import llvmlite.binding as llvm
+import llvmlite.ir
+from numba.core import (
+    config,
+    ir,
+    ir_utils,
+    serialize,
+    ssa,
+    targetconfig,
+    transforms,
+    typed_passes,
+    types,
+    typing,
+    untyped_passes,
+)
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler import CompilerBase, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.cpu import CPUContext
+from numba.core.lowering import Lower
 from numba.core.registry import CPUDispatcher
-from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import (
-    InlineClosureLikes,
-    InlineInlinables,
-    LiteralUnroll,
-    WithLifting,
-)
+from numba.core.typing.templates import AbstractTemplate
 
 from fastols_kernels.compiler import ahead, store
 from fastols_kernels.compiler.target import FINGERPRINT
 from fastols_kernels.compiler.watching import announce_compiling
 
-# Kernels have no closures, array sums or `with` blocks, and LLVM does their inlining and unrolling.
-_IDLE_PASSES = (InlineClosureLikes, NopythonRewrites, WithLifting, InlineInlinables, LiteralUnroll)
 _compiling = threading.RLock()
 
 
@@ -57,10 +68,73 @@ def passed_as(kind: Any) -> Any:
     return types.unliteral(kind)
 
 
+def _in_place(result_type: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+    """Give the type of a function of numbers, which are cast to its result's type."""
+
+    class Template(AbstractTemplate):
+        key = staticmethod(emit)
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            if all(isinstance(kind, types.Number | types.Boolean) for kind in args):
+                kind = result_type(self.context, *map(types.unliteral, args))
+                return kind(*[kind] * len(args))
+            return None
+
+    return types.Function(Template)
+
+
+def _extreme(beats: Any) -> Any:
+    def emit(context: Any, builder: Any, kind: Any, values: Any) -> Any:
+        compare = context.get_function(beats, types.boolean(kind, kind))
+        return functools.reduce(
+            lambda best, value: builder.select(compare(builder, (value, best)), value, best), values
+        )
+
+    return _in_place(lambda context, *kinds: context.unify_types(*kinds), emit)
+
+
+# For each of these, Numba would compile a function for each mix of arguments.
+_BUILT_INS = {
+    min: _extreme(operator.lt),
+    max: _extreme(operator.gt),
+    int: _in_place(
+        lambda _, kind: kind if isinstance(kind, types.Integer) else types.int64,
+        lambda context, builder, kind, values: values[0],
+    ),
+}
+
+
+class _KernelTyping(typing.Context):
+    """Remembers how each call was typed, since Numba would try every template again each time."""
+
+    _signatures: ClassVar[dict[tuple[Any, ...], Any]] = {}
+
+    def resolve_value_type(self, value: Any) -> Any:
+        if any(value is function for function in _BUILT_INS):
+            return _BUILT_INS[value]
+        return super().resolve_value_type(value)
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        if kws:
+            return super().resolve_function_type(function, args, kws)
+        call = (function, *args)
+        if self._signatures.get(call) is None:
+            self._signatures[call] = super().resolve_function_type(function, args, kws)
+        return self._signatures[call]
+
+
 class _KernelContext(CPUContext):
-    """Knows the conversions that `passed_as` needs."""
+    """Knows `_BUILT_INS`, and the conversions that `passed_as` needs."""
+
+    def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        if any(function is kind for kind in _BUILT_INS.values()):
+            emit, kind = function.typing_key, signature.return_type
+            return lambda builder, values, *_: emit(self, builder, kind, values)
+        return super().get_function(function, signature, _firstcall)
 
     def cast(self, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
+        if kind is wanted:
+            return value
         if isinstance(kind, types.Array) and isinstance(wanted, types.CPointer):
             if not kind.is_contig:
                 raise TypeError("A kernel passed on an array that may have gaps.")
@@ -79,14 +153,72 @@ class _KernelContext(CPUContext):
         return super().get_executable(library, *description)
 
 
+class _Lower(Lower):
+    def _find_singly_assigned_variable(self) -> None:
+        """Keep these out of memory. LLVM is slow to undo each load of a whole named tuple."""
+        counts = collections.Counter(
+            assignment.target.name
+            for block in self.blocks.values()
+            for assignment in block.find_insts(ir.Assign)
+        )
+        self._singly_assigned_vars = {name for name, count in counts.items() if count == 1}
+        self._blk_local_varmap: dict[str, Any] = {}
+
+    def lower_binop(self, result_type: Any, expression: Any, op: Any) -> Any:
+        """Emit an operator. Numba would first seek a version for constants, as only powers have."""
+        if op in (operator.pow, operator.ipow):
+            return super().lower_binop(result_type, expression, op)
+        context, signature = self.context, self.fndesc.calltypes[expression]
+        operands = [
+            context.cast(self.builder, self.loadvar(side.name), self.typeof(side.name), kind)
+            for side, kind in zip((expression.lhs, expression.rhs), signature.args, strict=True)
+        ]
+        function = context.typing_context.resolve_value_type(op)
+        exact = context.typing_context.resolve_function_type(function, signature.args, {})
+        result = context.get_function(function, exact)(self.builder, operands)
+        return context.cast(self.builder, result, signature.return_type, result_type)
+
+
+class _Lowering(typed_passes.NativeLowering):
+    lowering_class = _Lower
+
+
+def _keep_loops_rolled(module: Any) -> None:
+    """Let LLVM unroll only loops of known length. Copies of the rest are a third of all code."""
+    if "noroll" in os.environ.get("X", ""): return
+    hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+    for function in module.functions:
+        seen = set()
+        for block in function.blocks:
+            seen.add(block)
+            if seen.intersection(block.terminator.operands):
+                loop = llvmlite.ir.MDValue(module, [], str(len(module.metadata)))
+                loop.operands = loop, hint  # a loop's node refers to itself
+                block.terminator.metadata["llvm.loop"] = loop
+
+
 class _KernelLibrary(JITCodeLibrary):
+    """The code of a kernel and of all its callees."""
+
+    def add_ir_module(self, module: Any) -> None:
+        _keep_loops_rolled(module)
+        super().add_ir_module(module)
+
+    def serialize_using_object_code(self) -> Any:
+        """Leave out the bitcode. Nothing links a kernel, so a loader needs only its names."""
+        names = (function.name for function in self.get_defined_functions())
+        stubs = "\n".join(f'define void @"{name}"() {{ ret void }}' for name in names)
+        parts = self._get_compiled_object(), llvm.parse_assembly(stubs).as_bitcode()
+        return self.name, "object", parts
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
-            # Numba would build a whole pipeline even for a mere declaration.
             if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
+                passes = llvm.create_new_function_pass_manager()
+                passes.add_sroa_pass()
+                passes.add_simplify_cfg_pass()
+                passes.run(function, self._codegen._pass_builder())
 
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
@@ -94,6 +226,8 @@ class _KernelLibrary(JITCodeLibrary):
 
 
 class _CalleeLibrary(_KernelLibrary):
+    """The code of a callee, which never becomes machine code by itself."""
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -113,21 +247,50 @@ def _collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-class _Compiler(Compiler):
+def _assign_once(state: Any) -> None:
+    """Give each assignment a variable of its own, so that each can have its own type."""
+    state.func_ir.blocks = transforms.canonicalize_cfg(state.func_ir.blocks)
+    state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+    state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+
+
+def _prepare_lowering(state: Any) -> None:
+    """Join the branches' variables, and put each assignment before all that read it."""
+    function = typed_passes.PreLowerStripPhis()._strip_phi_nodes(state.func_ir)
+    function.blocks = ir_utils.rename_labels(function.blocks)
+    function._definitions = ir_utils.build_definitions(function.blocks)
+    state.func_ir = function
+
+
+# With no reference counts, nothing needs to know how long a variable lives. Numba's own pipeline
+# would work that out again after most passes.
+_PASSES = (
+    untyped_passes.TranslateByteCode().run_pass,
+    untyped_passes.FixupArgs().run_pass,
+    untyped_passes.GenericRewrites().run_pass,
+    _assign_once,
+    typed_passes.NopythonTypeInference().run_pass,
+    _prepare_lowering,
+    _Lowering().run_pass,
+    typed_passes.NoPythonBackend().run_pass,
+)
+
+
+class _Compiler(CompilerBase):
     """Compiles a kernel, or a callee if Python is to have no way to call it."""
 
-    def define_pipelines(self) -> Any:
-        (pipeline,) = super().define_pipelines()
-        pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _IDLE_PASSES]
-        return [pipeline]
-
-    def compile_extra(self, function: Any) -> Any:
-        context = self.state.targetctx  # Numba makes this copy for each compile
-        context.__class__ = _KernelContext
-        kind = _CalleeLibrary if self.state.flags.no_cpython_wrapper else _KernelLibrary
-        self.state.library = kind(context.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+    def _compile_bytecode(self) -> Any:
+        state = self.state
+        context = state.targetctx  # Numba makes this copy for each compile
+        context.typing_context = state.typingctx = copy.copy(state.typingctx)
+        context.__class__, state.typingctx.__class__ = _KernelContext, _KernelTyping
+        kind = _CalleeLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
+        state.library = kind(context.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        with targetconfig.ConfigStack().enter(state.flags.copy()):
+            for run in _PASSES:
+                run(state)
+        return state.cr
 
 
 class _Cache(NullCache):
@@ -151,8 +314,7 @@ class _Cache(NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # those are addresses in this process
-            reduced = result._replace(type_annotation=None)._reduce()
-            store.write(self._file_name(signature), serialize.dumps(reduced))
+            store.write(self._file_name(signature), serialize.dumps(result._reduce()))
 
 
 class _Dispatcher(CPUDispatcher):
@@ -164,9 +326,8 @@ class _Dispatcher(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(passed_as, args)), kws)
 
-    def add_overload(self, result: Any) -> None:
-        # The annotation holds the whole of Numba's IR, which every later collection would walk.
-        super().add_overload(result._replace(type_annotation=None))
+    def _compilation_chain_init_hook(self) -> None:
+        """Do not search every installed package for extensions of Numba. Kernels use none."""
 
     def compile(self, signature: Any) -> Any:
         with _compiling, _collection_paused():
@@ -202,7 +363,7 @@ def unchecked(kernel: Any) -> Any:
 def _free_child() -> None:
     """Renew any lock of the compiler's whose holder stayed behind in the parent."""
     _compiling.release()
-    for holder in (global_compiler_lock, ffi.lib._lock):
+    for holder in (global_compiler_lock, llvm.ffi.lib._lock):
         if holder._lock.acquire(blocking=False):
             holder._lock.release()
         else:
