@@ -304,7 +304,7 @@ def test_compiling_leaves_the_collector_and_other_numba_code_alone(tmp_path):
     code = """
         import gc, sys, fastols, numba, numpy as np
         fit = fastols.ols(x=[1, 2, 3, 4], y=[1, 3, 2, 4])
-        is_on, has_compiler = gc.isenabled(), "numba.np.arraymath" in sys.modules
+        is_on, has_compiler = gc.isenabled(), "numba.np.arrayobj" in sys.modules
         gc.disable()
         p_value = fit.pvalues[1].round(9)
         total = numba.njit(lambda values: (values * 2).sum())(np.ones(3))

@@ -36,7 +36,7 @@ KERNELS = {
     "inference.assumptions.regress_on_lags": "records products lag_products recent pending gram",
 }
 _FIRST_KERNELS = "fastols_kernels.linear.factor"
-_MOST_ASSISTANTS, _MOST_EACH = 3, 3
+_MOST_ASSISTANTS, _MOST_EACH = 3, 2
 _PATIENCE_SECONDS = 20  # an assistant may have been suspended
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[3:]; "
@@ -73,6 +73,11 @@ def kernel_and_signature(path: str) -> tuple[Any, tuple[Any, ...]]:
     return kernel, tuple(numba.typeof(_example(p.annotation, p.name, tables)) for p in parameters)
 
 
+def _compile(path: str) -> None:
+    kernel, signature = kernel_and_signature(path)
+    kernel.compile(signature)
+
+
 def serve(fingerprint: str, paths: str) -> None:
     """Be an assistant."""
 
@@ -82,10 +87,8 @@ def serve(fingerprint: str, paths: str) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.disable()  # its life is short
-    sys.modules["scipy"] = None  # type: ignore[assignment]  # Numba would spend time on its BLAS
     for path in paths.split() if fingerprint == FINGERPRINT else ():
-        kernel, signature = kernel_and_signature(path)
-        kernel.compile(signature)
+        _compile(path)
     os._exit(0)
 
 
@@ -121,14 +124,18 @@ def start_assistants(function: Any) -> None:
 
 
 def await_assistant(function: Any, signature: Any, file_name: str) -> bytes | None:
-    """Give a kernel's file, if an assistant is to write it and does."""
+    """Give a kernel's file, if an assistant is to write it and does. Meanwhile, compile others."""
     path = f"{function.__module__.partition('.')[2]}.{function.__name__}"
     if path not in _assistants or kernel_and_signature(path)[1] != tuple(signature):
         return None
     assistant, deadline = _assistants[path], time.monotonic() + _PATIENCE_SECONDS
+    unassigned = (other for other in KERNELS if other not in _assistants)
     while assistant.returncode is None and store.read(file_name) is None:
         if time.monotonic() > deadline:
             assistant.kill()
             break
-        time.sleep(0.01)
+        if other := next(unassigned, None):
+            _compile(other)
+        else:
+            time.sleep(0.01)
     return store.read(file_name)

@@ -15,6 +15,7 @@ import copy
 import functools
 import gc
 import hashlib
+import importlib
 import operator
 import os
 import pickle
@@ -50,6 +51,17 @@ from fastols_kernels.compiler import ahead, store
 from fastols_kernels.compiler.target import FINGERPRINT
 from fastols_kernels.compiler.watching import announce_compiling
 
+# Numba would load all that it can compile, and SciPy with it. A kernel that uses more of Python or
+# NumPy than these modules hold fails to compile until its module is listed.
+_IMPLEMENTATIONS = (
+    "cpython.builtins",
+    "cpython.iterators",
+    "cpython.numbers",
+    "cpython.rangeobj",
+    "cpython.slicing",
+    "cpython.tupleobj",
+    "np.arrayobj",
+)
 _compiling = threading.RLock()
 
 
@@ -109,13 +121,16 @@ class _KernelTyping(typing.Context):
 
     _signatures: ClassVar[dict[tuple[Any, ...], Any]] = {}
 
+    def load_additional_registries(self) -> None:
+        self.install_registry(importlib.import_module("numba.core.typing.mathdecl").registry)
+
     def resolve_value_type(self, value: Any) -> Any:
         if any(value is function for function in _BUILT_INS):
             return _BUILT_INS[value]
         return super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
-        if kws:
+        if kws or not isinstance(function, types.Type):  # others take values, such as slices
             return super().resolve_function_type(function, args, kws)
         call = (function, *args)
         if self._signatures.get(call) is None:
@@ -125,6 +140,14 @@ class _KernelTyping(typing.Context):
 
 class _KernelContext(CPUContext):
     """Knows `_BUILT_INS`, and the conversions that `passed_as` needs."""
+
+    def load_additional_registries(self) -> None:
+        for name in _IMPLEMENTATIONS:
+            importlib.import_module(f"numba.{name}")
+        self.install_registry(importlib.import_module("numba.cpython.mathimpl").registry)
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Leave out Numba's runtime, which serves only code that allocates."""
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
         if any(function is kind for kind in _BUILT_INS.values()):
@@ -165,17 +188,20 @@ class _Lower(Lower):
         self._blk_local_varmap: dict[str, Any] = {}
 
     def lower_binop(self, result_type: Any, expression: Any, op: Any) -> Any:
-        """Emit an operator. Numba would first seek a version for constants, as only powers have."""
-        if op in (operator.pow, operator.ipow):
-            return super().lower_binop(result_type, expression, op)
+        """Emit an operator. Numba would first seek a version for constants, and compile powers."""
         context, signature = self.context, self.fndesc.calltypes[expression]
+        sides, kinds = [expression.lhs, expression.rhs], signature.args
+        if op is operator.pow and expression.static_rhs in (2, 3):
+            op, sides = operator.mul, sides[:1] * int(expression.static_rhs)
+            kinds = (signature.return_type,) * len(sides)
         operands = [
             context.cast(self.builder, self.loadvar(side.name), self.typeof(side.name), kind)
-            for side, kind in zip((expression.lhs, expression.rhs), signature.args, strict=True)
+            for side, kind in zip(sides, kinds, strict=True)
         ]
         function = context.typing_context.resolve_value_type(op)
-        exact = context.typing_context.resolve_function_type(function, signature.args, {})
-        result = context.get_function(function, exact)(self.builder, operands)
+        exact = context.typing_context.resolve_function_type(function, kinds[:2], {})
+        emit = context.get_function(function, exact)
+        result = functools.reduce(lambda *pair: emit(self.builder, pair), operands)
         return context.cast(self.builder, result, signature.return_type, result_type)
 
 
@@ -185,7 +211,6 @@ class _Lowering(typed_passes.NativeLowering):
 
 def _keep_loops_rolled(module: Any) -> None:
     """Let LLVM unroll only loops of known length. Copies of the rest are a third of all code."""
-    if "noroll" in os.environ.get("X", ""): return
     hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
     for function in module.functions:
         seen = set()
@@ -279,13 +304,17 @@ _PASSES = (
 class _Compiler(CompilerBase):
     """Compiles a kernel, or a callee if Python is to have no way to call it."""
 
+    def __init__(self, typing_context: Any, context: Any, *more: Any) -> None:
+        # The copies share Numba's tables, and its own contexts keep their classes.
+        typing_context, context = copy.copy(typing_context), copy.copy(context)
+        typing_context.__class__, context.__class__ = _KernelTyping, _KernelContext
+        context.typing_context = typing_context
+        super().__init__(typing_context, context, *more)
+
     def _compile_bytecode(self) -> Any:
         state = self.state
-        context = state.targetctx  # Numba makes this copy for each compile
-        context.typing_context = state.typingctx = copy.copy(state.typingctx)
-        context.__class__, state.typingctx.__class__ = _KernelContext, _KernelTyping
         kind = _CalleeLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
-        state.library = kind(context.codegen(), state.func_id.func_qualname)
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
         with targetconfig.ConfigStack().enter(state.flags.copy()):
             for run in _PASSES:

@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from fastols_kernels.compiler.jit import inline, inner
 from fastols_kernels.layout import Floats
+from fastols_kernels.linalg.pivots import FIRST_CHANCE, draw_pivot
 from fastols_kernels.simd.bits import bits_of, count_bits, lowest_bit, marked_first
 from fastols_kernels.simd.primitives import (
     I32,
@@ -81,13 +82,9 @@ def _nth_of_few(values: Floats, at: int, count: int, place: int) -> float:
 @inner
 def nth_smallest(values: Floats, at: int, count: int, place: int, spare: Floats) -> float:
     """Give the value that would come at `place`, counting from 0, if they were sorted."""
-    lower, upper, chance = 0, count + FEW, 0x2545F4914F6CDD1D
+    lower, upper, chance = 0, count + FEW, FIRST_CHANCE
     while count > FEW:
-        chance = chance * 6364136223846793005 + 1442695040888963407
-        a = values[at + ((chance >> 48 & 0xFFFF) * count >> 16)]
-        b = values[at + ((chance >> 32 & 0xFFFF) * count >> 16)]
-        c = values[at + ((chance >> 16 & 0xFFFF) * count >> 16)]
-        pivot = max(min(a, b), min(max(a, b), c))
+        pivot, chance = draw_pivot(values, at, count, chance)
         n_less, n_more = 0, 0
         for start in range(0, count, LANES):
             value, is_present = load(values, at + start), first_lanes(count - start)
