@@ -22,7 +22,7 @@ def steps() -> dict[str, Callable[[], object]]:
 
     def roll() -> object:
         fit = fastols.rolling(**rows, window=None, half_life=50)
-        return fit.diagnostics(), fit.statistics()
+        return fit.diagnostics(), fit.statistics(), fit.latest()
 
     def scan() -> object:
         import pyarrow as pa

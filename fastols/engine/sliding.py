@@ -12,8 +12,10 @@ from fastols.engine.scratch import reused
 from fastols.engine.solving import new_solution, solve
 from fastols.engine.spanning import MOST_DECAY, Decay, window_states
 from fastols_kernels.layout import N_COUNTS, Columns, Flags, Floats, Ints, state_size
+from fastols_kernels.linalg.reading import BLOCK_ROWS
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
 from fastols_kernels.linear import sliding
+from fastols_kernels.linear.fading import sum_fading
 from fastols_kernels.linear.sliding import NO_CORE, Blocks, Windows
 from fastols_kernels.linear.solve import Settings, Solution
 from fastols_kernels.linear.window_sums import block_rows
@@ -81,6 +83,18 @@ class Slider:
         if self._ends is not None:
             rows, shared = np.unique(self._ends[rows], return_inverse=True)
         return self.states_between(self._windows.starts[rows], rows + 1)[shared]
+
+    def fading_between(self, starts: Ints, stops: Ints) -> Floats:
+        """Give Σ f and Σ f² for spans of rows, where weights fade by f: (spans, targets, 2)."""
+        fading = empty(self.n_targets, len(starts), 2)
+
+        def add_up(target: int) -> None:
+            columns = with_targets(self._columns, self.n_columns, [target])
+            scratch = np.empty(BLOCK_ROWS), empty(columns.n_rows, 3)
+            sum_fading(columns, self._windows, starts, stops, *scratch, fading[target])
+
+        workers.run(add_up, range(self.n_targets), self._threads)
+        return fading.transpose(1, 0, 2)
 
     def _by_products(
         self, blocks: Blocks, states: Floats, solution: Solution, advance: Callable[[float], Any]
@@ -176,6 +190,7 @@ class GapSlider:
     def __init__(self, slider: Slider, spans: Spans) -> None:
         self._slider, self._spans = slider, spans
         self.n_columns, self.n_targets = slider.n_columns, slider.n_targets
+        self.fading_between = slider.fading_between
 
     def states_at(self, rows: Ints) -> Floats:
         """Give the states of some rising rows' windows: (rows, targets, state)."""

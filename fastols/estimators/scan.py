@@ -39,7 +39,7 @@ _FIRST_CANDIDATES = 10
 
 
 @dataclass
-class Candidates(Goodness):
+class ScanModels(Goodness):
     """A row for each regression, with only its candidate's estimate and how well it fits."""
 
     values: Floats  # the estimate, its error, the counts, and then the summary
@@ -86,13 +86,13 @@ class Scan(Estimated):
     A key names a group and a target, and `len` counts the regressions.
     """
 
-    _models: Candidates
+    _models: ScanModels
 
     def __init__(
         self,
         labels: Labels,
         terms: list[str],
-        models: Candidates,
+        models: ScanModels,
         is_grouped: bool,
         whole: tuple["Scan", Ints] | None = None,
     ) -> None:
@@ -298,5 +298,5 @@ def scan(
     labels = Labels(
         job.spec.key_fields, keys, job.spec.key_orders, [target.name for target in targets]
     )
-    models = Candidates(_interleaved(pieces, labels.n_groups), job.settings(), job.threads)
+    models = ScanModels(_interleaved(pieces, labels.n_groups), job.settings(), job.threads)
     return Scan(labels, job.design.targets, models, bool(keys))

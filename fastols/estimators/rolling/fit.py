@@ -21,9 +21,11 @@ from fastols.errors import DataError, check_choice
 from fastols.estimators.rolling import last_rows
 from fastols.estimators.rolling.kept_rows import KeptRows
 from fastols.estimators.rolling.predicting import Timeline
-from fastols.estimators.rolling.series import Rule
+from fastols.estimators.rolling.series import Rule, make_windows
 from fastols.estimators.rolling.statistics import window_statistics
 from fastols.fitting.analysis import Analysis
+from fastols.fitting.estimates import positive
+from fastols.fitting.fading import effective_rows
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels, model_numbers
 from fastols.fitting.models import Models
@@ -38,7 +40,7 @@ from fastols.spec.checks import column_names
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import Parsed
 from fastols.spec.formula.shifts import first_shifted
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,15 +128,38 @@ class RollingFit(LeastSquares):
         kept: KeptRows,
         series: Series,
         numbers: pa.Array,
+        period_fading: Floats | None = None,
     ) -> None:
         labels = _labels(job, rule, kept.rows, job.spec.grouping.keys_of(kept.rows), numbers)
         super().__init__(Analysis(job, models, labels))
         self._rule, self._kept, self._series = rule, kept, series
+        self._period_fading = period_fading  # their rows are gone, so it cannot wait
+
+    @cached
+    def _fading(self) -> Floats | None:
+        """Each model's fading, if there is a half-life."""
+        if not self._rule.half_life:
+            return None
+        if self._period_fading is not None:
+            return self._period_fading
+        self._kept.check()
+        series = self._series
+        sliding = make_windows(self._job, self._rule, series, self._models.settings)
+        places = np.arange(series.rows.n_rows) if series.places is None else series.places
+        return sliding.fading_at(places).reshape(-1, 2)
+
+    def _noise(self) -> Floats:
+        """Give the spread of a row that has not faded: √(RSS × Σ f / Σ f² / (n_eff - rank))."""
+        if self._fading is None:
+            return self._models.rse
+        n_effective = effective_rows(self._fading)
+        freedom = positive(n_effective - self._models.rank) * positive(self._fading[:, 0])
+        return self._models.rse * np.sqrt(self._models.df_resid * n_effective / freedom)
 
     def _is_batch(self) -> bool:
         return True
 
-    def _alone(self, models: Models, labels: Labels, grouping: Grouping) -> Fit:
+    def _alone(self, models: slice | Ints, labels: Labels, grouping: Grouping) -> Fit:
         source = AbsentSource("a window's rows are not kept apart", self._job.source)
         design = self._job.design.for_targets(labels.targets)
         fields = labels.fields[: len(grouping.names)]
@@ -146,7 +171,10 @@ class RollingFit(LeastSquares):
                 design = replace(design, learnt=design.learnt.for_group(labels.keys[:n_keys]))
         job = self._job.with_spec(grouping=grouping, key_fields=fields, design=design, roles=roles)
         job = replace(job, source=source)
-        return Fit(Analysis(job, models, labels))
+        fit = Fit(Analysis(job, self._models.select(models), labels))
+        if self._fading is not None:
+            fit._extras = {"fading": self._fading[models]}
+        return fit
 
     def __getitem__(self, key: Any) -> Fit:  # type: ignore[override]
         """Give the model of the window that ends at an input row. A target may follow the row."""
@@ -154,7 +182,7 @@ class RollingFit(LeastSquares):
 
     def _select(self, key: Any) -> Fit:
         models, labels = self._labels.select(key)
-        return self._alone(self._models.select(models), labels, Grouping())
+        return self._alone(models, labels, Grouping())
 
     def take(self, keys: Any) -> Fit:  # type: ignore[override]
         """Give the windows of some input rows, or of a table with a `row` column, as a fit.
@@ -168,9 +196,7 @@ class RollingFit(LeastSquares):
         places, sorted_keys = keying.rank(list(map(decoded, keying.take(labels.keys, windows))))
         chosen = Labels(labels.fields, sorted_keys, labels.declared, taken.labels.targets)
         grouping = Grouping(tuple(field.name for field in labels.fields))
-        return self._alone(
-            self._models.select(models[np.argsort(places)].ravel()), chosen, grouping
-        )
+        return self._alone(models[np.argsort(places)].ravel(), chosen, grouping)
 
     def _group_keys(self, rows: Ints) -> list[pa.Array]:
         return keying.take(self._labels.keys[: len(self._job.spec.grouping.names)], rows)
@@ -196,7 +222,7 @@ class RollingFit(LeastSquares):
             places, keys = keying.rank(self._group_keys(rows))
             rows = rows[np.argsort(places)]
         targets = self._labels.targets
-        models = self._models.select(ranges(rows * len(targets), np.full(len(rows), len(targets))))
+        models = ranges(rows * len(targets), np.full(len(rows), len(targets)))
         labels = Labels(self._labels.fields[: len(names)], keys, self._labels.declared, targets)
         return self._alone(models, labels, Grouping(names))
 
@@ -215,13 +241,16 @@ class RollingFit(LeastSquares):
         # Naming the order column brings it to the kind that it had in the fit.
         as_read = self._job.with_spec(design=job.design)
         timed = prediction_job(as_read, job.source, None, None, None, False, [order_by], None, {})
-        make = partial(self._timeline.predictions, interval=interval, level=level, keep=keep)
+        fading = self._fading if interval == "prediction" else None
+        make = partial(
+            self._timeline.predictions, interval=interval, level=level, keep=keep, fading=fading
+        )
         return self._analysis._replace(job=replace(job, source=timed.source)), make
 
     def _spreads(self, job: Job) -> response.Spreads:
         if self._rule.order_by is None or self._rule.order_by not in job.source.names:
             return self.latest()._spreads(job)
-        return self._timeline.spreads
+        return partial(self._timeline.spreads, noise=self._noise())
 
     def _scored_labels(self) -> Labels:
         return self.latest()._labels

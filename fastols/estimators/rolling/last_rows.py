@@ -13,7 +13,7 @@ from fastols.data.sources.views import taken_rows
 from fastols.engine import workers
 from fastols.engine.buffers import empty, sizes_of
 from fastols.engine.sliding import find_starts
-from fastols.errors import ArgumentError, ColumnError, DataError, suggestion
+from fastols.errors import ArgumentError, DataError
 from fastols.estimators.rolling.row_models import NO_WINDOW, Question, window_results
 from fastols.estimators.rolling.series import Rule
 from fastols.fitting.analysis import Analysis
@@ -84,7 +84,7 @@ def _values(
         windows = _own_windows(series) if rule.gap else _earlier_windows(series, rule.order_by)
         new_rows = job.for_new_rows(job.source, job.spec.grouping)
         questions["ahead"] = Question(new_rows, windows, [kinds.FITTED])
-    found = window_results(analysis.models, rows, list(questions.values()))
+    found = window_results(analysis, rows, list(questions.values()))
     answers, values = dict(zip(questions, found, strict=True)), {}
     if "inside" in answers:
         values = {name: answers["inside"][result] for name, result in results.items()}
@@ -103,12 +103,7 @@ def diagnostics(
     job, rows = analysis.job, series.rows
     names = [*_IN_WINDOW, *_AHEAD] if names is None else names
     choices = [*rowwise.DIAGNOSTICS, *_AHEAD]
-    copied = [name for name in names if name not in choices]
-    for name in set(copied) - {*job.inputs, *job.source.names}:
-        raise ColumnError(
-            f"There is no diagnostic or column {name!r}. "
-            f"{suggestion(name, [*choices, *job.source.names])}"
-        )
+    copied = rowwise.copied_columns(names, choices, job)
     if unread := [name for name in dict.fromkeys(copied) if name not in job.inputs]:
         more = _read_again(job, unread, np.asarray(analysis.labels.keys[-1]))
         rows = rows._replace(columns={**rows.columns, **more.columns})

@@ -36,10 +36,11 @@ class _Past(NamedTuple):
 
     firsts: Ints  # the group's first row among those that are carried
     states: Floats  # shaped (groups, targets, state)
+    fading: Floats  # shaped (groups, targets, 2)
     clock: Ints  # the time of the state's last row
 
 
-class Batch(NamedTuple):
+class SolvedRows(NamedTuple):
     """Rows that were solved together, their windows, and the places of those that were wanted."""
 
     series: Series
@@ -62,20 +63,22 @@ class _Periods:
         self._job, self._rule, self._settings = job, rule, settings
         self._carried: list[Rows] = []
         self._past: _Past | None = None
-        self.last_batch: Batch
+        self.last_solved: SolvedRows
         self.last_rows: list[Rows] = []
         self.states: list[Floats] = []
+        self.fading: list[Floats] = []
 
     @property
     def n_carried(self) -> int:
         """The rows that are kept for later windows."""
         return sum(rows.n_rows for rows in self._carried)
 
-    def _with_past(self, states: Floats, places: Ints, owners: Ints, sliding: Sliding) -> Floats:
-        """Add to some windows' states those of their groups in `_past`, where not -1."""
+    def _with_past(self, places: Ints, owners: Ints, sliding: Sliding) -> tuple[Floats, Floats]:
+        """Give some windows' states and fading, with their groups' in `_past` where not -1."""
+        states, fading = sliding.slider.states_at(places), sliding.fading_at(places)
         known = np.flatnonzero(owners >= 0)
         if self._past is None or not len(known):
-            return states
+            return states, fading
         n_targets, size = states.shape[1:]
         outs = ranges(known * n_targets, np.full(len(known), n_targets))
         table = np.concatenate([self._past.states[owners[known]], states[known]]).reshape(-1, size)
@@ -83,10 +86,12 @@ class _Periods:
         if sliding.decay:
             ages = sliding.decay.clock[places[known]] - self._past.clock[owners[known]]
             decays = np.repeat(ages * -sliding.decay.rate, n_targets)
+            left = np.exp(decays.reshape(-1, n_targets, 1) * [1, 2])
+            fading[known] += self._past.fading[owners[known]] * left
         firsts, n_columns = np.arange(len(outs)), self._job.design.n_columns
         pairs = Pairs(firsts, firsts + len(outs), outs, decays)
         merge_pairs(table, pairs, n_columns, self._job.threads, states.reshape(-1, size))
-        return states
+        return states, fading
 
     def _ends_period(self, series: Series, counts: Ints) -> Flags:
         """Mark each row but the last if the next row is in another period."""
@@ -103,18 +108,20 @@ class _Periods:
         owners: Ints,
         kept_firsts: Ints,
         states: Floats,
+        fading: Floats,
         sliding: Sliding,
     ) -> None:
-        """Keep each group's state before its open rows. `states` has those that have grown."""
+        """Keep each group's state before its open rows. We are given those that have grown."""
         has_grown = opens > firsts
-        past = _Past(kept_firsts, np.zeros((len(firsts), *states.shape[1:])), np.zeros_like(firsts))
+        blanks = [np.zeros((len(firsts), *table.shape[1:])) for table in (states, fading)]
+        past = _Past(kept_firsts, blanks[0], blanks[1], np.zeros_like(firsts))
         if sliding.decay:
             past.clock[:] = sliding.decay.clock[opens - has_grown]
-        past.states[has_grown] = states
+        past.states[has_grown], past.fading[has_grown] = states, fading
         if self._past:
             is_idle = ~has_grown & (owners >= 0)
-            past.states[is_idle] = self._past.states[owners[is_idle]]
-            past.clock[is_idle] = self._past.clock[owners[is_idle]]
+            for table, earlier in zip(past[1:], self._past[1:], strict=True):
+                table[is_idle] = earlier[owners[is_idle]]
         self._past = past
 
     def add(self, blocks: list[Rows], is_final: bool) -> None:
@@ -148,18 +155,20 @@ class _Periods:
         places, owners = np.flatnonzero(is_needed), np.full(len(firsts), -1)
         if self._past:
             owners = np.where(is_new[firsts], -1, np.searchsorted(self._past.firsts, order[firsts]))
-        states = sliding.slider.states_at(places)
-        states = self._with_past(states, places, owners[np.searchsorted(lasts, places)], sliding)
+        states, fading = self._with_past(places, owners[np.searchsorted(lasts, places)], sliding)
+        self.fading.append(fading[is_wanted[places]])
         self.states.append(states[is_wanted[places]])
         self.last_rows.append(taken_rows(series.rows, order[is_wanted]))
         if is_final:
-            self.last_batch = Batch(series, sliding, np.flatnonzero(is_wanted))
+            self.last_solved = SolvedRows(series, sliding, np.flatnonzero(is_wanted))
             return
         starts = opens if keeps_past else sliding.needed_from[lasts]
         n_kept = lasts + 1 - starts
         if keeps_past:
-            grown = states[np.searchsorted(places, before_open)]
-            self._remember(firsts, opens, owners, bounds_of(n_kept)[:-1], grown, sliding)
+            grown, kept_firsts = np.searchsorted(places, before_open), bounds_of(n_kept)[:-1]
+            self._remember(
+                firsts, opens, owners, kept_firsts, states[grown], fading[grown], sliding
+            )
         kept = ranges(starts, n_kept)
         carried = taken_rows(series.rows, order[kept])
         self._carried = [
@@ -189,8 +198,8 @@ def _solve(job: Job, rule: Rule, settings: Settings, streaming: bool) -> _Period
 
 def period_models(
     job: Job, rule: Rule, settings: Settings, covariance: Covariance | None
-) -> tuple[Rows, Models]:
-    """Give each period's last row, in input order, and the models of its window."""
+) -> tuple[Rows, Models, Floats]:
+    """Give each period's last row, in input order, the models of its window, and their fading."""
     # The categories of later chunks may be in another order.
     is_ranked = rule.order_by and pa.types.is_dictionary(job.source.types(rule.order_by)[0])
     try:
@@ -204,6 +213,6 @@ def period_models(
     order, states = np.argsort(as_floats(rows.columns[ROW])), np.concatenate(periods.states)
     models = job.models(states[order].reshape(-1, states.shape[2]), settings)
     if covariance:
-        series, sliding, places = periods.last_batch
+        series, sliding, places = periods.last_solved
         models.robust = window_covariances(job, models, series, sliding, places[order], covariance)
-    return taken_rows(rows, order), models
+    return taken_rows(rows, order), models, np.concatenate(periods.fading)[order].reshape(-1, 2)

@@ -128,15 +128,20 @@ class Timeline:
         is_found = (groups >= 0) & (places >= self._firsts[groups])
         return np.where(is_found, self._windows[places], NO_WINDOW)
 
-    def spreads(self, analysis: Analysis, rows: Rows) -> Floats:
-        """Give the residual standard errors of the windows that predict some rows."""
-        noise = analysis.models.rse.reshape(-1, len(analysis.labels.targets))
+    def spreads(self, analysis: Analysis, rows: Rows, noise: Floats) -> Floats:
+        """Give the `noise` of the windows that predict some rows."""
+        noise = noise.reshape(-1, len(analysis.labels.targets))
         if not len(noise):
             return np.full((noise.shape[1], rows.n_rows), np.nan)
         return per_weight(analysis.job, rows, noise[self.windows_before(rows)].T)
 
     def predictions(
-        self, analysis: Analysis, interval: str | None, level: float, keep: Sequence[str]
+        self,
+        analysis: Analysis,
+        interval: str | None,
+        level: float,
+        keep: Sequence[str],
+        fading: Floats | None,
     ) -> rowwise.RowTables:
         """Give the predictions for the rows of an analysis's job, some rows at a time."""
         job = analysis.job
@@ -153,8 +158,9 @@ class Timeline:
                         results,
                         level if interval else None,
                         interval == "prediction",
+                        fading,
                     )
-                    (values,) = window_results(analysis.models, rows, [question])
+                    (values,) = window_results(analysis, rows, [question])
                     arrays = [
                         tables.floats(values[result][target])
                         for target in range(n_targets)

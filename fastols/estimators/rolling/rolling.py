@@ -185,7 +185,7 @@ def rolling(
     settings = job.settings(min_rows=float(min(least, 2**63)))
     if not rule.every:
         return _for_each_row(job, rule, settings, covariance)
-    rows, models = period_models(job, rule, settings, covariance)
+    rows, models, fading = period_models(job, rule, settings, covariance)
     kept, series = KeptRows(rows, (), job.threads), arrange(job.spec.grouping, rule.order_by, rows)
     numbers = one_array(rows.columns[ROW])
-    return RollingFit(job, rule, models, kept, series, numbers)
+    return RollingFit(job, rule, models, kept, series, numbers, fading)

@@ -11,6 +11,8 @@ from fastols.engine import workers
 from fastols.engine.buffers import empty, ranges
 from fastols.engine.distributions import t_critical
 from fastols.engine.projecting import Fitted, row_results
+from fastols.fitting.analysis import Analysis
+from fastols.fitting.fading import rescaled, with_effective_freedom
 from fastols.fitting.job import Job
 from fastols.fitting.models import Models
 from fastols.fitting.passes import model_constants
@@ -34,6 +36,7 @@ class Question(NamedTuple):
     results: Sequence[int]
     level: float | None = None
     with_noise: bool = False
+    fading: Floats | None = None  # of each model, if the rows are new and so have not faded
 
     @property
     def needs_whiteners(self) -> bool:
@@ -75,15 +78,18 @@ def _from_estimates(
     yield from zip(outs, marks.any(axis=1), strict=True)
 
 
-def _from_whiteners(models: Models, rows: Rows, question: Question) -> Floats:
-    job, windows, results, level, with_noise = question
+def _from_whiteners(analysis: Analysis, rows: Rows, question: Question) -> Floats:
+    job, windows, results, level, with_noise, fading = question
     n_targets = len(job.design.targets)
     out = empty(n_targets, len(results), rows.n_rows)
-    models = models.select(
-        ranges(np.maximum(windows, 0) * n_targets, np.full(len(windows), n_targets))
-    )
+    used = ranges(np.maximum(windows, 0) * n_targets, np.full(len(windows), n_targets))
+    models = analysis.models.select(used)
+    is_absent = (windows == NO_WINDOW).repeat(n_targets) | np.isnan(models.rank)
+    if fading is not None:
+        unfaded = rescaled(analysis._replace(models=models), fading[used])
+        models = with_effective_freedom(unfaded, fading[used]).models
     constants = model_constants(models)
-    constants[(windows == NO_WINDOW).repeat(n_targets), kinds.RANK] = np.nan
+    constants[is_absent, kinds.RANK] = np.nan
     if level is not None:
         constants[:, kinds.CRITICAL] = t_critical(level, models.df_inference)
 
@@ -114,23 +120,23 @@ def _from_whiteners(models: Models, rows: Rows, question: Question) -> Floats:
 
 
 def window_results(
-    models: Models, rows: Rows, questions: Sequence[Question]
+    analysis: Analysis, rows: Rows, questions: Sequence[Question]
 ) -> Iterator[dict[int, Floats]]:
     """Give each question's results, each shaped (targets, rows)."""
-    if not (rows.n_rows and len(models.counts)):
+    if not (rows.n_rows and len(analysis.models.counts)):
         for job, _, results, *_ in questions:
             yield dict.fromkeys(results, np.full((len(job.design.targets), rows.n_rows), np.nan))
         return
     simple = [question for question in questions if not question.needs_whiteners]
-    answers = _from_estimates(models, rows, simple)
+    answers = _from_estimates(analysis.models, rows, simple)
     for question in questions:
         job, windows, results, *_ = question
         if question.needs_whiteners:
-            out = _from_whiteners(models, rows, question)
+            out = _from_whiteners(analysis, rows, question)
         else:
             results, (out, pending) = _FROM_ESTIMATES, next(answers)
             if len(left := np.flatnonzero(pending)):
                 again = Question(job, windows[left], results)
-                out[:, :, left] = _from_whiteners(models, taken_rows(rows, left), again)
+                out[:, :, left] = _from_whiteners(analysis, taken_rows(rows, left), again)
         rowwise.add_offsets(job, rows, results, out)
         yield {result: out[:, place] for place, result in enumerate(results)}

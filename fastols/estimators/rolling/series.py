@@ -18,7 +18,7 @@ from fastols.errors import ArgumentError
 from fastols.estimators.rolling.edges import places_after
 from fastols.estimators.rolling.lengths import DAY, Length, local_ticks, ticks_of
 from fastols.fitting.job import Job
-from fastols_kernels.layout import Ints
+from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.linear.solve import Settings
 
 
@@ -101,6 +101,12 @@ class Sliding(NamedTuple):
         if self.spans:
             return self.spans.starts[places], self.spans.stops[places]
         return self.starts[places], (places if self.ends is None else self.ends[places]) + 1
+
+    def fading_at(self, places: Ints) -> Floats:
+        """Give the fading of some rows' windows: (rows, targets, 2). It is zero with no decay."""
+        if self.decay is None:
+            return np.zeros((len(places), self.slider.n_targets, 2))
+        return self.slider.fading_between(*self.rows_of(places))
 
 
 def _shared_bounds(rule: Rule, series: Series) -> Ints | None:

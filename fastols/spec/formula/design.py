@@ -156,14 +156,19 @@ class Design:
         )
         return design, is_kept
 
+    @cached
+    def _target_places(self) -> dict[str, tuple[Atom, int]]:
+        """Each target's atom, and its column in that."""
+        places = (
+            (atom, place) for atom in self.target_atoms for place in range(len(atom.labels or [0]))
+        )
+        return dict(zip(self.targets, places, strict=False))
+
     def for_targets(self, names: Sequence[str]) -> "Design":
         """Give the design with one of its targets, or with all."""
         if len(names) == len(self.targets):
             return self
-        places = [
-            (atom, place) for atom in self.target_atoms for place in range(len(atom.labels or [0]))
-        ]
-        atom, place = places[self.targets.index(names[0])]
+        atom, place = self._target_places[names[0]]
         node = Node("pick", place, (atom.node,)) if atom.labels else atom.node
         return replace(self, targets=list(names), target_atoms=[Atom(node, names[0])])
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import fastols
 from fastols.data.sources import base as sources
@@ -240,3 +241,39 @@ def test_the_rest_of_a_buffer_may_be_edited():
     before = fit.diagnostics()
     rows["x"][[4, 40]] = 0
     assert fit.diagnostics().equals(before)
+
+
+def faded_limit(rows, half_life, new):
+    """Give the upper 95% limit and the noise of a new row, by Kish's effective count of rows."""
+    fade = 0.5 ** ((rows.t.max() - rows.t) / half_life)
+    rows = rows.assign(fade=fade)[rows.w > 0].dropna()
+    fit = sm.WLS(rows.y, sm.add_constant(rows.x), rows.w * rows.fade).fit()
+    sums, squares, at = rows.fade.sum(), (rows.fade**2).sum(), np.array([1, new["x"][0]])
+    freedom, leverage = sums**2 / squares - 2, at @ fit.normalized_cov_params @ at
+    noise = fit.ssr / freedom * sums / squares / new["w"][0]
+    spread = np.sqrt(noise + fit.ssr / freedom * leverage)
+    return at @ fit.params + stats.t.ppf(0.975, int(freedom)) * spread, noise
+
+
+@pytest.mark.parametrize(
+    "rule", [{}, {"window": "12d"}, {"gap": 1}, {"every": "5d"}, {"every": "5d", "window": "12d"}]
+)
+def test_a_new_row_has_not_faded(rule, monkeypatch):
+    frame = panel().sort_values("t")
+    frame.loc[frame.index[::7], "x"], frame.loc[frame.index[::11], "w"] = np.nan, 0
+    data = frame.assign(size=np.exp(frame.y))
+    if "every" in rule:
+        monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**8)
+        data = in_batches(pa.table(data), 30)
+    fit = fastols.rolling(
+        data, "log(size) ~ x", by="g", order_by="t", weights="w", half_life="4d", **rule
+    )
+    rows, new = frame[frame.g == "q"], {"g": ["q"], "x": [0.7], "w": [1.5]}
+    rows = rows[rows.t < rows.t.max()] if "gap" in rule else rows
+    rows = rows[rows.t > rows.t.max() - 12 * DAY] if "window" in rule else rows
+    upper, noise = faded_limit(rows, 4 * DAY, new)
+    timed = new | {"t": [START + 99 * DAY]}
+    for asked in (timed, new):
+        assert_allclose(column(fit.predict(asked, "prediction"), "upper"), upper)
+    mean = np.exp(column(fit.predict(timed)) + noise / 2)
+    assert_allclose(column(fit.predict(timed, scale="response")), mean)
