@@ -160,7 +160,7 @@ class ChunkPlan(NamedTuple):
         most = max(cells // width, longest)
         if self.is_shard:  # its blocks are about this long, and should not leave a short task over
             return most if self.is_built else most * 3 // 2
-        fewest = max(cells // 8, _SMALLEST_TASK_CELLS) // width
+        fewest = max(cells // 8 // (width + self.n_targets - 1), _SMALLEST_TASK_CELLS // width)
         return min(most, max(fewest, 16 * width, -(-n_rows // 8)))
 
     def numbers_of(self, rows: Rows, span: slice) -> Numbers:
