@@ -8,12 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastols.engine.buffers import bounds_of, numpy_fields
+from fastols.engine.buffers import empty, numpy_fields
 from fastols.engine.solving import solve
 from fastols_kernels.layout import (
     ADDRESS,
     BIT_OFFSET,
-    KIND,
     N_ROWS,
     SHIFT,
     STRIDE,
@@ -23,14 +22,14 @@ from fastols_kernels.layout import (
     Ints,
     aligned,
 )
-from fastols_kernels.linalg.reading import BLOCK_ROWS, copy_columns
+from fastols_kernels.linalg.reading import BLOCK_ROWS
 from fastols_kernels.linear.solve import EXPLAINED_NORM, RESIDUAL_NORM, Settings
 from fastols_kernels.linear.swamping import (
     CLEAR_RESIDUAL,
     LEAST_MARK,
     find_suspects,
+    mark_small_rows,
 )
-from fastols_kernels.simd.memory import ONES
 
 # Gives the states of some runs of rows, from their starts and stops.
 Factoriser = Callable[[Columns, Ints, Ints], Floats]
@@ -55,18 +54,6 @@ def some_rows(columns: Columns, first: int, stop: int) -> Columns:
     return Columns(layout, stop - first)
 
 
-def _row_sizes(columns: Columns) -> Floats:
-    """Give the size of each row's weighted target, or NaN if it has no weight."""
-    layout = columns.layout[[-1] if columns.layout[0, KIND] == ONES else [-1, 0]]
-    values, (shifts, totals) = np.empty((len(layout), columns.n_rows)), np.zeros((2, len(layout)))
-    (block,) = aligned(BLOCK_ROWS)
-    copy_columns(Columns(layout, columns.n_rows), shifts, block, values, 0, totals)
-    if len(layout) == 1:
-        return abs(values[0])
-    with np.errstate(all="ignore"):
-        return np.where(values[1] > 0, abs(values[0]) * np.sqrt(values[1]), np.nan)
-
-
 def _limits(sizes: Floats, n_rows: Floats) -> Floats:
     """Give the size below which a row counts as small, as a power of two."""
     limits = _SMALL_ROW * sizes / np.sqrt(n_rows)
@@ -77,20 +64,23 @@ def _have_residuals(
     columns: Columns, starts: Ints, stops: Ints, limits: Floats, factorise: Factoriser
 ) -> Flags:
     """Tell which runs of rows have a clear residual among their rows below a limit."""
-    n_columns, row_sizes = len(columns.layout), _row_sizes(columns)
+    n_columns, (block,) = len(columns.layout), aligned(2 * BLOCK_ROWS)
+    weights, running = empty(columns.n_rows), empty(columns.n_rows + 1, dtype=np.int64)
+    small_rows = columns._replace(layout=columns.layout.copy())
+    small_rows.layout[0] = numpy_fields(weights)
     settings = Settings(np.zeros(n_columns), np.zeros(n_columns), True, False, False)
     found = np.zeros(len(starts), bool)
     for _ in range(_MOST_TIERS):
         next_limits = np.zeros(len(starts))
         for limit in np.unique(limits[limits > 0]):
-            is_small, runs = row_sizes < limit, np.flatnonzero(limits == limit)
-            counts = bounds_of(is_small)
-            runs = runs[counts[stops[runs]] - counts[starts[runs]] > 2]
-            if not len(runs):
+            runs = np.flatnonzero(limits == limit)
+            counts = np.empty(len(runs), np.int64)
+            mark_small_rows(
+                columns, starts[runs], stops[runs], limit, block, weights, running, counts
+            )
+            if not len(runs := runs[counts > 2]):
                 continue
-            layout, weights = columns.layout.copy(), is_small.astype(np.float64)
-            layout[0] = numpy_fields(weights)
-            states = factorise(Columns(layout, columns.n_rows), starts[runs], stops[runs])
+            states = factorise(small_rows, starts[runs], stops[runs])
             summary = solve(states, settings, 1).summary
             shifts = np.sqrt(states[:, N_ROWS]) * abs(states[:, SHIFT + n_columns - 1])
             clear = CLEAR_RESIDUAL * (summary[:, EXPLAINED_NORM] + shifts)

@@ -8,8 +8,19 @@ its last entry, which leaves R'R as it was.
 import math
 
 from fastols_kernels.compiler.jit import inline, kernel
-from fastols_kernels.layout import LOG_WEIGHT_SUM, N_ROWS, SHIFT, WEIGHT_SUM, Floats, Ints
+from fastols_kernels.layout import (
+    KIND,
+    LOG_WEIGHT_SUM,
+    N_ROWS,
+    SHIFT,
+    WEIGHT_SUM,
+    Columns,
+    Floats,
+    Ints,
+)
 from fastols_kernels.linalg.packs import factor_row, fetch
+from fastols_kernels.linalg.reading import BLOCK_ROWS, read_column
+from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.vectors import Vector, any_lane, splat
 
 # Residual norms, as shares of the target's size. Rounding cannot bridge the gap between them.
@@ -67,3 +78,38 @@ def find_suspects(states: Floats, rows: Ints, n_columns: int, places: Ints, size
             places[count], sizes[count] = place, size
             count += 1
     return count
+
+
+@kernel
+def mark_small_rows(
+    columns: Columns,
+    starts: Ints,
+    stops: Ints,
+    limit: float,
+    block: Floats,
+    is_small: Floats,
+    running: Ints,
+    counts: Ints,
+) -> None:
+    """Write 1 for the rows of some runs whose weighted target is below a limit, and else 0.
+
+    Count each run's. A row that consecutive runs share is read once. `running` is scratch.
+    """
+    weights, target = columns.layout[0], columns.layout[len(columns.layout) - 1]
+    known_from = known_to = -1
+    for run in range(len(starts)):
+        if not known_from <= starts[run] <= known_to:
+            known_from = known_to = starts[run]
+            running[known_to] = 0
+        while known_to < stops[run]:
+            count = min(stops[run] - known_to, BLOCK_ROWS)
+            read_column(target, known_to, count, 0.0, block, 0, 0)
+            if weights[KIND] != ONES:
+                read_column(weights, known_to, count, 0.0, block, BLOCK_ROWS, 0)
+            for row in range(count):
+                weight = 1.0 if weights[KIND] == ONES else block[BLOCK_ROWS + row]
+                small = weight > 0 and abs(block[row]) * math.sqrt(weight) < limit
+                is_small[known_to + row] = small
+                running[known_to + row + 1] = running[known_to + row] + small
+            known_to += count
+        counts[run] = running[stops[run]] - running[starts[run]]
