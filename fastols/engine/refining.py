@@ -1,10 +1,12 @@
 """Gathers the gradients of ill-conditioned models over a pass, and corrects their solutions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import as_slice
-from fastols.engine.solving import solution_rows, solve
+from fastols.engine.buffers import as_slice, empty
+from fastols.engine.solving import new_solution, solution_rows, solve
 from fastols_kernels.layout import N_ROWS, Columns, Floats, Ints, Segments
 from fastols_kernels.linalg.packs import new_plan, split_by_width
 from fastols_kernels.linalg.tiles import new_tile
@@ -14,7 +16,7 @@ from fastols_kernels.simd.primitives import LANES
 
 THOROUGH_ERROR, _ERROR = 1e-14, 1e-10
 _TILE_CAPACITY = 32
-_TASK_MODELS = 2**13
+_TASK_MODELS, _TASK_COST = 2**13, 2**25
 
 
 def needs_refining(solution: Solution, settings: Settings) -> Ints:
@@ -34,15 +36,30 @@ class Refinement:
         self._whole, self._settings = solution, settings
         self._threads = threads
         self._n_columns = len(settings.precision)
-        self._states = states[models]
-        # Without its mark, a model whose digits were lost has estimates to start from.
-        self._states[:, -1] = abs(self._states[:, -1])
-        start = solve(self._states, settings, threads, with_whitener=True)
-        errors, summary = (field[models] for field in (solution.errors, solution.summary))
-        is_lost = np.isnan(summary[:, RESIDUAL_NORM, None])
-        estimates = np.where(is_lost, start.estimates, solution.estimates[models])
-        self._solution = Solution(estimates, errors, summary, start.whitener)
+        self._states = empty(len(models), states.shape[1])
+        self._solution = new_solution(len(models), settings, with_whitener=True)
+
+        def start(span: slice) -> None:
+            some, its_states, part = models[span], self._states[span], self._part(span)
+            states.take(some, axis=0, out=its_states, mode="clip")
+            # Without its mark, a model whose digits were lost has estimates to start from.
+            its_states[:, -1] = abs(its_states[:, -1])
+            solve(its_states, settings, 1, out=part)
+            solution.errors.take(some, axis=0, out=part.errors, mode="clip")
+            solution.summary.take(some, axis=0, out=part.summary, mode="clip")
+            is_kept = ~np.isnan(part.summary[:, RESIDUAL_NORM])
+            part.estimates[as_slice(np.flatnonzero(is_kept))] = solution.estimates[some[is_kept]]
+
+        self._on_threads(start)
         self.totals = np.zeros((len(models), refine.sums_size(self._n_columns)))
+
+    def _part(self, span: slice) -> Solution:
+        return solution_rows(self._solution, span)
+
+    def _on_threads(self, task: Callable[[slice], None]) -> None:
+        cost = self._n_columns**3
+        spans = workers.spans(len(self._models), min(_TASK_COST // cost, _TASK_MODELS))
+        workers.run(task, spans, self._threads, len(self._models) * cost)
 
     def __getstate__(self) -> dict[str, object]:
         """Leave behind the models that need no refining, when this goes to another process."""
@@ -85,15 +102,14 @@ class Refinement:
         """Correct the models, in the solution that was given."""
 
         def correct(span: slice) -> None:
-            n_rows = self._states[span, N_ROWS].copy()
-            part = solution_rows(self._solution, span)
+            n_rows, part = self._states[span, N_ROWS].copy(), self._part(span)
             refine.apply_corrections(
                 self.totals[span], n_rows, self._n_columns, np.empty(self._n_columns), part
             )
+            self.totals[span] = 0
+            found = as_slice(np.flatnonzero(~np.isnan(part.summary[:, RESIDUAL_NORM])))
+            rows = as_slice(self._models[span][found])
+            for whole, refined in zip(self._whole[:-1], part, strict=False):
+                whole[rows] = refined[found]
 
-        workers.run(correct, workers.spans(len(self.totals), _TASK_MODELS), self._threads)
-        self.totals[:] = 0
-        is_found = ~np.isnan(self._solution.summary[:, RESIDUAL_NORM])
-        found = slice(None) if is_found.all() else is_found
-        for whole, refined in zip(self._whole[:-1], self._solution, strict=False):
-            whole[as_slice(self._models[found])] = refined[found]
+        self._on_threads(correct)

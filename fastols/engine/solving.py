@@ -59,11 +59,16 @@ def _starts_alike(states: Floats, n_columns: int) -> bool:
 
 
 def solve(
-    states: Floats, settings: Settings, threads: int, *, with_whitener: bool = False
+    states: Floats,
+    settings: Settings,
+    threads: int,
+    *,
+    with_whitener: bool = False,
+    out: Solution | None = None,
 ) -> Solution:
     """Solve each row of `states`."""
     n_models, n_columns = len(states), len(settings.precision)
-    solution = new_solution(n_models, settings, with_whitener)
+    solution = out or new_solution(n_models, settings, with_whitener)
     width, cost = widest_pack(n_columns), n_columns**2 * (n_columns // 6 + 16)
     if n_models > 8 * LANES and n_columns <= _MOST_SHARED and _starts_alike(states, n_columns):
         width, cost = LANES, 4 * n_columns**2

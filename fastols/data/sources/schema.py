@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.data.columns import comparisons, values
+from fastols.data.columns.bundles import BUNDLE
 from fastols.data.columns.dates import DateSpelling, find_spelling
 from fastols.data.columns.kinds import (
     DATE,
@@ -131,13 +132,15 @@ class SchemaView(ConvertedView):
         return None if wanted is stored or wanted == stored else Conversion(wanted, canonical)
 
     def _conversion(self, name: str) -> Conversion | None:
-        if name not in self._conversions:
-            self._conversions[name] = self._find_conversion(self._source.types(name)[0])
+        self.types(name)
         return self._conversions[name]
 
     def types(self, name: str) -> Sequence[pa.DataType]:
-        conversion, stored = self._conversion(name), self._source.types(name)
-        return [conversion.arrow_type, *stored[1:]] if conversion else stored
+        if name not in self._types:
+            stored = self._source.types(name)
+            conversion = self._conversions[name] = self._find_conversion(stored[0])
+            self._types[name] = [conversion.arrow_type, *stored[1:]] if conversion else stored
+        return self._types[name]
 
     def input_type(self, name: str) -> pa.DataType:
         stored = self._source.types(name)[0]
@@ -148,6 +151,7 @@ class SchemaView(ConvertedView):
         return stored.value_type if is_wrapped else stored
 
     def bundle(self, names: Sequence[str]) -> bool:
+        self._types.pop(BUNDLE, None)
         return not self._marks and self._source.bundle(names)
 
     def pruned(self, condition: Any, schema: pa.Schema) -> Source:
