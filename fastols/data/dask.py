@@ -118,10 +118,6 @@ class DaskRunner:
         """Start `function(shard, *shared)` for each shard."""
         return self._apply(self.shards(source), function, shared)
 
-    def gather(self, source: Source, function: Callable[..., Any], *shared: Any) -> list[Any]:
-        """Give `function(shard, *shared)` for each shard."""
-        return self.results(self.map(source, function, *shared))
-
     def run_whole(self, source: Source, function: Callable[..., Any], *shared: Any) -> Any:
         """Give `function(source, *shared)`, from one worker."""
         return self.results(self._apply([source], function, shared))[0]

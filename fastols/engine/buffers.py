@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastols.engine.machine import usable_memory
 from fastols.errors import ArgumentError
+from fastols_kernels.layout import ADDRESS, BIT_OFFSET, STRIDE, Columns
 from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 
 _FEW_ITEMS = 2**12
@@ -46,6 +47,14 @@ def numpy_fields(array: Any) -> tuple[int, ...]:
     """Describe an array's first axis to the kernels, as a row of `Columns.layout`."""
     kind = _NUMPY_KINDS[array.dtype.kind]
     return array.ctypes.data, array.strides[0], array.itemsize, kind, 0, 0, 1, 0, 0
+
+
+def some_rows(columns: Columns, first: int, stop: int) -> Columns:
+    """Describe a run of the rows, where they lie."""
+    layout = columns.layout.copy()
+    layout[:, ADDRESS] += first * layout[:, STRIDE]
+    layout[:, BIT_OFFSET] += first
+    return Columns(layout, stop - first)
 
 
 def bounds_of(sizes: Any) -> Any:

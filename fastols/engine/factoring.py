@@ -10,6 +10,7 @@ from fastols.engine.swamping import look_perfect, mark_swamped
 from fastols.engine.whitening import pack_factors, shifted_factors
 from fastols_kernels.layout import (
     ADJACENT,
+    KIND,
     N_COUNTS,
     N_ROWS,
     SHIFT,
@@ -27,6 +28,7 @@ from fastols_kernels.linalg.tiles import Tile, new_tile
 from fastols_kernels.linalg.triangles import Triangles, new_triangles
 from fastols_kernels.linear import in_place, targets
 from fastols_kernels.linear.factor import Workspace, factor_by_cholesky, factor_by_qr, new_workspace
+from fastols_kernels.simd.memory import ONES
 from fastols_kernels.simd.primitives import LANES
 
 _FEW_CELLS = 2**14  # so few that QR's better accuracy costs nothing
@@ -164,8 +166,11 @@ def _together(
         pending[batch[:, None], done] = False
 
 
-def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Floats) -> None:
-    """Answer the targets that can share one factorisation of the predictors."""
+def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Floats) -> bool:
+    """Answer the targets that can share one factorisation of the predictors.
+
+    Tell whether any may look like a perfect fit. As with Cholesky, that needs weights, or QR.
+    """
     n_columns = len(columns.layout) - segments.n_targets + 1
     predictor_states, _ = _as_one_model(columns, segments, n_columns, [], pending[0])
     is_inexact = np.zeros_like(pending)
@@ -184,6 +189,8 @@ def _sharing(columns: Columns, segments: Segments, pending: Flags, states: Float
         pending ^= is_inexact
         _together(columns, segments, n_columns, predictor_states, is_inexact, states)
         pending |= is_inexact
+        return True
+    return bool(columns.layout[0, KIND] != ONES)
 
 
 def _unchecked_states(columns: Columns, starts: Ints, stops: Ints) -> Floats:
@@ -210,10 +217,10 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
     n_rows = int((segments.stops - segments.starts).sum()) if len(pending) > 1 else 0
     # Sharing pays if it saves more on the rows than it spends on each segment.
     saving = n_rows * n_columns * (len(pending) * (n_columns + 16) - n_columns - 64)
-    if n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8):
-        _sharing(columns, segments, pending, states)
+    shares = n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8)
+    has_shared_suspects = shares and _sharing(columns, segments, pending, states)
     n_shared = pending.size - int(np.count_nonzero(pending))
     routes, has_suspects = _one_by_one(columns, segments, pending, states)
-    if has_suspects or n_shared:
+    if has_suspects or has_shared_suspects:
         _check_perfect_fits(columns, segments, states)
     return routes._replace(shared=n_shared)

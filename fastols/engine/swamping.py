@@ -8,14 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastols.engine.buffers import empty, numpy_fields
+from fastols.engine.buffers import empty, numpy_fields, some_rows
 from fastols.engine.solving import solve
 from fastols_kernels.layout import (
-    ADDRESS,
-    BIT_OFFSET,
     N_ROWS,
     SHIFT,
-    STRIDE,
     Columns,
     Flags,
     Floats,
@@ -44,14 +41,6 @@ def look_perfect(states: Floats, rows: Ints, n_columns: int) -> tuple[Ints, Floa
     places, sizes = np.empty(len(rows), np.int64), np.empty(len(rows))
     count = find_suspects(states, rows, n_columns, places, sizes)
     return places[:count], sizes[:count]
-
-
-def some_rows(columns: Columns, first: int, stop: int) -> Columns:
-    """Describe a run of the rows, where they lie."""
-    layout = columns.layout.copy()
-    layout[:, ADDRESS] += first * layout[:, STRIDE]
-    layout[:, BIT_OFFSET] += first
-    return Columns(layout, stop - first)
 
 
 def _limits(sizes: Floats, n_rows: Floats) -> Floats:

@@ -1,13 +1,13 @@
 """A job: the data, the model, and how to run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.columns.numbers import Numbers, as_floats, describe, readable
+from fastols.data.columns.numbers import Numbers, as_floats, describe, is_readable, readable
 from fastols.data.columns.rows import Column, Rows
 from fastols.data.grouping.chunks import (
     Chunk,
@@ -108,6 +108,30 @@ class Job:
         """Give the weights and the model's columns for some rows."""
         return describe(self._checked_weights(rows), self._columns(rows), rows.n_rows)
 
+    def _loader(self, rows: Rows, n_spans: int) -> Callable[[slice], Numbers]:
+        """Give what `numbers` does for a span. Columns that lie ready are described once."""
+        if n_spans > 2 and self.spec.weights is None and not self.design.is_built:
+            no_rows = rows.take(slice(0, 0))
+            wholes = {id(part): rows.columns[name] for name, part in no_rows.columns.items()}
+            columns = [wholes.get(id(column)) for column in self._columns(no_rows)]
+            if all(map(is_readable, columns)):
+                return describe(None, columns, rows.n_rows).take
+        return lambda span: self.numbers(rows.take(span))
+
+    def chunk_plan(self) -> ChunkPlan:
+        """Give what it takes to turn the rows into chunks."""
+        design = self.design
+        return ChunkPlan(
+            self.spec.grouping,
+            self._loader,
+            design.n_columns,
+            len(design.targets),
+            design.is_built,
+            self.threads,
+            self.source.is_in_memory,
+            self.source.is_shard,
+        )
+
     def settings(self, thorough: bool = False, min_rows: float = 0.0) -> Settings:
         """Give what the solver needs to know of the model."""
         design = self.design
@@ -146,18 +170,7 @@ class Job:
         """Read the data from its start, as chunks."""
         if small := self.small_chunk(more):
             return iter([small])
-        design = self.design
-        plan = ChunkPlan(
-            self.spec.grouping,
-            self.numbers,
-            design.n_columns,
-            len(design.targets),
-            design.is_built,
-            self.threads,
-            self.source.is_in_memory,
-            self.source.is_shard,
-        )
-        return chunks(self.blocks(more), plan)
+        return chunks(self.blocks(more), self.chunk_plan())
 
     def on_shard(self, source: Source, threads: int = 1) -> "Job":
         """Give the job of one task, on a thread or on a Dask worker."""

@@ -63,9 +63,7 @@ def take_census(job: Job) -> Census:
 
 
 def _plan(job: Job) -> ChunkPlan:
-    design, source = job.design, job.source
-    sizes = design.n_columns, len(design.targets), design.is_built, job.threads
-    return ChunkPlan(job.spec.grouping, job.numbers, *sizes, source.is_in_memory, False)
+    return job.chunk_plan()._replace(is_shard=False)
 
 
 def _check_memory(job: Job, n_rows: int) -> None:

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from fastols.data.columns.numbers import Numbers
+from fastols.data.dask import Keyed
 from fastols.data.grouping import keys as keying
 from fastols.data.grouping.chunks import Chunk, Part, looks_scattered
 from fastols.data.runners import Runner
@@ -18,10 +18,8 @@ from fastols.data.sources.base import Source, number_shards
 from fastols.engine import workers
 from fastols.engine.progress import Progress
 from fastols.fitting.job import Job
-from fastols_kernels.layout import Floats
 
 Value = TypeVar("Value")
-Keyed = tuple[list[pa.Array], Floats]  # distinct keys in order, and a row of values for each
 
 _SHARD_CELLS = 2**22
 _FILE_CELLS = 2**17  # that could be read in the time that a file itself costs

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fastols.data.columns.bundles import locate_columns
 from fastols.data.columns.rows import Column, decoded, one_array, plain_type
-from fastols.engine.buffers import numpy_fields
+from fastols.engine.buffers import numpy_fields, some_rows
 from fastols.errors import ColumnError
 from fastols_kernels.layout import (
     ADDRESS,
@@ -37,6 +37,10 @@ class Numbers(NamedTuple):
 
     columns: Columns
     owners: object
+
+    def take(self, span: slice) -> "Numbers":
+        """View some of the rows."""
+        return Numbers(some_rows(self.columns, span.start, span.stop), self.owners)
 
 
 @functools.cache
@@ -99,6 +103,14 @@ def readable(column: Column) -> Column:
     if _reading(array.type) or _reading((array := decoded(array)).type):
         return array
     return array.cast(pa.uint8() if pa.types.is_boolean(array.type) else pa.float64())
+
+
+def is_readable(column: Column) -> bool:
+    """Tell whether `readable` would plainly copy nothing."""
+    if isinstance(column, np.ndarray):
+        return column.dtype.char != "e"
+    is_whole = isinstance(column, pa.ChunkedArray) and column.num_chunks == 1
+    return is_whole and _reading(column.type) is not None
 
 
 def as_floats(column: Column) -> Floats:

@@ -139,7 +139,7 @@ class ChunkPlan(NamedTuple):
     """What it takes to turn rows into chunks."""
 
     grouping: Grouping
-    numbers: Callable[[Rows], Numbers]
+    loader: Callable[[Rows, int], Callable[[slice], Numbers]]  # of so many spans of some rows
     n_columns: int  # of one model
     n_targets: int
     is_built: bool  # each task computes its columns, which should stay in cache
@@ -162,10 +162,6 @@ class ChunkPlan(NamedTuple):
             return most if self.is_built else most * 3 // 2
         fewest = max(cells // 8 // (width + self.n_targets - 1), _SMALLEST_TASK_CELLS // width)
         return min(most, max(fewest, 16 * width, -(-n_rows // 8)))
-
-    def numbers_of(self, rows: Rows, span: slice) -> Numbers:
-        """Give the model's columns for a span of some rows."""
-        return self.numbers(rows.take(span))
 
 
 def _parts(loaders: Iterable[Callable[[], Numbers]], bounds: Iterable[Ints]) -> list[Part]:
@@ -222,7 +218,7 @@ def _in_stacks(rows: Rows, plan: ChunkPlan) -> Chunk:
         keys = [pa.array(np.arange(plan.grouping.n_stacks))]
         edges = np.arange(plan.grouping.n_stacks + 1) * (rows.n_rows // plan.grouping.n_stacks)
     spans = rows.cut(plan.task_rows(rows.n_rows)) or [slice(0, 0)]
-    return _with_known_bounds(rows, edges, keys, spans, partial(plan.numbers_of, rows))
+    return _with_known_bounds(rows, edges, keys, spans, plan.loader(rows, len(spans)))
 
 
 def _shortest_run(n_columns: int) -> float:
@@ -261,7 +257,8 @@ def _in_runs(rows: Rows, plan: ChunkPlan, follows_runs: bool = False) -> Chunk |
         groups, keys = keying.rank(keying.concatenate(heads))
     if (len(groups) - len(keys[0]) - len(spans)) * _shortest_run(plan.n_columns) > rows.n_rows / 2:
         return None
-    parts = _parts((partial(plan.numbers_of, rows, span) for span in spans), bounds)
+    load = plan.loader(rows, len(spans))
+    parts = _parts((partial(load, span) for span in spans), bounds)
     return Chunk(parts, groups, keys, len(keys[0]), rows)
 
 
@@ -311,7 +308,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         ahead.append(sizes[where].copy())
         sizes[where] += share.counts
     edges = bounds_of(sizes)
-    example = plan.numbers_of(rows, slice(0, 1)).columns
+    example = plan.loader(rows, 1)(slice(0, 1)).columns
     if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
         pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
     scratch = sorting.new_scratch(example, rows.n_rows)
@@ -320,8 +317,10 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         share = shares[index]
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
-        for span in share.rows.cut(max(plan.task_cells // scratch.shape[1], 1)):
-            numbers = plan.numbers_of(share.rows, span)
+        spans = share.rows.cut(max(plan.task_cells // scratch.shape[1], 1))
+        load = plan.loader(share.rows, len(spans))
+        for span in spans:
+            numbers = load(span)
             sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
 
     workers.run(scatter, range(n_shares), plan.threads)
@@ -331,7 +330,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         edges,
         keys,
         _between_groups(edges, [span.stop for span in spans]) if whole_part_rows else spans,
-        lambda span: Numbers(sorting.scattered_columns(example, scratch[span]), scratch),
+        Numbers(sorting.scattered_columns(example, scratch), scratch).take,
     )
     return chunk._replace(places=[share.codes for share in shares])
 
@@ -379,9 +378,7 @@ def chunk_of_whole_groups(
             cuts = [span.stop for span in rows.cut(part_rows)]
             breaks = [span.stop for span in rows.cut(rows.n_rows)[:-1]]
             spans = _between_groups(edges, cuts, breaks)
-            chunk = _with_known_bounds(
-                rows, edges, runs.keys, spans, partial(plan.numbers_of, rows)
-            )
+            chunk = _with_known_bounds(rows, edges, runs.keys, spans, plan.loader(rows, len(spans)))
             return chunk._replace(groups=runs.groups[is_first])
     n_bytes = 8 * rows.n_rows * round_up(plan.n_columns + plan.n_targets - 1, 8)
     mend = "Put each group's rows together first, or fit some of the groups at a time."

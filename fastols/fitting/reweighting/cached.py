@@ -13,9 +13,8 @@ import numpy as np
 from fastols.data.columns.numbers import describe
 from fastols.data.grouping.chunks import Chunk
 from fastols.engine import reweighting, workers
-from fastols.engine.buffers import bounds_of, empty, ranges, sizes_of
+from fastols.engine.buffers import bounds_of, empty, ranges, sizes_of, some_rows
 from fastols.engine.machine import usable_memory
-from fastols.engine.swamping import some_rows
 from fastols.errors import changed_data
 from fastols.fitting.gathering import copy_columns
 from fastols.fitting.job import Job

@@ -24,6 +24,7 @@ from fastols_kernels.simd.memory import (
     FLOAT,
     address_of,
     bits_at,
+    byte_at,
     load_at,
     numbers_at,
     prefetch,
@@ -45,6 +46,12 @@ from fastols_kernels.simd.vectors import (
 
 BLOCK_ROWS = 256
 _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 8, 16, 40, 48  # bytes into an `ArrowArray`
+
+
+@inline
+def is_null(validity: int, bit: int) -> bool:
+    """Tell whether a bitmap, which is absent if its address is 0, marks a row as null."""
+    return validity != 0 and not byte_at(validity + (bit >> 3)) >> (bit & 7) & 1
 
 
 @inline

@@ -20,14 +20,13 @@ from fastols_kernels.layout import (
     Floats,
     Ints,
 )
-from fastols_kernels.linalg.reading import read_column
+from fastols_kernels.linalg.reading import is_null, read_column
 from fastols_kernels.simd.memory import (
     NULL_TICKS,
     SIGNED,
     TICKS,
     address_of,
     address_of_table,
-    byte_at,
     fence,
     store_word_at,
     stream_to,
@@ -64,8 +63,7 @@ def _copy_words(field: Ints, first: int, count: int, out: Floats, at: int) -> No
         word = word_at(field[ADDRESS] + (first + row) * field[STRIDE])
         if field[KIND] == SIGNED:
             word = max(word, NULL_TICKS + 1)
-        bit = field[BIT_OFFSET] + first + row
-        if field[VALIDITY] and not byte_at(field[VALIDITY] + (bit >> 3)) >> (bit & 7) & 1:
+        if is_null(field[VALIDITY], field[BIT_OFFSET] + first + row):
             word = NULL_TICKS
         store_word_at(address_of(out, at + row), word)
 

@@ -1,4 +1,4 @@
-"""Many targets on one factorisation: each adds only its place column to the predictors' factor.
+"""Many targets on one factorisation: each adds only its own column to the predictors' factor.
 
 A lane holds a target. A *panel* is a few rows of `LANES` targets, shifted and weighted, and is
 multiplied by a tile of the predictors. A *strip* is the targets whose sums stay in cache while the

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastols_kernels.compiler.jit import inline, inner, kernel
 from fastols_kernels.layout import Flags, Ints
+from fastols_kernels.linalg.reading import is_null
 from fastols_kernels.linear.regroup import Codes
 from fastols_kernels.simd.memory import byte_at, prefetch, store_word_at, word_address, word_at
 
@@ -52,11 +53,6 @@ def _short_word(texts: Texts, start: int, length: int) -> int:
 
 
 @inline
-def _is_null(validity: int, bit: int) -> bool:
-    return validity != 0 and not byte_at(validity + (bit >> 3)) >> (bit & 7) & 1
-
-
-@inline
 def _words_of(texts: Texts, offsets: Ints, row: int, seed: int) -> tuple[int, int, int]:
     """Give a key's first and last eight bytes, and its length plus 2, which is never zero.
 
@@ -64,7 +60,7 @@ def _words_of(texts: Texts, offsets: Ints, row: int, seed: int) -> tuple[int, in
     """
     start = np.int64(offsets[np.uint64(row)])
     length = offsets[np.uint64(row + 1)] - start
-    if _is_null(texts.validity, texts.bit_offset + row):
+    if is_null(texts.validity, texts.bit_offset + row):
         return 0, 0, _NULL + 2
     if length < 8:
         return _short_word(texts, start, length), 0, length + 2  # type: ignore[arg-type]
@@ -188,7 +184,7 @@ def view_offsets(views: int, validity: int, offsets: Ints) -> None:
     """Write where each of Arrow's views of text would begin, if they lay end to end."""
     offsets[0] = end = 0
     for row in range(len(offsets) - 1):
-        if not _is_null(validity, row):
+        if not is_null(validity, row):
             end += word_at(views + 16 * row) & _LOW_HALF
         offsets[np.uint64(row + 1)] = end
 
