@@ -110,7 +110,8 @@ class Job:
 
     def _loader(self, rows: Rows, n_spans: int) -> Callable[[slice], Numbers]:
         """Give what `numbers` does for a span. Columns that lie ready are described once."""
-        if n_spans > 2 and self.spec.weights is None and not self.design.is_built:
+        is_plain = type(self).numbers is Job.numbers  # a subclass may compute its own
+        if n_spans > 2 and is_plain and self.spec.weights is None and not self.design.is_built:
             no_rows = rows.take(slice(0, 0))
             wholes = {id(part): rows.columns[name] for name, part in no_rows.columns.items()}
             columns = [wholes.get(id(column)) for column in self._columns(no_rows)]

@@ -49,7 +49,7 @@ def take_census(job: Job) -> Census:
         places, keys = keying.rank_by_runs(grouping.keys_of(rows))
         counted.append((keys, np.bincount(places, minlength=len(keys[0]))))
         if sum(len(sizes) for _, sizes in counted) > 2 * len(counted[0][1]):
-            counted = [sum_by_key(counted)]  # type: ignore[arg-type, list-item]
+            counted = [sum_by_key(counted)]
         if rows.n_rows and starts is not None:
             changes = np.flatnonzero(np.diff(places, prepend=-1))
             goes_on = last is not None and keying.locate(last, keys)[0] == places[0]
@@ -57,7 +57,7 @@ def take_census(job: Job) -> Census:
             starts = starts if len(changes) == len(keys[0]) else None
             last = keying.take(keys, places[-1:])
         n_rows += rows.n_rows
-    keys, totals = sum_by_key(counted)  # type: ignore[arg-type]
+    keys, totals = sum_by_key(counted)
     edges = np.concatenate([*(starts or ()), [n_rows]])
     return Census(keys, totals.astype(np.int64), edges if len(edges) == len(totals) + 1 else None)
 

@@ -149,6 +149,13 @@ def test_a_term_that_is_spanned_but_for_its_type_is_null():
     assert np.isnan(fit_of(data, ["worker", "firm"], "a + s").params).tolist() == [False, True]
 
 
+def test_rows_enough_for_many_tasks_match_the_dummies():
+    year = np.arange(900_000) % 3
+    a, y = np.random.default_rng(0).normal(size=(2, len(year))) + year
+    expected = np.linalg.lstsq(np.column_stack([a, np.eye(3)[year]]), y)[0][:1]
+    assert_allclose(fit_of({"year": year, "a": a, "y": y}, ["year"], "a").params, expected, rtol=1e-8)
+
+
 def test_a_term_that_is_constant_in_long_levels_is_null():
     year = np.arange(600_000) % 3
     a, y = np.random.default_rng(0).normal(size=(2, len(year)))
