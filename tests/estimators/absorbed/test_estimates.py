@@ -153,7 +153,9 @@ def test_rows_enough_for_many_tasks_match_the_dummies():
     year = np.arange(900_000) % 3
     a, y = np.random.default_rng(0).normal(size=(2, len(year))) + year
     expected = np.linalg.lstsq(np.column_stack([a, np.eye(3)[year]]), y)[0][:1]
-    assert_allclose(fit_of({"year": year, "a": a, "y": y}, ["year"], "a").params, expected, rtol=1e-8)
+    assert_allclose(
+        fit_of({"year": year, "a": a, "y": y}, ["year"], "a").params, expected, rtol=1e-8
+    )
 
 
 def test_a_term_that_is_constant_in_long_levels_is_null():
