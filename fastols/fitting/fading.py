@@ -50,8 +50,8 @@ def effective_rows(fading: Floats) -> Floats:
 
 def rescaled(analysis: Analysis, fading: Floats) -> Analysis:
     """Give the same estimates, from weights in which a new row has not faded."""
-    models = analysis.job.models(_reweighted(analysis, 1 / _mean_shares(fading)))
-    return analysis._replace(models=models)
+    states = _reweighted(analysis, 1 / _mean_shares(fading))
+    return analysis._replace(models=analysis.job.models(states, analysis.models.settings))
 
 
 def with_effective_freedom(analysis: Analysis, fading: Floats) -> Analysis:

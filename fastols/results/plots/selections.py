@@ -81,7 +81,7 @@ def draw_path(
     with new_figure(analysis.headline, layout, (8, 5 if errors is None else 7)) as (figure, axes):
         for place, column in enumerate(np.argsort(-np.nanmax(abs(effects), axis=0))):
             style = (
-                {"label": printable(names[column]).replace("_", "\u200b_", 1)}
+                {"label": legend_entry(names[column])}
                 if place < _MOST_IN_LEGEND
                 else {"color": "#bbbbbb", "zorder": 1}
             )
