@@ -52,3 +52,9 @@ def test_merged_fits_keep_their_fading():
     residuals = frame.y - x @ inverse @ (x.T * weights) @ frame.y
     variance = weights @ residuals**2 / (weights.sum() - 2)
     assert_allclose(merged["std_error"], np.sqrt(variance * (1 + (new @ inverse * new).sum(1))))
+
+
+def test_a_faded_window_that_is_short_of_rows_predicts_nothing():
+    frame = night(1)[:20]
+    latest = fastols.rolling(frame, "y ~ x", half_life=9, min_rows=30).latest()
+    assert latest.predict(frame, "prediction")["prediction"].null_count == 20

@@ -9,6 +9,7 @@ from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.results.plots import marks
 from fastols.results.plots.figures import new_figure
+from fastols.results.plots.series import legend_entry
 from fastols_kernels.layout import Floats
 from fastols_kernels.selection.subsets import Bytes
 
