@@ -18,7 +18,14 @@ def steps() -> dict[str, Callable[[], object]]:
 
     def analyse() -> object:
         fit = fastols.ols(**rows)
-        return fit.diagnostics(), fit.checks(), fit.coefficients(), fit.statistics(), fit.anova()
+        return (
+            fit.diagnostics(),
+            fit.checks(),
+            fit.coefficients(),
+            fit.statistics(),
+            fit.anova(),
+            fit.score(**rows),
+        )
 
     def roll() -> object:
         fit = fastols.rolling(**rows, window=None, half_life=50)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastols.engine.machine import usable_memory
 from fastols.errors import ArgumentError
-from fastols_kernels.layout import ADDRESS, BIT_OFFSET, STRIDE, Columns
+from fastols_kernels.layout import ADDRESS, BIT_OFFSET, STRIDE, Columns, Floats
 from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 
 _FEW_ITEMS = 2**12
@@ -32,6 +32,13 @@ def zeros(*shape: int) -> Any:
     array = on_lines(*shape)
     array.fill(0)
     return array
+
+
+def as_input(values: Floats) -> Floats:
+    """Give a read-only view, so that a kernel has one signature whatever it is given."""
+    view = np.ascontiguousarray(values, np.float64).view()
+    view.setflags(write=False)
+    return view
 
 
 def check_fits(n_bytes: int, what: str, mend: str = "Ask for less at a time.") -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import as_input, empty
 from fastols.engine.scratch import reused
 from fastols_kernels.inference import student
 from fastols_kernels.inference.marginals import t_and_limits
@@ -24,22 +24,15 @@ def _student_scratch(per_model: int) -> tuple[Ints, Floats]:
     return np.empty(LANES, np.int64), aligned(student.scratch_size(per_model))[0]
 
 
-def _as_input(values: Floats) -> Floats:
-    """Give a read-only view, so that a kernel has one signature whatever it is given."""
-    view = np.ascontiguousarray(values, np.float64).view()
-    view.setflags(write=False)
-    return view
-
-
 def _write_tails(roots: Floats, df_num: Floats, df_den: Floats, out: Floats) -> None:
-    upper_tails(_as_input(roots), _as_input(df_num), _as_input(df_den), np.zeros(SCRATCH_SIZE), out)
+    upper_tails(as_input(roots), as_input(df_num), as_input(df_den), np.zeros(SCRATCH_SIZE), out)
 
 
 def _write_t_tails(t: Floats, df: Floats, n_in_all: int, out: Floats) -> None:
     if n_in_all < _MANY_VALUES or not (df >= student.FEWEST_DF).any():
         return _write_tails(t, np.ones(len(t)), df, out)
     per_model, places = t.shape[1], empty(t.size, dtype=np.int64)
-    t, df = _as_input(t), _as_input(df)
+    t, df = as_input(t), as_input(df)
     count = student.student_tails(t, df, *_student_scratch(per_model), out, places)
     if len(places := places[:count]):
         rest = np.empty((count, 1))
@@ -83,7 +76,7 @@ def t_tests(
     low, high = (empty(len(critical), n_terms) for _ in range(2))
 
     def test(span: slice) -> bool:
-        some, its_errors, limits = (_as_input(part[span]) for part in (estimates, errors, critical))
+        some, its_errors, limits = (as_input(part[span]) for part in (estimates, errors, critical))
         is_complete = t_and_limits(some, its_errors, limits, t[span], low[span], high[span])
         if df is None:
             return is_complete

@@ -196,13 +196,15 @@ class Job:
 
     def usable(self, rows: Rows) -> Flags:
         """Mark the rows that some target's model uses."""
-        is_known = [
-            ~np.isnan(np.atleast_2d(as_floats(column).T).T) for column in self._columns(rows)
-        ]
         n_predictors = len(self.design.pieces)
-        usable = np.any(np.hstack(is_known[n_predictors:]), axis=1)
-        for block in is_known[:n_predictors]:
-            usable &= block.all(axis=1)
+        usable, has_target = np.ones(rows.n_rows, bool), np.zeros(rows.n_rows, bool)
+        for place, column in enumerate(self._columns(rows)):
+            is_null = np.isnan(as_floats(column))
+            if place < n_predictors:
+                usable &= ~(is_null.any(axis=1) if is_null.ndim > 1 else is_null)
+            else:
+                has_target |= ~(is_null.all(axis=1) if is_null.ndim > 1 else is_null)
+        usable &= has_target
         return (
             usable
             if self.spec.weights is None

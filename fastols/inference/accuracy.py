@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,13 +15,19 @@ from fastols.data.grouping import keys as keying
 from fastols.data.output import tables
 from fastols.data.sources.arrays import as_array
 from fastols.data.sources.base import MemorySource
+from fastols.engine import workers
+from fastols.engine.buffers import as_slice
+from fastols.engine.error_sums import error_sums
 from fastols.errors import ArgumentError, ColumnError
 from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.job import Job
 from fastols.fitting.labels import Labels
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import Atom, column_atom
+from fastols_kernels.inference import error_sums as fields
 from fastols_kernels.layout import Floats, Ints
+
+_TASK_ROWS = 2**18
 
 # It gives a column of predictions for each of a group's models, for the rows of a job.
 Forecaster: TypeAlias = Callable[[Job], Iterator[pa.Table]]
@@ -66,54 +74,21 @@ def targets_of_array(y: Any, design: Design, n_rows: int) -> Floats:
 class _Totals:
     """Weighted sums over each model's scored rows."""
 
-    def __init__(self, n_models: int, deviance: Deviance | None, loss: Loss | None) -> None:
-        self._deviance, self._loss = deviance, loss
-        self.n, self.n_unscored, self.weight, self.deviance = np.zeros((4, n_models))
-        self.errors, self.sizes, self.squares, self.loss = np.zeros((4, n_models))
-        self.mean, self.spread = np.zeros((2, n_models))  # of the target, and its squares about it
+    def __init__(self, n_models: int, losses: Sequence[str]) -> None:
+        self._losses, self._sums = losses, np.zeros((fields.N_FIELDS + len(losses), n_models))
 
     @quietly
-    def add(
-        self,
-        models: slice | Ints,
-        owners: Ints,
-        observed: Floats,
-        predicted: Floats,
-        weights: Floats,
-        counts: Floats,
-        trials: Floats | None,
-        output: int,
-    ) -> None:
-        """Add some rows. `owners` has each one's place among `models`."""
-        n_models = len(self.n[models])
-        is_scored = np.isfinite(observed) & np.isfinite(predicted) & (weights > 0)
-
-        def total(values: Floats) -> Floats:
-            return np.bincount(owners, np.where(is_scored, values, 0), n_models).astype(float)
-
-        self.n[models] += total(counts)
-        self.n_unscored[models] += np.bincount(owners, np.nan_to_num(counts) * ~is_scored, n_models)
-        errors, weight = predicted - observed, total(weights)
-        self.errors[models] += total(weights * errors)
-        self.sizes[models] += total(weights * abs(errors))
-        self.squares[models] += total(weights * errors**2)
-        if self._loss:
-            self.loss[models] += total(weights * self._loss(observed, predicted, output))
-        if self._deviance:
-            deviances = self._deviance(observed, predicted) * (1 if trials is None else trials)
-            self.deviance[models] += total(weights * deviances)
-        # Measuring from one of a model's own values leaves a constant target exactly zero.
-        origin = np.zeros(n_models)
-        origin[owners[is_scored]] = observed[is_scored]
-        shifted = observed - origin[owners]
-        mean = np.nan_to_num(total(weights * shifted) / weight)
+    def add(self, models: Ints, sums: Floats) -> None:
+        """Add the sums of more rows to those of some distinct models."""
+        rows = as_slice(models) if models.min() >= 0 else models
+        earlier = self._sums[:, rows]
+        merged = earlier + sums
         # Chan, Golub and LeVeque's (1979) merge of two sums of squares about their means.
-        step, earlier = origin + mean - self.mean[models], self.weight[models]
-        share = np.nan_to_num(weight / (earlier + weight))
-        self.spread[models] += total(weights * (shifted - mean[owners]) ** 2)
-        self.spread[models] += step * earlier * share * step
-        self.mean[models] += step * share
-        self.weight[models] += weight
+        step = sums[fields.MEAN] - earlier[fields.MEAN]
+        share = np.nan_to_num(sums[fields.WEIGHT] / merged[fields.WEIGHT])
+        merged[fields.SPREAD] += step * earlier[fields.WEIGHT] * share * step
+        merged[fields.MEAN] = earlier[fields.MEAN] + step * share
+        self._sums[:, rows] = merged
 
     @quietly
     def columns(self) -> dict[str, pa.Array]:
@@ -121,16 +96,17 @@ class _Totals:
 
         rmse = √mean(e²), mae = mean |e|, bias = mean(e), and r2 = 1 - Σ e² / Σ (y - mean(y))².
         """
-        weight = positive(self.weight)
+        sums, weight = self._sums, positive(self._sums[fields.WEIGHT])
         measures = {
-            "rmse": np.sqrt(self.squares / weight),
-            "mae": self.sizes / weight,
-            "bias": self.errors / weight,
-            "r2": 1 - self.squares / positive(self.spread),
-            **({"deviance": self.deviance + 0 * weight} if self._deviance else {}),
-            **({"loss": self.loss / weight} if self._loss else {}),
+            "rmse": np.sqrt(sums[fields.SQUARES] / weight),
+            "mae": sums[fields.SIZES] / weight,
+            "bias": sums[fields.ERRORS] / weight,
+            "r2": 1 - sums[fields.SQUARES] / positive(sums[fields.SPREAD]),
         }
-        counts = {"n": tables.integers(self.n), "n_unscored": tables.integers(self.n_unscored)}
+        for name, total in zip(self._losses, sums[fields.N_FIELDS :], strict=True):
+            measures[name] = total + 0 * weight if name == "deviance" else total / weight
+        places = {"n": fields.N_SCORED, "n_unscored": fields.N_UNSCORED}
+        counts = {name: tables.integers(sums[place]) for name, place in places.items()}
         return counts | {name: tables.floats(values) for name, values in measures.items()}
 
 
@@ -151,6 +127,14 @@ def job_of_rows(job: Job, rows: Rows) -> Job:
     return replace(job, source=MemorySource.of(rows.columns, rows.n_rows), execution=execution)
 
 
+def over_spans(
+    task: Callable[[slice], workers.Result], job: Job, rows: Rows
+) -> Iterator[workers.Result]:
+    """Run a task on each span of a block of rows. Stacks have their keys only when whole."""
+    most = rows.n_rows if job.spec.grouping.n_stacks else _TASK_ROWS
+    return workers.stream(task, workers.spans(rows.n_rows, most), job.threads)
+
+
 def _weights(rows: Rows, name: str | None) -> Floats:
     weights = np.ones(rows.n_rows) if name is None else as_floats(rows.columns[name])
     if ((weights < 0) | (weights == np.inf)).any():
@@ -162,32 +146,43 @@ class Scoring(NamedTuple):
     """How to compare predictions with rows."""
 
     forecast: Forecaster
-    observe: Callable[[Rows], Observed]
+    observe: Callable[[Rows, slice], Observed]  # for a span of a block's rows
     deviance: Deviance | None
     loss: Loss | None
     weights: str | None
     frequency: bool  # the weights count rows
 
 
+@quietly
+def _sums_of_span(
+    job: Job, labels: Labels, scoring: Scoring, rows: Rows, predictions: pa.Table, span: slice
+) -> list[tuple[Ints, Floats]]:
+    """Give some models and their sums, for each column of predictions."""
+    some, (values, trials), found = rows.take(span), scoring.observe(rows, span), []
+    (groups, owners), weights = groups_of_rows(job, some, labels), _weights(some, scoring.weights)
+    for output, column in enumerate(predictions[span].columns):
+        observed, predicted, losses = values[output % len(values)], as_floats(column), []
+        if scoring.deviance:
+            deviances = scoring.deviance(observed, predicted) * (1 if trials is None else trials)
+            losses.append(weights * deviances)
+        if scoring.loss:
+            losses.append(weights * scoring.loss(observed, predicted, output))
+        sums = error_sums(
+            owners, len(groups), observed, predicted, weights, scoring.frequency, losses
+        )
+        found.append((groups * labels.per_group + output, sums))
+    return found
+
+
 def score_table(job: Job, labels: Labels, scoring: Scoring, more: Sequence[str]) -> pa.Table:
     """Give a row for each model. `more` are the columns to read beside the predictors."""
-    totals, per_group = (
-        _Totals(len(labels) + labels.per_group, scoring.deviance, scoring.loss),
-        labels.per_group,
-    )
+    losses = ["deviance"] * bool(scoring.deviance) + ["loss"] * bool(scoring.loss)
+    totals = _Totals(len(labels) + labels.per_group, losses)  # last, the rows with a new key
     for rows in job.blocks(more):
         if not rows.n_rows or not len(labels):
             continue
-        block = job_of_rows(job, rows)
-        predictions = pa.concat_tables(scoring.forecast(block))
-        (groups, owners), (values, trials) = (
-            groups_of_rows(job, rows, labels),
-            scoring.observe(rows),
-        )
-        weights = _weights(rows, scoring.weights)
-        counts = weights if scoring.frequency else np.ones(rows.n_rows)
-        for output, column in enumerate(predictions.columns):
-            # Rows with a new key go to spare models at the end.
-            models, observed = groups * per_group + output, values[output % len(values)]
-            totals.add(models, owners, observed, as_floats(column), weights, counts, trials, output)
+        predictions = pa.concat_tables(scoring.forecast(job_of_rows(job, rows)))
+        task = partial(_sums_of_span, job, labels, scoring, rows, predictions)
+        for models, sums in chain.from_iterable(over_spans(task, job, rows)):
+            totals.add(models, sums)
     return labels.table({name: column[: len(labels)] for name, column in totals.columns().items()})

@@ -6,6 +6,7 @@ is the median, and falls short of every total. `smearing.py` adds what other err
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,11 +15,12 @@ import pyarrow as pa
 from fastols.data.columns.numbers import as_floats
 from fastols.data.columns.rows import Rows
 from fastols.data.output import tables
+from fastols.engine.buffers import empty
 from fastols.errors import ArgumentError
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.job import Job
-from fastols.inference.accuracy import groups_of_rows, job_of_rows, target_atoms
+from fastols.inference.accuracy import groups_of_rows, job_of_rows, over_spans, target_atoms
 from fastols.inference.rowwise import RowTables
 from fastols.spec.formula.design import Design
 from fastols.spec.formula.parse import Atom
@@ -80,7 +82,8 @@ def rates_of(design: Design) -> Floats:
 def _of_rows(analysis: Analysis[Any], rows: Rows, values: Floats, of_new: Floats) -> Floats:
     """Give each row the values of its group's models, or `of_new` if its key is new."""
     groups, places = groups_of_rows(analysis.job, rows, analysis.labels)
-    return np.append(values, of_new).reshape(-1, len(of_new))[groups[places]].T
+    of_groups = np.append(values, of_new).reshape(-1, len(of_new))[groups]
+    return of_groups.T.take(places, axis=1, out=empty(len(of_new), len(places)), mode="clip")
 
 
 def per_weight(job: Job, rows: Rows, spreads: Floats) -> Floats:
@@ -132,20 +135,27 @@ def response_predictions(
     """Give the tables of `make` with each logarithm undone. It needs the `more` columns."""
     logs, width = logarithms_of(analysis.job.design), 4 if interval else 1
     per_group = analysis.labels.per_group
-    for rows in analysis.job.blocks(more):
+
+    @quietly
+    def undo(rows: Rows, table: pa.Table, span: slice) -> pa.Table:
+        rows, columns = rows.take(span), table[span].columns
         block = analysis._replace(job=job_of_rows(analysis.job, rows))
-        table = pa.concat_tables(make(block))
-        columns, smears = table.columns, np.zeros((per_group, 1))
-        if rows.n_rows and smearing is not None and len(smearing):
+        smears = np.zeros((per_group, 1))
+        if smearing is not None and len(smearing):
             # Only a pooled model predicts a new key, and all its groups have the same.
             smears = _of_rows(block, rows, smearing, smearing[:per_group])
-        for output, spread in enumerate(spreads(block, rows) if rows.n_rows else ()):
+        for output, spread in enumerate(spreads(block, rows)):
             if log := logs[output % len(logs)]:
-                span = slice(n_kept + output * width, n_kept + (output + 1) * width)
+                its = slice(n_kept + output * width, n_kept + (output + 1) * width)
                 lift = log.rate * spread**2 / 2 + smears[output] / log.rate
-                undone = _on_response_scale(
-                    list(map(as_floats, columns[span])), log, lift, interval
-                )
-                columns[span] = map(tables.floats, undone)
-        yield pa.Table.from_arrays(columns, names=table.column_names)
+                undone = _on_response_scale(list(map(as_floats, columns[its])), log, lift, interval)
+                columns[its] = map(tables.floats, undone)
+        return pa.Table.from_arrays(columns, names=table.column_names)
+
+    for rows in analysis.job.blocks(more):
+        table = pa.concat_tables(make(analysis._replace(job=job_of_rows(analysis.job, rows))))
+        if rows.n_rows:
+            yield from over_spans(partial(undo, rows, table), analysis.job, rows)
+        else:
+            yield table
     return None

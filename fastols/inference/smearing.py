@@ -11,23 +11,26 @@ residuals' mean and variance do not explain. That hardly changes, so merged fits
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.numbers import as_floats
-from fastols.engine import workers
+from fastols.data.columns.rows import Rows
+from fastols.engine.buffers import empty
+from fastols.engine.error_sums import error_sums
 from fastols.engine.whitening import shifted_factors
 from fastols.fitting.analysis import Analysis
 from fastols.fitting.estimates import positive, quietly
 from fastols.fitting.job import Job
 from fastols.fitting.reducing import runner_of
-from fastols.inference.accuracy import groups_of_rows, job_of_rows
+from fastols.inference.accuracy import groups_of_rows, job_of_rows, over_spans
 from fastols.inference.response import Maker, Spreads, rates_of
+from fastols_kernels.inference import error_sums as fields
 from fastols_kernels.layout import SHIFT, Floats, Ints
 
-_TASK_ROWS = 2**14
 _LEAST_SHARE = 1e-6  # of the weight, below which subtraction cannot give the old rows' moments
 
 
@@ -52,25 +55,34 @@ class Residuals(NamedTuple):
 
 @quietly
 def _sums_of_span(
-    columns: Sequence[Any], rate: float, frequency: bool, span: slice
-) -> tuple[Ints, Floats]:
-    """Give the distinct owners of some rows, and their sums."""
-    owners, observed, predicted, noise, weights = (column[span] for column in columns)
-    residuals = rate * (observed - predicted)
-    if not (is_used := np.isfinite(residuals) & (weights > 0)).all():
-        owners, residuals, noise, weights = (
-            x[is_used] for x in (owners, residuals, noise, weights)
-        )
-    counts = weights if frequency else np.ones(len(weights))
-    ratios = np.exp(residuals - (rate * noise) ** 2 / 2)
-    terms = np.array(
-        [weights, weights * residuals, weights * residuals**2, counts, counts * ratios]
-    )
-    if (owners[1:] < owners[:-1]).any():
-        order = np.argsort(owners, kind="stable")
-        owners, terms = owners[order], terms[:, order]
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    return owners[starts], np.add.reduceat(terms, starts, axis=1)
+    analysis: Analysis[Any],
+    spreads: Spreads,
+    fitted: Job,
+    rows: Rows,
+    predictions: pa.Table,
+    span: slice,
+) -> list[tuple[Ints, Floats]]:
+    """Give some models and their `Residuals`, for each target that is a logarithm."""
+    (job, _, labels), spec, rows, found = analysis, fitted.spec, rows.take(span), []
+    noise = spreads(analysis._replace(job=job_of_rows(job, rows)), rows)
+    groups, owners = groups_of_rows(job, rows, labels)
+    observed, rates = fitted.design.target_values(rows), rates_of(fitted.design)
+    given = as_floats(rows.columns[spec.weights]) if spec.weights else 1.0
+    weights = np.multiply(fitted.usable(rows), given, out=empty(rows.n_rows))
+    for target in np.flatnonzero(rates):
+        actual, rate = observed[target], rates[target]
+        predicted = as_floats(predictions[span].column(int(target)))
+        ratios = np.multiply(noise[target], -rate / 2, out=empty(rows.n_rows))
+        ratios *= noise[target]
+        ratios += actual
+        ratios -= predicted
+        np.exp(np.multiply(ratios, rate, out=ratios), out=ratios)
+        counted = [ratios * weights if spec.frequency else ratios]
+        sums = error_sums(owners, len(groups), actual, predicted, weights, spec.frequency, counted)
+        moments = sums[fields.WEIGHT], -rate * sums[fields.ERRORS], rate**2 * sums[fields.SQUARES]
+        residuals = np.array([*moments, sums[fields.N_SCORED], sums[fields.N_FIELDS]])
+        found.append((groups * labels.per_group + target, residuals))
+    return found
 
 
 def _sums_of_shard(
@@ -78,25 +90,15 @@ def _sums_of_shard(
 ) -> tuple[Ints, Floats]:
     """Give the models that some rows belong to, and their sums."""
     job, _, labels = analysis
-    rates, per_group, weighting = rates_of(fitted.design), labels.per_group, fitted.spec.weights
-    sums = np.zeros((len(Residuals._fields), len(labels) + per_group))  # last, rows with no model
+    # Rows that have no model go to spare places at the end.
+    sums = np.zeros((len(Residuals._fields), len(labels) + labels.per_group))
     for rows in job.blocks(fitted.inputs):
         if not rows.n_rows:
             continue
-        block = analysis._replace(job=job_of_rows(job, rows))
-        predicted = pa.concat_tables(make(block)).columns
-        noise = spreads(block, rows)
-        (groups, owners), observed = (
-            groups_of_rows(job, rows, labels),
-            fitted.design.target_values(rows),
-        )
-        weights = fitted.usable(rows) * (as_floats(rows.columns[weighting]) if weighting else 1)
-        for target in np.flatnonzero(rates):
-            columns = owners, observed[target], as_floats(predicted[target]), noise[target], weights
-            add_up = partial(_sums_of_span, columns, rates[target], fitted.spec.frequency)
-            spans = workers.spans(rows.n_rows, _TASK_ROWS)
-            for places, values in workers.run(add_up, spans, job.threads, 100 * rows.n_rows):
-                sums[:, groups[places] * per_group + target] += values
+        predictions = pa.concat_tables(make(analysis._replace(job=job_of_rows(job, rows))))
+        task = partial(_sums_of_span, analysis, spreads, fitted, rows, predictions)
+        for models, values in chain.from_iterable(over_spans(task, job, rows)):
+            sums[:, models] += values
     models = np.flatnonzero(sums[0, : len(labels)])
     return models, sums[:, models]
 

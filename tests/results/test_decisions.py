@@ -242,3 +242,31 @@ def test_panel_fits_decide_as_plain_ones_do(right):
     np.testing.assert_allclose(free.predict(frame, scale="response")["prediction"], expected)
     residuals = free.diagnostics()["residual"].to_numpy()[frame.g.isin([0, 3])]
     np.testing.assert_allclose(free.take([0, 3]).diagnostics()["residual"], residuals, 1e-8)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_score_of_many_tasks_has_each_groups_errors(is_sorted):
+    rng = np.random.default_rng(0)
+    key = rng.integers(0, 5, 700_000)
+    key = np.sort(key) if is_sorted else key
+    x, noise, weights = rng.random((3, len(key)))
+    y = np.where(rng.random(len(key)) < 0.01, np.nan, np.exp(20 + key * x + noise))
+    data = {"key": key, "x": x, "y": y, "w": weights}
+    fit = fastols.ols(data, "log(y) ~ x", by="key", filter="key != 2")
+    scores = fit.score(data, weights="w").to_pylist()
+    in_units = fit.predict(data, scale="response")["prediction"].to_numpy()
+    for score in scores:
+        rows = (key == score["key"]) & ~np.isnan(y)
+        logs, w = np.log(y[rows]), weights[rows]
+        fitted = np.polyval(np.polyfit(x[rows], logs, 1), x[rows])
+        errors, spread = fitted - logs, np.cov(logs, aweights=w, ddof=0)
+        mse, mae = (np.average(values, weights=w) for values in (errors**2, abs(errors)))
+        assert (score["n"], score["n_unscored"]) == (
+            rows.sum(),
+            np.isnan(y[key == score["key"]]).sum(),
+        )
+        np.testing.assert_allclose(
+            [score["rmse"], score["mae"], score["r2"]], [mse**0.5, mae, 1 - mse / spread], atol=1e-9
+        )
+        np.testing.assert_allclose(in_units[rows], np.exp(fitted) * np.exp(-errors).mean(), 1e-8)
+    assert len(scores) == 4

@@ -184,13 +184,18 @@ class Predictor(JobResults):
         job, forecast = (self._response_forecaster if is_undone else self._forecaster)(job)
         more = [*more, *filter(None, [weights]), *self._other_columns(job)]
 
-        def observe(rows: Rows) -> Observed:
-            if is_undone and y is None:
-                pairs = zip(logarithms_of(design), self._observed(job, rows).values, strict=True)
-                return Observed(np.array([log.undone(row) if log else row for log, row in pairs]))
-            if y is None:
-                return self._observed(job, rows)
-            return Observed(accuracy.targets_of_array(y, design, rows.n_rows))
+        @functools.cache
+        def given(n_rows: int) -> Floats:
+            return accuracy.targets_of_array(y, design, n_rows)
+
+        def observe(rows: Rows, span: slice) -> Observed:
+            if y is not None:
+                return Observed(given(rows.n_rows)[:, span])
+            observed = self._observed(job, rows.take(span))
+            if not is_undone:
+                return observed
+            pairs = zip(logarithms_of(design), observed.values, strict=True)
+            return Observed(np.array([log.undone(row) if log else row for log, row in pairs]))
 
         scoring = accuracy.Scoring(
             forecast,
