@@ -9,7 +9,7 @@ from fastols.engine import workers
 from fastols.engine.buffers import bounds_of, empty, sizes_of
 from fastols_kernels.layout import Floats, Ints
 from fastols_kernels.neighbours import copies, forest, ranking
-from fastols_kernels.neighbours.forest import LEAF, MOST_LEVELS, Forest
+from fastols_kernels.neighbours.forest import LEAF, MOST_LEVELS, NOT_IN_PLACE, Forest
 from fastols_kernels.neighbours.votes import Voters
 from fastols_kernels.simd.primitives import LANES
 
@@ -111,6 +111,19 @@ def _split_large(trees: Forest, most: int, threads: int) -> Ints:
     return edges
 
 
+def _in_place(coordinates: Floats, members: Members, most: int, threads: int) -> Ints:
+    """Give the first row of each group that needs no copy."""
+    first_rows = np.empty(len(members.bounds) - 1, np.int64)
+
+    def find(span: slice) -> None:
+        bounds = members.bounds[span.start : span.stop + 1]
+        forest.find_in_place(coordinates, members.rows, bounds, most, first_rows[span])
+
+    sizes = np.minimum(sizes_of(members.bounds), most)
+    workers.run(find, workers.balanced_spans(sizes, _TASK_CELLS), threads)
+    return first_rows
+
+
 def _grow(
     coordinates: Floats,
     roundings: Floats,
@@ -119,8 +132,14 @@ def _grow(
     is_scaled: bool,
     threads: int,
 ) -> Forest:
-    n_dims, n_leaves = len(coordinates), -(-sizes_of(members.bounds) // LEAF)
-    first_leaves, first_nodes = bounds_of(n_leaves), bounds_of(_count_nodes(n_leaves))
+    n_dims, most_flat = len(coordinates), min(_FLAT_POINTS, _FLAT_CELLS // len(coordinates)) // LEAF
+    first_rows = _in_place(coordinates, members, 0 if is_scaled else most_flat * LEAF, threads)
+    n_leaves = np.where(first_rows == NOT_IN_PLACE, -(-sizes_of(members.bounds) // LEAF), 0)
+    # Queries are sorted by node, so even a group with no leaves has one.
+    first_leaves, first_nodes = (
+        bounds_of(n_leaves),
+        bounds_of(_count_nodes(np.maximum(n_leaves, 1))),
+    )
     trees = Forest(
         empty(int(first_leaves[-1] * (n_dims + 1) + 1) * LEAF),
         empty(int(first_nodes[-1]) * n_dims * 2 * LANES),
@@ -129,16 +148,17 @@ def _grow(
         empty(len(n_leaves) * n_dims),
         empty(len(n_leaves) * n_dims),
         empty(len(n_leaves) * n_dims),
+        coordinates,
+        first_rows,
+        sizes_of(members.bounds),
         n_dims,
         is_scaled,
-        min(_FLAT_POINTS, _FLAT_CELLS // n_dims) // LEAF,
+        most_flat,
     )
     task_leaves = max(_TASK_CELLS // (LEAF * (n_dims + 1)), 1)
     spans = workers.balanced_spans(n_leaves, task_leaves)
     workers.run(
-        lambda span: forest.fill(
-            trees, coordinates, roundings, counts, *members, span.start, span.stop
-        ),
+        lambda span: forest.fill(trees, roundings, counts, *members, span.start, span.stop),
         spans,
         threads,
     )

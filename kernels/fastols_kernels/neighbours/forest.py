@@ -12,7 +12,8 @@ A range of leaves is split at its largest power of two, along its widest dimensi
 is a cell of the KD-tree. Until then it lies like one long leaf, in the place of its own leaves.
 
 A small group is *flat*: it stays one long leaf, and has no boxes. To measure the distance to all of
-its points is quicker than to walk a tree.
+its points is quicker than to walk a tree. If its rows lie together and need no scaling, it has no
+leaves either, and is searched *in place* among the coordinates.
 """
 
 import math
@@ -26,19 +27,14 @@ from fastols_kernels.neighbours.ranking import nth_smallest
 from fastols_kernels.simd.bits import bit_length, bits_of, count_bits, marked_first
 from fastols_kernels.simd.memory import (
     address_of,
-    address_of_table,
-    fence,
-    load_some_at,
-    prefetch,
     store_some_at,
-    stream_to,
 )
 from fastols_kernels.simd.primitives import LANES
 from fastols_kernels.simd.vectors import (
+    Vector,
     first_lanes,
     greatest,
     is_finite,
-    lane_numbers,
     lane_of,
     least,
     load,
@@ -55,8 +51,8 @@ from fastols_kernels.simd.vectors import (
 LEAF_VECTORS = 4
 LEAF = LEAF_VECTORS * LANES
 MOST_LEVELS = 64
+NOT_IN_PLACE = -1
 _SAMPLE_VECTORS = 16
-_CACHED = 2**20  # numbers; a larger forest is aligned, and is written past the cache
 # Coordinates between these sizes can be squared. Others are brought near the largest.
 _SMALLEST, _LARGEST = 2.0**-200, 2.0**330
 
@@ -71,6 +67,9 @@ class Forest(NamedTuple):
     centres: Floats  # for each group and dimension
     units: Floats
     slacks: Floats  # in a constant dimension, how far rounding may take a value from the centre
+    coordinates: Floats  # a row for each dimension
+    first_rows: Ints  # for each group, where it lies in place; else NOT_IN_PLACE
+    counts: Ints  # of each group's points
     n_dims: int
     is_scaled: bool  # to a standard deviation of 1
     most_flat: int  # the leaves that a flat group may have
@@ -119,10 +118,43 @@ def _moments(
     return 2 * centre, 2 * math.sqrt(max(variance, 0.0)) / unit
 
 
+@inline
+def _larger(values: Vector, count: int, sizes: Vector) -> Vector:
+    """Raise `sizes` to the magnitudes of the first `count` values."""
+    return maximum(where(first_lanes(count), abs(values), 0.0), sizes)
+
+
+@inline
+def _can_square(size: float) -> bool:
+    return size == 0.0 or _SMALLEST <= size <= _LARGEST
+
+
+@kernel
+def find_in_place(
+    coordinates: Floats, members: Ints, bounds: Ints, most: int, first_rows: Ints
+) -> None:
+    """Give the first row of each group of at most `most` members that can be searched in place."""
+    for group in range(len(first_rows)):
+        first_rows[group], count = NOT_IN_PLACE, bounds[group + 1] - bounds[group]
+        if not 0 < count <= most:
+            continue
+        row, sizes = members[bounds[group]], splat(0.0)
+        # A search reads whole leaves' worth of rows, so it would run past the last groups' end.
+        if (
+            members[bounds[group + 1] - 1] >= row + count
+            or row + count + LEAF > coordinates.shape[1]
+        ):
+            continue
+        for dim in range(len(coordinates)):
+            for at in range(0, count, LANES):
+                sizes = _larger(load(coordinates[dim], row + at), count - at, sizes)
+        if _can_square(lane_of(greatest(sizes), 0)):
+            first_rows[group] = row
+
+
 @kernel
 def fill(
     forest: Forest,
-    coordinates: Floats,
     roundings: Floats,
     counts: Floats,
     members: Ints,
@@ -135,38 +167,25 @@ def fill(
     `roundings` has a row of the dimensions' relative errors, and one of their absolute errors.
     Scaling takes a dimension that varies by no more than those for a constant, as `ols` does.
     """
-    leaves, n_dims = forest.leaves, forest.n_dims
+    leaves, coordinates, n_dims = forest.leaves, forest.coordinates, forest.n_dims
     for group in range(first_group, stop_group):
-        first, count = bounds[group], bounds[group + 1] - bounds[group]
+        first = bounds[group]
+        count = forest.counts[group] if forest.first_rows[group] == NOT_IN_PLACE else 0
         length = (forest.first_leaves[group + 1] - forest.first_leaves[group]) * LEAF
         start = forest.first_leaves[group] * LEAF * (n_dims + 1)
         sizes = splat(0.0)
-        is_run = count > 0 and members[first + count - 1] - members[first] == count - 1
-        # Nothing reads a flat group again before the cache has lost it.
-        streams = is_flat(forest, group) and not forest.is_scaled and len(leaves) > _CACHED
         for dim in range(n_dims + 1):
             at = start + dim * length
-            for row in range(0 if is_run else count):
-                member = members[first + row]
-                leaves[at + row] = member if dim == n_dims else coordinates[dim, np.uint64(member)]
-            for row in range(0, length, LANES):
-                present = first_lanes(count - row)
-                if not is_run:
-                    value = load(leaves, at + row)
-                elif dim == n_dims:
-                    value = lane_numbers() + (members[first] + row)
-                else:
-                    source = address_of_table(coordinates) + 8 * dim * coordinates.shape[1]
-                    value = load_some_at(source + 8 * (members[first] + row), present)
-                    prefetch(source + 8 * (members[first] + row + length))
-                if dim < n_dims:
-                    sizes = maximum(where(present, abs(value), 0.0), sizes)
-                if is_run and streams:
-                    stream_to(address_of(leaves, at + row), where(present, value, math.inf))
-                else:
-                    store(leaves, at + row, where(present, value, math.inf))
+            for row in range(count):
+                member = members[np.uint64(first + row)]
+                value = member if dim == n_dims else coordinates[dim, np.uint64(member)]
+                leaves[np.uint64(at + row)] = value
+            for row in range(count, length):
+                leaves[at + row] = math.inf
+            for row in range(0, count if dim < n_dims else 0, LANES):
+                sizes = _larger(load(leaves, at + row), count - row, sizes)
         size, common = lane_of(greatest(sizes), 0), 1.0
-        if size > _LARGEST or 0.0 < size < _SMALLEST:
+        if not _can_square(size):
             common = lane_of(unit_scale(size), 0) * (_LARGEST / 4 if size > 1.0 else 1.0)
         for dim in range(n_dims):
             at, centre, unit, slack = start + dim * length, 0.0, common, 0.0
@@ -185,7 +204,6 @@ def fill(
             if centre != 0.0 or unit != 1.0:
                 for place in range(at, at + length, LANES):
                     store(leaves, place, (load(leaves, place) - centre) * unit)
-    fence()
 
 
 @inner

@@ -57,8 +57,8 @@ class Screen(NamedTuple):
 
 
 def _single_at(emit: Emitter, array: Any, at: ir.Value) -> ir.Value:
-    pair = emit.ir.bitcast(emit.item(array, emit.ir.lshr(at, I64(1))), _SINGLE.as_pointer())
-    return emit.ir.gep(pair, [emit.ir.and_(at, I64(1))])
+    emit.item(array, emit.ir.lshr(at, I64(1)))  # only to check the bounds, if they are checked
+    return emit.ir.gep(emit.ir.bitcast(emit.item(array, I64(0)), _SINGLE.as_pointer()), [at])
 
 
 @primitive(NONE, FLOATS, INT, FLOAT)
