@@ -14,7 +14,8 @@ import pyarrow as pa
 from fastols.data.columns.text import is_text
 from fastols.data.output import tables
 from fastols.data.output.report import Report, grid
-from fastols.engine.buffers import ranges
+from fastols.engine import workers
+from fastols.engine.buffers import empty, ranges
 from fastols.engine.solving import solve
 from fastols.engine.whitening import swap_last_columns
 from fastols.errors import ArgumentError, ColumnError, FormulaError, check_choice
@@ -36,6 +37,7 @@ from fastols_kernels.layout import N_COUNTS, Floats, Ints
 from fastols_kernels.linear.solve import Settings, Solution
 
 _FIRST_CANDIDATES = 10
+_TASK_CELLS = 2**17
 
 
 @dataclass
@@ -233,6 +235,23 @@ def _interleaved(pieces: list[Floats], n_groups: int) -> Floats:
     return np.stack(blocks, axis=1).reshape(-1, width)
 
 
+def _values(job: Job, states: Floats) -> Floats:
+    """Swap each state's candidate and target in place, and give the rows of `ScanModels`."""
+    spans = workers.spans(len(states), max(_TASK_CELLS // states.shape[1], 1))
+    workers.run(
+        lambda span: swap_last_columns(states[span], job.design.n_columns), spans, job.threads
+    )
+    estimates, errors, summary, _ = _solve(job, states)
+    parts = estimates[:, -1:], errors[:, -1:], states[:, :N_COUNTS], summary
+    values = empty(len(states), sum(part.shape[1] for part in parts))
+
+    def join(span: slice) -> None:
+        np.concatenate([part[span] for part in parts], axis=1, out=values[span])
+
+    workers.run(join, spans, job.threads)
+    return values
+
+
 def scan(
     data: Any = None,
     formula: str | None = None,
@@ -291,10 +310,7 @@ def scan(
         if target in job.design.factors:
             raise ColumnError(f"The target {target.name} is a factor. Convert it to numbers.")
         keys, swapped_states = group_states(job)
-        states = swapped_states.reshape(-1, swapped_states.shape[2])
-        swap_last_columns(states, job.design.n_columns)
-        estimates, errors, summary, _ = _solve(job, states)
-        pieces.append(np.hstack([estimates[:, -1:], errors[:, -1:], states[:, :N_COUNTS], summary]))
+        pieces.append(_values(job, swapped_states.reshape(-1, swapped_states.shape[2])))
     labels = Labels(
         job.spec.key_fields, keys, job.spec.key_orders, [target.name for target in targets]
     )

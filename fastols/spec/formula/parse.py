@@ -53,12 +53,6 @@ class Parsed(NamedTuple):
         """List the columns that label the absorbed effects' levels."""
         return list(dict.fromkeys(itertools.chain(*self.absorbed)))
 
-    def structural(self) -> "Parsed":
-        """Give the model that is estimated: all the terms but the instruments."""
-        stop = len(self.terms) - self.n_endogenous
-        terms = self.terms[: stop - self.n_instruments] + self.terms[stop:]
-        return self._replace(terms=terms, n_instruments=0, n_endogenous=0)
-
     def atoms(self) -> list[Atom]:
         """List the targets, and then the atoms of each term."""
         return [*self.targets, *itertools.chain(*self.terms)]

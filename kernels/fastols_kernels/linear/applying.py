@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastols_kernels.compiler.jit import inline, kernel
 from fastols_kernels.layout import ADDRESS, KIND, STRIDE, Columns, Flags, Floats, Ints
 from fastols_kernels.linalg.reading import BLOCK_ROWS, read_column
@@ -67,11 +69,13 @@ def apply_estimates(
             field = columns.layout[column + target if column == last else column]
             ahead = field[ADDRESS] + (start + BLOCK_ROWS) * field[STRIDE]
             read_column(field, start, count, 0.0, block, column * BLOCK_ROWS, ahead)
+        for row in range(start, start + count):
+            pending[np.uint64(row)] = False
         for at in range(0, count, LANES):
             observed = load(block, last * BLOCK_ROWS + at)
             weight = load(block, at) if is_weighted else splat(1.0)
             for lane in range(LANES):
-                window = windows[start + min(at + lane, count - 1)]
+                window = windows[np.uint64(start + min(at + lane, count - 1))]
                 models[lane], block[at + lane] = max(window, 0) * n_targets + target, window
                 _prefetch_row(estimates, models[lane] + _MODELS_AHEAD)
                 _prefetch_row(summary, models[lane] + _MODELS_AHEAD)
@@ -92,5 +96,5 @@ def apply_estimates(
             value, present = where(is_used, value, math.nan), first_lanes(count - at)
             store_some_at(address_of(fitted, start + at), present, value)
             store_some_at(address_of(residuals, start + at), present, observed - value)
-            for lane in range(min(LANES, count - at)):
+            for lane in range(min(LANES, count - at) if doubtful else 0):
                 pending[start + at + lane] = doubtful >> lane & 1

@@ -107,7 +107,7 @@ def test_heavy_duplicates_become_single_points(n_dims):
     x = np.tile([[0.0], [1.0]], (100_000, n_dims))
     y = np.random.default_rng(0).normal(size=len(x))
     model = fastols.knn(x=x, y=y, k=10)
-    assert model._trained.indexes[0].planted.forest.first_leaves[-1] == 1
+    assert model._trained.indexes[0].planted.forest.counts == [len(np.unique(x, axis=0))]
     queries = np.array([[0.1], [0.9], [0.5]]).repeat(n_dims, axis=1)
     result = model.predict(x=queries, spread=True)
     assert_allclose(result["prediction"], [y[::2].mean(), y[1::2].mean(), y.mean()], atol=1e-13)
@@ -347,3 +347,16 @@ def test_a_summary_gives_the_method_and_the_rows():
     assert text.splitlines()[-2].split() == ["a", "y", "ok", "2", "1", "2"]
     chosen = fastols.knn(x=range(9), y=range(9), k="cv", ks=[2, 3]).summary()
     assert "chose k, from 2 to 3" in chosen
+
+
+def test_a_group_in_place_sees_nothing_of_the_next():
+    # The groups between are empty of usable rows, infinite, or too large to square.
+    x = np.tile(np.arange(40.0), 6) + np.repeat([0, np.nan, 0.25, np.inf, 0.5, 0], 40)
+    x[160:200] *= 1e200
+    keys, y = np.repeat(range(6), 40), np.arange(240.0)
+    model = fastols.knn(x=x, y=y, by=keys, k=2)
+    for times in (1, 8):
+        asking = np.repeat([0, 2, 4, 5], times)
+        queries = np.repeat([0.3, 99, 1.4e200, 20.5], times)
+        expected = np.repeat([0.5, 118.5, 160.5, 220.5], times)
+        assert_allclose(predicted(model, x=queries, by=asking), expected)

@@ -32,7 +32,6 @@ def test_terms_are_exogenous_then_instruments_then_endogenous():
     parsed = parse("y ~ [a:x + a ~ z + x + z + z:x] + x:w + x", [])
     assert names(parsed) == ["x", "x:w", "z", "z:x", "a", "a:x"]
     assert (parsed.n_instruments, parsed.n_endogenous, parsed.intercept) == (2, 2, True)
-    assert names(parsed.structural()) == ["x", "x:w", "a", "a:x"]
 
 
 def test_a_dot_leaves_out_columns_with_another_part():
