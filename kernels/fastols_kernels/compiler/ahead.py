@@ -36,7 +36,7 @@ KERNELS = {
     "inference.assumptions.regress_on_lags": "records products lag_products recent pending gram",
 }
 _FIRST_KERNELS = "fastols_kernels.linear.factor"
-_MOST_ASSISTANTS, _MOST_EACH = 3, 2
+_MOST_ASSISTANTS, _MOST_EACH = 3, 3
 _PATIENCE_SECONDS = 20  # an assistant may have been suspended
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[3:]; "

@@ -319,6 +319,8 @@ class _Compiler(CompilerBase):
         with targetconfig.ConfigStack().enter(state.flags.copy()):
             for run in _PASSES:
                 run(state)
+        # These hold all of Numba's IR, which every later collection would walk.
+        state.cr.fndesc.typemap = state.cr.fndesc.calltypes = None
         return state.cr
 
 
@@ -363,9 +365,24 @@ class _Dispatcher(CPUDispatcher):
             return super().compile(signature)
 
 
+class _Callee:
+    """Makes its dispatcher when a kernel first needs it. A run that compiles nothing needs none."""
+
+    def __init__(self, function: Callable[..., Any], flags: dict[str, Any]) -> None:
+        self._function, self._flags = function, flags
+
+    @functools.cached_property
+    def _dispatcher(self) -> _Dispatcher:
+        return _Dispatcher(self._function, no_cpython_wrapper=True, **self._flags)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
+
+
 def callee(function: Callable[..., Any], **flags: Any) -> Any:
     """Compile a function that only kernels call."""
-    return _Dispatcher(function, no_cpython_wrapper=True, **flags)
+    return _Callee(function, flags)
 
 
 def entry_point(function: Callable[..., Any], **flags: Any) -> Any:
