@@ -26,7 +26,7 @@ _WEEKLY = (WEEKS, 1, 7, 0)
 _REGULAR_SHARE = 0.9  # of the gaps. The others come from holidays, or from a change of fiscal year
 _YEARS = range(1500, 3000)  # in which a number such as 202412 is taken for a month
 _SPELT_PERIOD = r"^(?P<year>\d{4})[- ]?(?:[Qq](?P<quarter>[1-4])|[Mm](?P<month>0[1-9]|1[0-2]))$"
-_THURSDAY = 3  # 1970-01-01, counting from Monday
+THURSDAY = 3  # 1970-01-01, counting from Monday
 
 
 class Times(NamedTuple):
@@ -131,7 +131,7 @@ def _count(clock: int, days: Ints) -> Ints:
         return _count_months(days)
     if clock == DAYS:
         return days
-    weeks, weekdays = np.divmod(days + _THURSDAY, 7)
+    weeks, weekdays = np.divmod(days + THURSDAY, 7)
     return weeks if clock == WEEKS else 5 * weeks + np.minimum(weekdays, 4)
 
 
@@ -195,7 +195,7 @@ def find_steps(times: Times, goes_on: Flags, groups: Ints, n_groups: int) -> Int
         settle(divisors == 7, WEEKS, 1)
         settle(divisors > 1, DAYS, divisors)
         try_calendar(times.days, *_WEEKLY)
-        is_weekend = (times.days + _THURSDAY) % 7 >= 5
+        is_weekend = (times.days + THURSDAY) % 7 >= 5
         settle(np.bincount(groups[is_weekend], minlength=n_groups) == 0, BUSINESS_DAYS, 1)
         settle(is_open, DAYS, 1)
     return steps

@@ -14,6 +14,7 @@ from fastols.data.sources.base import (
     as_column,
     check_same_labels,
     common_length,
+    is_masked,
 )
 from fastols.data.sources.opening import open_source
 from fastols.errors import ArgumentError, ColumnError
@@ -45,9 +46,9 @@ def as_array(name: str, values: Any, may_be_text: bool = False) -> Column:
     if not is_nested and getattr(values, "ndim", 1) == 1:
         return as_column(name, values)
     try:
-        if is_list and any(map(np.ma.is_masked, values)):
+        if is_list and any(map(is_masked, values)):
             values = np.ma.array(values)
-        if np.ma.is_masked(values):
+        if is_masked(values):
             values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
         array = np.asarray(values)
         if array.dtype.kind == "O":

@@ -131,6 +131,11 @@ class AbsentSource(Source):
         raise DataError(f"The rows cannot be read: {self.why_read_once}.")
 
 
+def is_masked(values: Any) -> bool:
+    """Tell whether an array has masked values. A plain one spares the import of `numpy.ma`."""
+    return type(values) is not np.ndarray and np.ma.is_masked(values)
+
+
 def as_column(name: str, values: Any) -> Column:
     """Give anything array-like as NumPy numbers or as Arrow, without a copy where possible."""
     if isinstance(values, pa.ChunkedArray):
@@ -138,7 +143,7 @@ def as_column(name: str, values: Any) -> Column:
     dtype: Any = getattr(values, "dtype", None)
     letter = dtype.kind if isinstance(dtype, np.dtype) else "O"
     try:
-        if letter in "fiub" and not np.ma.is_masked(values):
+        if letter in "fiub" and not is_masked(values):
             return np.asarray(values, np.float64 if dtype.itemsize > 8 else dtype.newbyteorder("="))
         if letter in "mM":
             array = array_of_times(values)

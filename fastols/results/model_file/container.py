@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 import fastols
 from fastols.data.output.files import check_output, write_tables
@@ -80,6 +79,8 @@ def opened(
     given: str | os.PathLike[str], filesystem: Any = None
 ) -> Iterator[tuple[pa.Table, dict[str, Any], Location]]:
     """Give a model file's table and description. Any fault in using them is the file's."""
+    import pyarrow.parquet as pq
+
     path = locate(given, filesystem)
     if path.kind() != "file":
         raise DataError(f"There is no model file {path}.")

@@ -5,11 +5,10 @@ import pyarrow as pa
 
 from fastols.data.columns.kinds import DATE, SECONDS_PER_DAY, Kind
 from fastols.data.columns.numbers import as_floats, tick_seconds
+from fastols.data.columns.periods import THURSDAY
 from fastols.data.columns.rows import Column, decoded, is_dated, one_array
 from fastols.data.columns.values import in_zone
 from fastols_kernels.layout import Floats, Ints
-
-_THURSDAY = 3  # 1970-01-01, counting from Monday
 
 
 def _period_starts(ordinals: Ints, frequency: str) -> Ints:
@@ -43,7 +42,7 @@ def calendar_part(name: str, days: Ints, shares: Floats) -> Floats:
     if name == "hour":
         return np.floor(shares * 24 + 2.0**-47)  # so that 1/24 of a day is a whole hour
     if name == "weekday":
-        parts = (days + _THURSDAY) % 7
+        parts = (days + THURSDAY) % 7
     else:
         months = days.astype("M8[D]").astype("M8[M]").view(np.int64) % 12
         parts = (months if name == "month" else months // 3) + 1
