@@ -65,6 +65,7 @@ def steps() -> dict[str, Callable[[], object]]:
     return {
         "least squares": lambda: (
             fastols.ols(x=x[:99], y=x[:99, 0] + 1e-9 * y[:99, 0]),
+            fastols.ols(x=x[:, :2], y=x[:, 0] + x[:, 1]),  # a perfect fit is checked
             fastols.ols(**rows),
         ),
         "many groups": many_groups,
