@@ -62,6 +62,8 @@ _IMPLEMENTATIONS = (
     "cpython.tupleobj",
     "np.arrayobj",
 )
+# Unrolling loops of unknown length slows compiling by a tenth. Only these kernels repay it.
+_UNROLLED = ("fastols_kernels.neighbours", "fastols_kernels.linear.targets")
 _compiling = threading.RLock()
 
 
@@ -225,8 +227,11 @@ def _keep_loops_rolled(module: Any) -> None:
 class _KernelLibrary(JITCodeLibrary):
     """The code of a kernel and of all its callees."""
 
+    unrolls = False
+
     def add_ir_module(self, module: Any) -> None:
-        _keep_loops_rolled(module)
+        if not self.unrolls:
+            _keep_loops_rolled(module)
         super().add_ir_module(module)
 
     def serialize_using_object_code(self) -> Any:
@@ -315,6 +320,7 @@ class _Compiler(CompilerBase):
         state = self.state
         kind = _CalleeLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.unrolls = state.func_id.modname.startswith(_UNROLLED)
         state.library.enable_object_caching()
         with targetconfig.ConfigStack().enter(state.flags.copy()):
             for run in _PASSES:
