@@ -150,6 +150,30 @@ def stream(task: Callable[[Item], Result], items: Iterable[Item], threads: int) 
         _next_in(finished)
 
 
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make the next item on another thread while this one is in use. No item may be None."""
+    ready: queue.SimpleQueue[Item | BaseException | None] = queue.SimpleQueue()
+    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            while wanted.get():
+                ready.put(next(items, None))
+        except BaseException as error:
+            ready.put(error)
+
+    _lend_thread(read, queue.SimpleQueue())
+    try:
+        wanted.put(True)
+        while (item := _next_in(ready)) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            wanted.put(True)
+            yield item
+    finally:
+        wanted.put(False)
+
+
 def spans(count: int, most: int) -> list[slice]:
     """Cut `range(count)` into even slices of at most `most`; an even number, to pair on cores."""
     if 0 < count <= most:

@@ -10,7 +10,6 @@ from pyarrow import dataset
 
 from fastols.data.columns.rows import Rows
 from fastols.data.sources.base import Source, blocks
-from fastols.data.sources.file_source import read_ahead
 from fastols.data.sources.formats import (
     BRIEF_BYTES,
     batch_rows,
@@ -19,6 +18,7 @@ from fastols.data.sources.formats import (
 )
 from fastols.data.sources.locations import failing_as, locate
 from fastols.engine import workers
+from fastols.engine.workers import read_ahead
 from fastols.errors import ColumnError, DataError
 
 _MOST_TOGETHER = 128

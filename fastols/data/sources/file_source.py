@@ -3,8 +3,6 @@
 import copy
 import itertools
 import operator
-import queue
-import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -18,30 +16,6 @@ from fastols.data.columns.rows import Rows, rows_of
 from fastols.data.sources.base import Source, blocks
 from fastols.data.sources.formats import BRIEF_BYTES, PREVIEW_ROWS, File
 from fastols.engine import workers
-
-
-def read_ahead(rows: Iterator[Rows]) -> Iterator[Rows]:
-    """Decode the next block on another thread while this one is in use."""
-    ready: queue.SimpleQueue[Rows | BaseException | None] = queue.SimpleQueue()
-    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-
-    def read() -> None:
-        try:
-            while wanted.get():
-                ready.put(next(rows, None))
-        except BaseException as error:
-            ready.put(error)
-
-    threading.Thread(target=read, name="fastols-reader", daemon=True).start()
-    try:
-        wanted.put(True)
-        while (item := ready.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            wanted.put(True)
-            yield item
-    finally:
-        wanted.put(False)
 
 
 def _with_bundle(names: Sequence[str], width: int, table: pa.Table, first: int) -> Rows:
@@ -101,7 +75,7 @@ class FileSource(Source):
         batches = self._batches(self._to_read, schema, threads)
         wrap = rows_of if BUNDLE not in names else partial(_with_bundle, names, len(self._bundled))
         rows = blocks(batches, schema, self.n_stored_rows > 0 or not self.n_rows, wrap)
-        return read_ahead(rows) if threads > 1 else rows
+        return workers.read_ahead(rows) if threads > 1 else rows
 
     def preview(self, names: Sequence[str]) -> Iterator[Rows]:
         schema, first = pa.schema([(name, self.types(name)[0]) for name in names]), 0
