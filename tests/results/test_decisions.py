@@ -24,7 +24,9 @@ def rows(seed, n=400, n_groups=5):
     )
 
 
-@pytest.mark.parametrize(("method", "theirs"), [("bh", "fdr_bh"), ("holm", "holm")])
+@pytest.mark.parametrize(
+    ("method", "theirs"), [("bh", "fdr_bh"), pytest.param("holm", "holm", marks=pytest.mark.slow)]
+)
 def test_p_values_are_adjusted_across_the_models(method, theirs):
     frame = rows(0, 900, 30)
     frame.loc[frame.g == 4, "a"] = 1
