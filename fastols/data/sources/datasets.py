@@ -18,7 +18,6 @@ from fastols.data.sources.formats import (
 )
 from fastols.data.sources.locations import failing_as, locate
 from fastols.engine import workers
-from fastols.engine.workers import read_ahead
 from fastols.errors import ColumnError, DataError
 
 _MOST_TOGETHER = 128
@@ -138,7 +137,7 @@ class DatasetSource(Source):
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         schema = pa.schema([self._schema.field(name) for name in names])
         rows = blocks(self._batches(names, threads), schema)
-        return read_ahead(rows) if threads > 1 else rows
+        return workers.read_ahead(rows) if threads > 1 else rows
 
     def pruned(self, condition: Any, schema: pa.Schema) -> Source:
         part = copy.copy(self)
