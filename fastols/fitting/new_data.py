@@ -170,6 +170,9 @@ def prediction_job(
     reading = reading._replace(
         threads=job.threads,
         labels=frozenset(keep) - {*job.design.inputs, job.spec.weights or ""},
+        expected=frozenset(
+            [*job.design.inputs, *job.spec.grouping.names, *keep] if client is None else ()
+        ),
     )
     if isinstance(weights, numbers.Real):
         raise ArgumentError(

@@ -54,7 +54,7 @@ def _local_shards(job: Job) -> list[Source]:
         return []
     n_inputs = max(len(job.inputs), len(job.design.targets)) + 1  # a bundle has one name
     n_cells = job.source.n_stored_rows * n_inputs
-    count = (n_cells + len(job.source.files) * _FILE_CELLS) // _SHARD_CELLS
+    count = (n_cells + job.source.n_lone_files * _FILE_CELLS) // _SHARD_CELLS
     count -= count % 4 if count > 8 else 0  # so that the last ones seldom leave threads idle
     shards = (count > 1 and not job.source.needs_offset and job.source.shards(count)) or []
     if len(shards) > 1 and job.spec.grouping.names:

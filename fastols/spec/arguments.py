@@ -1,6 +1,7 @@
 """From a call's arguments to its source and its model."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from fastols.data.grouping.chunks import Grouping
 from fastols.data.sources.arrays import from_arrays
 from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
+from fastols.data.sources.paths import names_files
 from fastols.data.sources.reading import Reading, check_array_options, check_reading
 from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
 from fastols.errors import ArgumentError, FormulaError, check_choice
@@ -40,6 +42,7 @@ from fastols.spec.options import ModelArguments
 from fastols.spec.roles import columns_of, named_effects, numbered, spread
 
 _RUN_OPTIONS = ("client", "threads", "progress")
+_NAME = re.compile(r"`([^`]*)`|([\w.]+)")
 
 
 def _additive(
@@ -158,6 +161,20 @@ def _label_columns(formula: Any, absorb: Any, roles: Mapping[str, Any]) -> list[
         effects += named_effects(absorb, None) + named_effects(absorb, ())
     unit = column_names("unit", roles.get("unit"))
     return [*itertools.chain(*effects), *columns_of("cluster", roles), *unit]
+
+
+def _mentioned(formula: Any, model: ModelArguments) -> frozenset[str]:
+    """Guess the columns of a call, which can be checked only once the data is open."""
+    if isinstance(formula, Parsed):
+        formula = [*formula.columns(), *formula.absorbed_columns()]
+    arguments = [model.y, model.x, model.by, model.weights, model.controls, *model.roles.values()]
+    names: set[str] = set()
+    for argument in (formula, *arguments):
+        if isinstance(argument, str):
+            names.update([argument], *_NAME.findall(argument))
+        elif isinstance(argument, list | tuple):
+            names.update(name for name in argument if isinstance(name, str))
+    return frozenset(names)
 
 
 def _refuse_panel_parts(parsed: Parsed) -> None:
@@ -279,6 +296,8 @@ def make_request(
     given = {role: value for role, value in given.items() if value is not None}
     given = spread(given, model.x, data is not None)
     if data is not None:
+        if names_files(data) and options.get("client") is None:
+            reading = reading._replace(expected=_mentioned(formula, model))
         source, parsed, controls, grouping, roles = _of_data(data, formula, model, given, reading)
     elif formula is None:
         check_array_options(read_options)

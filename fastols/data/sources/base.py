@@ -29,6 +29,7 @@ class Source(ABC):
     names: Sequence[str]
     n_rows: int | None = None  # if it is known before reading
     n_stored_rows = 0  # in files, before any filter, if their footers say
+    n_lone_files = 0  # that are not decoded in bunches
     is_in_memory = False
     files: Sequence[Location] = ()
     _n_index_names = 0  # the last of the names

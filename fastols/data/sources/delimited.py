@@ -176,7 +176,7 @@ class DelimitedFile(TextFile):
 
     def _parse(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         names = names or self.names[:1]
-        places = [self.stored.get_all_field_indices(name)[0] for name in names]
+        places = [self.header.schema.get_all_field_indices(name)[0] for name in names]
 
         def blank_rows(columns: list[pa.Array]) -> pa.Array:
             return functools.reduce(pc.and_, (column.is_null() for column in columns))

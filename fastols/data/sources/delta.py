@@ -2,14 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from fastols.data.sources.bunches import open_all
+from fastols.data.sources.file_cache import FileCache
 from fastols.data.sources.file_source import FileSource
-from fastols.data.sources.formats import File, ParquetFile
 from fastols.data.sources.locations import Location, failing_as, locate
+from fastols.data.sources.parquet import ParquetFile
+from fastols.data.sources.reading import Reading
 from fastols.errors import DataError, listing, missing_extra
 
 # The features that leave the files' rows as they are, or that are looked into below.
@@ -86,16 +90,16 @@ def _check_readable(table: Any, name: str) -> None:
 class DeltaSource(FileSource):
     """One version of a table. Its files are taken in the order in which they were written."""
 
-    def __init__(self, table: Any, folder: Location) -> None:
+    def __init__(self, table: Any, folder: Location, reading: Reading) -> None:
         with _reading_log(folder.name):
             _check_readable(table, folder.name)
             self._schema = pa.schema(table.schema().to_arrow())
             partitioning = table.metadata().partition_columns
             added = pa.table(table.get_add_actions(flatten=True))
             added = added.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-            files: list[File] = [
-                ParquetFile(folder / unquote(path)) for path in added["path"].to_pylist()
-            ]
+            locations = [folder / unquote(path) for path in added["path"].to_pylist()]
+            open_one = partial(ParquetFile, cache=FileCache())
+            files = open_all(open_one, locations, reading, is_slow=bool(folder.store))
             for field in self._schema:
                 if field.name in partitioning and files:
                     values = added[f"partition.{field.name}"].cast(field.type)
@@ -107,7 +111,7 @@ class DeltaSource(FileSource):
         super().__init__(files, self._schema.names)
 
     @classmethod
-    def in_folder(cls, folder: Location) -> Self:
+    def in_folder(cls, folder: Location, reading: Reading) -> Self:
         """Open the latest version of the table in a folder."""
         try:
             from deltalake import DeltaTable
@@ -117,22 +121,22 @@ class DeltaSource(FileSource):
             ) from error
         with _reading_log(folder.name):
             if not folder.store:
-                return cls(DeltaTable(folder.path), folder)
+                return cls(DeltaTable(folder.path), folder, reading)
             options = _storage_options(folder)
             uri = f"{'s3' if folder.store == 's3' else 'gs'}://{folder.path}"
-            return cls(DeltaTable(uri, storage_options=options), folder)
+            return cls(DeltaTable(uri, storage_options=options), folder, reading)
 
     @classmethod
-    def of_table(cls, table: Any, filesystem: Any) -> Self:
+    def of_table(cls, table: Any, reading: Reading) -> Self:
         """Open a `DeltaTable`, at its version, and by default with its own access to the files."""
-        uri = table.table_uri
+        uri, filesystem = table.table_uri, reading.filesystem
         if filesystem is not None or uri.startswith("file:") or "://" not in uri:
-            return cls(table, locate(uri, filesystem))
+            return cls(table, locate(uri, filesystem), reading)
         name = f"{uri.partition('://')[0]}://{uri.partition('://')[2].rpartition('@')[2]}"
         with _reading_log(name):
             _check_readable(table, name)
             below_root = table.to_pyarrow_dataset().filesystem
-        return cls(table, Location("", name.rstrip("/"), name, below_root))
+        return cls(table, Location("", name.rstrip("/"), name, below_root), reading)
 
     def _find_types(self, name: str) -> list[pa.DataType]:
         return [self._schema.field(name).type]

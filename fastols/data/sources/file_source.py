@@ -14,6 +14,7 @@ import pyarrow as pa
 from fastols.data.columns.bundles import BUNDLE, is_plain
 from fastols.data.columns.rows import Rows, rows_of
 from fastols.data.sources.base import Source, blocks
+from fastols.data.sources.bunches import read_files
 from fastols.data.sources.formats import BRIEF_BYTES, PREVIEW_ROWS, File
 from fastols.engine import workers
 
@@ -39,6 +40,7 @@ class FileSource(Source):
         counts = [file.n_rows for file in files]
         self._to_read, self.n_rows = files, None if None in counts else sum(filter(None, counts))
         self.n_stored_rows = self.n_rows or 0
+        self.n_lone_files = sum(file.bunch is None for file in files)
 
     @abstractmethod
     def _find_types(self, name: str) -> list[pa.DataType]:
@@ -63,7 +65,7 @@ class FileSource(Source):
     def _batches(
         self, files: Iterable[File], schema: pa.Schema, threads: int
     ) -> Iterator[pa.RecordBatch]:
-        return itertools.chain.from_iterable(file.batches(schema, threads) for file in files)
+        return read_files(files, schema, threads)
 
     def read(self, names: Sequence[str], threads: int) -> Iterator[Rows]:
         kinds = {name: self.types(name)[0] for name in names}

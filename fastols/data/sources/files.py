@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,12 +11,15 @@ import pyarrow.compute as pc
 from fastols.data.columns.cells import CellType, Survey
 from fastols.data.columns.rows import common_type
 from fastols.data.sources.base import Source
+from fastols.data.sources.bunches import open_all
 from fastols.data.sources.delimited import DelimitedFile
 from fastols.data.sources.delta import DeltaSource
+from fastols.data.sources.file_cache import FileCache, Header
 from fastols.data.sources.file_source import FileSource
-from fastols.data.sources.formats import File, IpcFile, ParquetFile, without_index
+from fastols.data.sources.formats import File, IpcFile, without_index
 from fastols.data.sources.json_lines import JsonFile
 from fastols.data.sources.locations import Location
+from fastols.data.sources.parquet import ParquetFile
 from fastols.data.sources.paths import (
     Found,
     find_files,
@@ -24,8 +28,7 @@ from fastols.data.sources.paths import (
     locate_all,
 )
 from fastols.data.sources.reading import Reading
-from fastols.data.sources.text_files import COMPRESSIONS, ParsedCache, TextFile, survey_files
-from fastols.engine import workers
+from fastols.data.sources.text_files import COMPRESSIONS, TextFile, survey_files
 from fastols.errors import ColumnError
 
 _TEXT_FORMATS: dict[str, type[TextFile]] = {
@@ -35,36 +38,34 @@ _TEXT_FORMATS: dict[str, type[TextFile]] = {
 _IPC_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 
 
-def _open(location: Location, reading: Reading, cache: ParsedCache) -> File:
+def _text_format(location: Location) -> type[TextFile] | None:
     stem, suffix = os.path.splitext(location.path.lower())
-    if suffix in COMPRESSIONS:
-        suffix = os.path.splitext(stem)[1]
-    if suffix in _TEXT_FORMATS:
-        return _TEXT_FORMATS[suffix](location, reading, cache)
-    return IpcFile(location) if suffix in _IPC_SUFFIXES else ParquetFile(location)
+    return _TEXT_FORMATS.get(os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix)
 
 
-def _open_all(locations: Sequence[Location], reading: Reading, cache: ParsedCache) -> list[File]:
-    """Read the footers or headers. Local ones take mostly Python, which threads cannot share."""
-    first, others = _open(locations[0], reading, cache), locations[1:]
-    is_slow = locations[0].store or isinstance(first, JsonFile)  # which is read whole
-    threads = reading.threads if is_slow else 1
-    return [first, *workers.run(lambda other: _open(other, reading, cache), others, threads)]
+def _open(location: Location, reading: Reading, cache: FileCache) -> File:
+    if text_format := _text_format(location):
+        return text_format(location, cache, reading)
+    is_ipc = location.path.lower().endswith(_IPC_SUFFIXES)
+    return (IpcFile if is_ipc else ParquetFile)(location, cache)
 
 
 class ListedFiles(FileSource):
     """Files that have no log. Their text, and their folders' names, are typed over all of them."""
 
     def __init__(self, found: Sequence[Found], reading: Reading) -> None:
-        cache = ParsedCache()
-        files = _open_all([file.location for file in found], reading, cache)
+        open_one = partial(_open, reading=reading, cache=FileCache())
+        locations = [file.location for file in found]
+        is_read_whole = _text_format(locations[0]) is JsonFile
+        files = open_all(open_one, locations, reading, is_read_whole or bool(locations[0].store))
         for file, (_, partition, _) in zip(files, found, strict=True):
             file.partition = {
                 name: text for name, text in partition.items() if not file.stores(name)
             }
         self._folder_names = dict.fromkeys(name for file in files for name in file.partition)
         first = files[0]
-        later = dict.fromkeys(name for file in files[1:] for name in file.names)
+        headers = dict.fromkeys(file.header for file in files[1:])
+        later = dict.fromkeys(name for header in headers for name in header.names)
         others = {**first.partition, **later, **self._folder_names}
         super().__init__(files, first.names + [name for name in others if not first.stores(name)])
         self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in files)
@@ -75,6 +76,9 @@ class ListedFiles(FileSource):
         ]
         self._reading = reading._replace(filter=None, filesystem=None)
         self._has_text = any(isinstance(file, TextFile) for file in files)
+        self._first_with: dict[Header, File] = {}
+        for file in files:
+            self._first_with.setdefault(file.header, file)
         self._in_use: dict[str, None] = {}
         self._n_passes = 0
         self._surveys: dict[tuple[str, bool], Survey] = {}
@@ -84,7 +88,7 @@ class ListedFiles(FileSource):
     @property
     def free_names(self) -> Sequence[str]:
         """All but an index, and a partition that the path itself picks."""
-        names = without_index(self.names, self._files[0].stored)
+        names = without_index(self.names, self._files[0].header.schema)
         return [name for name in names if name not in self._fixed_by_root]
 
     def check_names(self, wanted: Iterable[str]) -> None:
@@ -145,10 +149,11 @@ class ListedFiles(FileSource):
         for is_quoted in (False, True) if self._has_text else ():
             self._type_text(name, is_quoted)
         homes = {}
-        for file in self._files:
+        may_differ = self._has_text or name in self._folder_names
+        for file in self._files if may_differ else self._first_with.values():
             if (kind := file.type_of(name)) is None:
                 raise ColumnError(f"{file.name} has no column {name!r}, though other files do.")
-            if file.has_repeats and file.names.count(name) > 1:
+            if len(file.header.types) < len(file.names) and file.names.count(name) > 1:
                 raise ColumnError(f"{file.name} has several columns named {name!r}. Rename them.")
             homes[kind] = file.name
         if len(homes) > 1 and (kind := common_type(homes)) is None:
@@ -190,8 +195,8 @@ class ListedFiles(FileSource):
 def open_files(data: Any, reading: Reading) -> Source:
     """Give the source for paths, URIs or a Delta table, which `names_files` recognises."""
     if is_delta_table(data):
-        return DeltaSource.of_table(data, reading.filesystem)
+        return DeltaSource.of_table(data, reading)
     places = locate_all(data, reading.filesystem)
     if is_delta_folder(places):
-        return DeltaSource.in_folder(places[0])
+        return DeltaSource.in_folder(places[0], reading)
     return ListedFiles(find_files(places), reading)

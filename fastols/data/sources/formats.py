@@ -1,12 +1,10 @@
-"""What all files have in common, and one file in Parquet or Arrow IPC."""
+"""What all files have in common, and one file in Arrow IPC."""
 
-import base64
 import contextlib
-import copy
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +13,12 @@ import pyarrow as pa
 from fastols.data.columns.kinds import register_pandas_types
 from fastols.data.columns.rows import decoded
 from fastols.data.sources.base import UNNAMED_INDEX
+from fastols.data.sources.file_cache import FileCache, Header
 from fastols.data.sources.locations import Location
 from fastols.errors import DataError, FastOLSError
 
 BRIEF_BYTES = 2**18  # that are read in less time than it takes to start threads
 _BATCH_CELLS = 2**21
-# Bytes. Pages that are larger than the buffer are read without passing through it.
-_LOCAL_BUFFER, _REMOTE_BUFFER = 2**14, 2**20
 PREVIEW_ROWS = 2**16
 _DATE64 = pa.date64().id
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -62,6 +59,24 @@ def check_buffers(batch: pa.RecordBatch, is_decoded: bool) -> pa.RecordBatch:
     return batch
 
 
+def in_schema(
+    batch: pa.RecordBatch, schema: pa.Schema, constants: Mapping[str, pa.Array]
+) -> pa.RecordBatch:
+    """Give a schema's columns in its types, from those that were stored and those that were not."""
+    if not len(schema):
+        return batch.select([])
+    if not constants and batch.schema.equals(schema):
+        return batch
+    columns = [constants[name] if name in constants else batch[name] for name in schema.names]
+    columns = [
+        column
+        if column.type == kind
+        else decoded(column).cast(kind, safe=not pa.types.is_floating(kind))
+        for column, kind in zip(columns, schema.types, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
 def without_index(names: Iterable[str], schema: pa.Schema) -> list[str]:
     """Leave out the columns that hold a frame's index, as pandas, R or a blank header tells."""
     index = []
@@ -72,7 +87,7 @@ def without_index(names: Iterable[str], schema: pa.Schema) -> list[str]:
 
 def _has_unknown_pandas_types(schema: pa.Schema) -> bool:
     """Tell whether Arrow took periods or intervals for their storage, as pandas was not loaded."""
-    return b"pandas." in schema.serialize().to_pybytes() and any(
+    return any(
         (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.")
         for field in schema
     )
@@ -84,23 +99,31 @@ class File(ABC):
     format: str
     n_rows: int | None = None
     causes = "it may be truncated, damaged or in another format"
+    bunch: Location | None = None  # the first of the small files that this is decoded with
+    first_row = 0  # in its bunch
     advice = ""  # for when a column seems to be missing
 
-    def __init__(self, location: Location) -> None:
-        self.location, self.name = location, location.name
+    def __init__(self, location: Location, cache: FileCache) -> None:
+        self.location, self.name, self.cache = location, location.name, cache
         self.partition: dict[str, str | None] = {}  # as its folders' names spell it
         self.constants: dict[str, pa.Scalar] = {}  # columns that are not stored, as from folders
         with self._naming_errors():
             self.stamp = location.stamp()
             self.size = self.stamp[0]
-            self.stored = self._describe()
-            if _has_unknown_pandas_types(self.stored):
+            self.header = self._shared_header()
+        self.names = self.header.names
+
+    def _shared_header(self) -> Header:
+        """Give one header to all files with the same columns, whatever else their schemas note."""
+        schema, headers = self._describe(), self.cache.headers
+        columns = schema.remove_metadata().serialize().to_pybytes()
+        if columns not in headers:
+            if b"pandas." in columns and _has_unknown_pandas_types(schema):
                 with _registering, contextlib.suppress(ImportError):
                     register_pandas_types()
-                self.stored = self._describe()
-            self.names = self.stored.names
-            self._types = dict(zip(self.names, self.stored.types, strict=True))
-        self.has_repeats = len(self._types) < len(self.names)
+                schema = self._describe()
+            headers.setdefault(columns, Header(schema))  # another thread may have been quicker
+        return headers[columns]
 
     @abstractmethod
     def _describe(self) -> pa.Schema:
@@ -112,11 +135,11 @@ class File(ABC):
 
     def stores(self, name: str) -> bool:
         """Tell whether a column is in the file itself."""
-        return name in self._types
+        return name in self.header.types
 
     def type_of(self, name: str) -> pa.DataType | None:
         """Give a column's type, if the file has the column."""
-        return self.constants[name].type if name in self.constants else self._types.get(name)
+        return self.constants[name].type if name in self.constants else self.header.types.get(name)
 
     def lost_categories(self) -> set[str]:
         """Name the columns that were written as categories, but read as plain values."""
@@ -155,146 +178,30 @@ class File(ABC):
         except Exception as error:  # a damaged file can make Arrow raise nearly anything
             raise self._unreadable(f"; {self.causes}. {str(error)[:600]}") from error
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
+        """Refuse a file that is no longer as it was when it was opened."""
         if self.location.stamp() != self.stamp:
             raise DataError(f"{self.name} has changed since it was opened. Fit again.")
 
     def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
         """Read the schema's columns, in its types."""
-        names, n_rows = schema.names, 0
-        stored = [name for name in names if name not in self.constants]
+        stored, n_rows = [name for name in schema.names if name not in self.constants], 0
         with self._naming_errors():
-            self._check_unchanged()
+            self.check_unchanged()
             for batch in self._stored_batches(stored, threads if self.size > BRIEF_BYTES else 1):
-                n_rows += batch.num_rows
-                if not names or (len(stored) == len(names) and batch.schema.equals(schema)):
-                    yield batch if names else batch.select([])
-                    del batch
-                    continue
-                columns = [
-                    pa.repeat(self.constants[name], batch.num_rows)
-                    if name in self.constants
-                    else batch.column(name)
-                    for name in names
-                ]
-                columns = [
-                    column
-                    if column.type == kind
-                    else decoded(column).cast(kind, safe=not pa.types.is_floating(kind))
-                    for column, kind in zip(columns, schema.types, strict=True)
-                ]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+                n_rows += (length := batch.num_rows)
+                yield in_schema(
+                    batch,
+                    schema,
+                    {
+                        name: pa.repeat(self.constants[name], length)
+                        for name in (schema.names if self.constants else ())
+                        if name in self.constants
+                    },
+                )
+                del batch
             if self.n_rows not in (None, n_rows):
                 raise ValueError(f"It should have {self.n_rows:,} rows, but has {n_rows:,}.")
-
-
-class ParquetFile(File):
-    """A Parquet file, or some of its row groups."""
-
-    format = "Parquet"
-
-    _footer: Any = None
-    _batch_rows = 0  # or as many as suit the columns
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_footer": None}
-
-    def _open(self, file: Any) -> Any:
-        """Give the reader behind `pq.ParquetFile`, whose set-up outlasts a small file's rows."""
-        from pyarrow.parquet import ParquetReader
-
-        reader = ParquetReader()
-        reader.open(
-            file,
-            metadata=self._footer,
-            pre_buffer=False,  # which would hold on to the whole file
-            buffer_size=_REMOTE_BUFFER if self.location.store else _LOCAL_BUFFER,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
-            arrow_extensions_enabled=True,
-        )
-        return reader
-
-    def _describe(self) -> pa.Schema:
-        with self.location.open() as file:
-            reader = self._open(file)
-        footer = self._footer = reader.metadata
-        self.n_rows, groups = footer.num_rows, range(footer.num_row_groups)
-        self._groups = {group: footer.row_group(group).num_rows for group in groups}
-        if sum(self._groups.values()) != self.n_rows or min([0, *self._groups.values()]) < 0:
-            raise ValueError("Its counts of rows do not add up.")
-        return reader.schema_arrow
-
-    def _leaves(self, reader: Any, names: Sequence[str]) -> list[int]:
-        """Give Parquet's numbers for some columns. A nested column has one for each leaf."""
-        leaves: dict[str, list[int]] = {}
-        is_flat = reader.metadata.num_columns == len(self.names)
-        for leaf, name in enumerate(self.names if is_flat else (p[0] for p in reader.column_paths)):
-            leaves.setdefault(name, []).append(leaf)
-        return [leaf for name in names for leaf in leaves[name]]
-
-    def lost_categories(self) -> set[str]:
-        """Arrow restores only categories of text, but keeps the schema that was written."""
-        with self._naming_errors():
-            written = (self._footer.metadata or {}).get(b"ARROW:schema")
-            schema = written and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
-            return {
-                name
-                for name, kind in (zip(schema.names, schema.types, strict=True) if schema else ())
-                if pa.types.is_dictionary(kind) and self._types.get(name) == kind.value_type
-            }
-
-    def _even_batch_rows(self, n_columns: int) -> int:
-        """Give batches of one length, since a short one costs as much Python as a long one."""
-        n_rows = self.n_rows or 1
-        return -(-n_rows // max(round(n_rows / (2 * batch_rows(n_columns))), 1))
-
-    def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
-        with self.location.open() as file:
-            reader = self._open(file)
-            for batch in reader.iter_batches(
-                self._batch_rows or self._even_batch_rows(len(names)),
-                list(self._groups),
-                self._leaves(reader, names),
-                use_threads=threads > 1,
-            ):
-                yield check_buffers(batch, is_decoded=True)
-                del batch  # so that the next can take its memory
-
-    def pieces(self) -> dict[int, int]:
-        """Give the row groups."""
-        return {group: 8 * len(self.names) * n_rows for group, n_rows in self._groups.items()}
-
-    def part(self, pieces: Iterable[int]) -> Self:
-        """Give some of the row groups."""
-        if (groups := {group: self._groups[group] for group in pieces}) == self._groups:
-            return self
-        part = copy.copy(self)
-        part._groups, part._footer = groups, self._footer
-        part.n_rows = sum(part._groups.values())
-        return part
-
-    def in_short_batches(self) -> Self:
-        """Give a copy that decodes few rows at a time."""
-        short = copy.copy(self)
-        short._footer, short._batch_rows = self._footer, PREVIEW_ROWS
-        return short
-
-    def pruned(self, condition: Any) -> Self | None:
-        """Keep the row groups whose statistics allow the condition."""
-        from pyarrow import dataset
-
-        constants = {name: value.type for name, value in self.constants.items()}
-        with self._naming_errors():
-            fragment = dataset.ParquetFileFormat().make_fragment(
-                self.location.path, self.location.filesystem
-            )
-            try:
-                kept = fragment.subset(condition, pa.schema(self._types | constants))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-                return self  # it stores a column in another type
-            groups = [group.id for group in kept.row_groups]
-        return self.part(groups) if groups else None
 
 
 class IpcFile(File):
@@ -317,7 +224,7 @@ class IpcFile(File):
             return reader.schema
 
     def _stored_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
-        fields = [self.stored.get_field_index(name) for name in names] or [0]
+        fields = [self.header.places[name] for name in names] or [0]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads > 1)
         with self._open(options) as reader:
             is_stream = isinstance(reader, pa.RecordBatchReader)

@@ -59,7 +59,7 @@ class JsonFile(TextFile):
                     "numbers. Write them in quotes."
                 )
         self.n_rows = table.num_rows
-        self._cache.keep(self.location, table)
+        self.cache.keep(self.location, table.column_names, table.to_batches())
         return table.schema
 
     def _parse(self, names: Sequence[str], threads: int) -> Iterable[pa.RecordBatch]:

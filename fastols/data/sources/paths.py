@@ -55,7 +55,7 @@ def _matches(name: str, is_folder: bool, pattern: str) -> bool:
     return (
         (not is_hidden or pattern[0] == name[0])
         and (not is_note or pattern.lower().endswith(_NOTES))
-        and (name == pattern or fnmatchcase(name, pattern))
+        and (pattern in ("*", "**", name) or fnmatchcase(name, pattern))
     )
 
 
@@ -65,6 +65,7 @@ class _Lister:
     def __init__(self) -> None:
         self._listed: dict[Location, dict[str, bool]] = {}
         self._checked: set[Location] = set()
+        self.has_links = False
 
     def _entries(self, folder: Location, is_deep: bool = False) -> dict[str, bool]:
         """Give the names in a folder, and whether each is a folder."""
@@ -73,12 +74,15 @@ class _Lister:
                 if folder.store:
                     self._list_remote(folder, is_deep)
                 else:
-                    self._listed[folder] = {
-                        entry.name: entry.is_dir()
-                        for entry in os.scandir(folder)
-                        if not (entry.is_symlink() and _leads_back(entry.path))
-                    }
+                    self._list_local(folder)
         return self._listed[folder]
+
+    def _list_local(self, folder: Location) -> None:
+        entries = list(os.scandir(folder))
+        if any(map(os.DirEntry.is_symlink, entries)):
+            self.has_links = True
+            entries = [it for it in entries if not (it.is_symlink() and _leads_back(it.path))]
+        self._listed[folder] = {entry.name: entry.is_dir() for entry in entries}
 
     def _list_remote(self, folder: Location, is_deep: bool) -> None:
         """List a whole tree at once if it is wanted, since each request is slow."""
@@ -166,16 +170,16 @@ def _search(given: Location, is_folder: bool, lister: _Lister) -> list[Found]:
         raise DataError(f"There is no file or folder {given}.")
     is_there = is_folder or root.kind() == "folder"
     paths = sorted(set(lister.walk(root, list(filter(None, pattern))))) if is_there else []
-    for folder in sorted({path[:-1] for path in paths} | ({()} if is_folder else set())):
+    folders = {path[:-1] for path in paths}
+    for folder in sorted(folders | ({()} if is_folder else set())):
         lister.refuse_tables(functools.reduce(Location.__truediv__, folder, root))
     if not paths:
         raise DataError(
             f"There are no data files in {given}." if is_folder else f"No file matches {given}."
         )
     above = _trailing_pairs(_parts(root))
-    return [
-        Found(root / "/".join(path), above | _pairs(path[:-1]), frozenset(above)) for path in paths
-    ]
+    partitions, named = {folder: above | _pairs(folder) for folder in folders}, frozenset(above)
+    return [Found(root / "/".join(path), partitions[path[:-1]], named) for path in paths]
 
 
 def locate_all(given: Any, filesystem: Any = None) -> list[Location]:
@@ -198,7 +202,7 @@ def is_delta_folder(places: Sequence[Location]) -> bool:
 def find_files(places: Sequence[Location]) -> list[Found]:
     """List the files that some paths, globs and folders name, each once, in a fixed order."""
     lister, kinds = _Lister(), [place.kind() for place in places]
-    is_alone = kinds == ["file"]
+    is_plain = len(places) == 1 and ".." not in places[0].path  # only a link can repeat a file
     folders = {at: _parts(place)[:-1] for at, place in enumerate(places) if kinds[at] == "file"}
     # The root of files that are named one by one is the folder that holds them all.
     levels = zip(*folders.values(), strict=False)
@@ -207,8 +211,8 @@ def find_files(places: Sequence[Location]) -> list[Found]:
     real_folders: dict[str, str] = {}
 
     def identity(file: Location) -> object:
-        if file.store or is_alone:
-            return file
+        if file.store or (is_plain and not lister.has_links):
+            return file.store, file.path
         folder, name = os.path.split(file.path)
         if folder not in real_folders:
             real_folders[folder] = os.path.realpath(folder)

@@ -33,6 +33,7 @@ class Reading(NamedTuple):
     filesystem: Any = None
     labels: frozenset[str] = frozenset()  # columns whose spelling matters, such as keys
     texts: frozenset[str] = frozenset()  # columns that must be text, as they were in a fit
+    expected: frozenset[str] = frozenset()  # a guess at the columns to be read; a dot is all
     threads: int = 1
 
 

@@ -1,18 +1,16 @@
-"""What CSV and JSON Lines share: decoding, typing, and keeping what was parsed."""
+"""What CSV and JSON Lines share: decoding, and typing their cells."""
 
 import contextlib
 import io
 import itertools
-import threading
-import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.data.columns.cells import CellType, Survey
+from fastols.data.sources.file_cache import FileCache
 from fastols.data.sources.formats import BRIEF_BYTES, File
 from fastols.data.sources.locations import Location
 from fastols.data.sources.reading import Reading
@@ -21,54 +19,11 @@ from fastols.errors import ColumnError, DataError
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
-_CACHE_BYTES = 2**28
 _JOINED_BYTES = 2**22  # of small files, whose cells are surveyed together
-_caching = threading.Lock()
 
 
 def _show(surveys: Mapping[str, Survey], columns: Mapping[str, pa.Array], threads: int) -> None:
     workers.run(lambda name: surveys[name].add(columns[name]), list(columns), threads)
-
-
-class ParsedCache:
-    """The columns that one source has parsed. A fit takes several passes, and parsing is slow.
-
-    Only the latest cache holds anything, so memory does not grow with the fits that live on.
-    """
-
-    _latest: ClassVar[Callable[[], "ParsedCache | None"]] = staticmethod(lambda: None)
-
-    def __init__(self, n_bytes: int | None = None) -> None:
-        self._tables: dict[Location, pa.Table] = {}
-        self.n_free = _CACHE_BYTES if n_bytes is None else n_bytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ParsedCache, (0,)
-
-    def get(self, location: Location, names: Sequence[str]) -> list[pa.RecordBatch] | None:
-        """Give a file's batches, if they were kept with all of these columns."""
-        table = self._tables.get(location)
-        if table is None or not set(names) <= set(table.column_names):
-            return None
-        return table.to_batches()
-
-    def drop(self, location: Location) -> None:
-        """Forget a file's columns."""
-        if (table := self._tables.pop(location, None)) is not None:
-            with _caching:
-                self.n_free += table.get_total_buffer_size()
-
-    def keep(self, location: Location, table: pa.Table) -> None:
-        """Keep a file's columns, if they fit."""
-        n_bytes = table.get_total_buffer_size()
-        with _caching:
-            if n_bytes > self.n_free:
-                return
-            if (other := ParsedCache._latest()) and other is not self:
-                other._tables, other.n_free = {}, _CACHE_BYTES
-            ParsedCache._latest = weakref.ref(self)
-            self._tables[location] = table
-            self.n_free -= n_bytes
 
 
 class TextFile(File):
@@ -76,10 +31,10 @@ class TextFile(File):
 
     is_quoted = False  # the format itself tells text from numbers
 
-    def __init__(self, location: Location, reading: Reading, cache: ParsedCache) -> None:
-        self._reading, self._cache = reading, cache
+    def __init__(self, location: Location, cache: FileCache, reading: Reading) -> None:
+        self._reading = reading
         self._cell_types: dict[str, CellType] = {}
-        super().__init__(location)
+        super().__init__(location, cache)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[io.TextIOWrapper]:
@@ -105,13 +60,13 @@ class TextFile(File):
 
     def holds_text(self, name: str) -> bool:
         """Tell whether a column needs a survey."""
-        return self._types.get(name) == pa.string()
+        return self.header.types.get(name) == pa.string()
 
     def all_cells(self, names: Sequence[str], in_use: Sequence[str]) -> dict[str, list[pa.Array]]:
         """Give all the text of those of some columns that need a survey."""
         names = [name for name in names if self.holds_text(name)]
         with self._naming_errors():
-            self._check_unchanged()
+            self.check_unchanged()
             batches = list(self._cells_to_keep(names, in_use, 1)) if names else []
         return {name: [batch[name] for batch in batches] for name in names}
 
@@ -120,7 +75,7 @@ class TextFile(File):
         unsure = [name for name in surveys if self.holds_text(name) and not surveys[name].is_text]
         threads = self._reading.threads if self.size > BRIEF_BYTES else 1
         with self._naming_errors():
-            self._check_unchanged()
+            self.check_unchanged()
             for batch in self._cells_to_keep(unsure, in_use, threads) if unsure else ():
                 _show(surveys, {name: batch[name] for name in unsure}, threads)
                 # Fractions are taken at their word, which spares most files a pass.
@@ -136,13 +91,13 @@ class TextFile(File):
         self, names: Sequence[str], in_use: Sequence[str], threads: int
     ) -> Iterable[pa.RecordBatch]:
         stored = [name for name in in_use if self.stores(name)]
-        if (kept := self._cache.get(self.location, stored)) is not None:
+        if (kept := self.cache.get(self.location, stored)) is not None:
             return kept
-        self._cache.drop(self.location)
-        if self.most_bytes > self._cache.n_free:
+        self.cache.drop(self.location)
+        if self.most_bytes > self.cache.n_free:
             return self._parse(names, threads)
         if batches := list(self._parse(stored, threads)):
-            self._cache.keep(self.location, pa.Table.from_batches(batches))
+            self.cache.keep(self.location, stored, batches)
         return batches
 
     def set_type(self, name: str, cell_type: CellType) -> None:
@@ -163,7 +118,7 @@ class TextFile(File):
             ]
             return pa.record_batch(columns, names=names) if names else batch
 
-        kept = self._cache.get(self.location, names)
+        kept = self.cache.get(self.location, names)
         try:
             yield from workers.stream(typed, kept or self._parse(names, threads), threads)
         except ColumnError as error:

@@ -45,6 +45,7 @@ class View(Source):
             source.why_read_once,
         )
         self.n_stored_rows, self.is_in_memory = source.n_stored_rows, source.is_in_memory
+        self.n_lone_files = source.n_lone_files
         self.needs_offset, self.filter = source.needs_offset, source.filter
         self.is_text, self.advice = source.is_text, source.advice
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from pyarrow import csv
 
 import fastols
-from fastols.data.sources import delimited, text_files
+from fastols.data.sources import delimited, file_cache
 from fastols.data.sources.opening import open_source
 from tests.samples import B_PARAMS
 
@@ -201,7 +201,7 @@ def test_a_file_is_parsed_once_if_there_is_room(saved, monkeypatch, room, n_scan
         {"g": rng.choice(["EU", "NA"], 200), "a": rng.choice(list("pq"), 200)}
         | {name: rng.integers(0, 9, 200) for name in "xy"}
     )
-    monkeypatch.setattr(text_files, "_CACHE_BYTES", room)
+    monkeypatch.setattr(file_cache, "_CACHE_BYTES", room)
     monkeypatch.setattr(
         delimited.DelimitedFile, "_parse", lambda *given: scans.append(1) or parse(*given)
     )
