@@ -14,6 +14,10 @@ from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 _FEW_ITEMS = 2**12
 _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 
+# glibc reuses only blocks up to the size of the largest that it has freed, and gives others back to
+# the system. After this one, NumPy's arrays with a number for each group need no fresh pages.
+np.empty(2**23, np.uint8)
+
 
 def on_lines(*shape: int, dtype: Any = np.float64) -> Any:
     """Allocate an array that starts on a cache line, for streamed writes and running sums."""
