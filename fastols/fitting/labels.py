@@ -131,22 +131,26 @@ class Labels:
 
     def table(self, results: Mapping[str, pa.Array], per_model: int = 1) -> pa.Table:
         """Lead results that have `per_model` rows for each model with its key and target."""
-        return tables.table(self.leading(per_model), results)
+        return tables.table([*self.key_columns(per_model), self.target_column(per_model)], results)
 
-    def leading(self, per_model: int = 1) -> list[tuple[str, pa.Array]]:
-        """Give the columns of keys and targets, with `per_model` rows for each model."""
+    def key_columns(self, per_model: int) -> list[tuple[str, pa.Array]]:
+        """Give the named columns of keys, with `per_model` rows for each model."""
         per_group = per_model * len(self.targets)
-        groups = tables.repeats(self.n_groups, per_group) if per_group != 1 and self.keys else None
-        return self._leading(groups, tables.cycled(self.targets, per_model, self.n_groups))
+        is_repeated = per_group != 1 and self.keys
+        return self._keys_of(tables.repeats(self.n_groups, per_group) if is_repeated else None)
+
+    def target_column(self, per_model: int) -> tuple[str, pa.Array]:
+        """Give the named column of targets, with `per_model` rows for each model."""
+        return "target", tables.cycled(self.targets, per_model, self.n_groups)
 
     def table_of(self, models: Ints, results: Mapping[str, pa.Array]) -> pa.Table:
         """Lead results with the key and target of each row's model."""
         groups, targets = np.divmod(models, len(self.targets))
         names = tables.cycled(self.targets, 1, 1).take(targets)
-        return tables.table(self._leading(pa.array(groups), names), results)
+        return tables.table([*self._keys_of(pa.array(groups)), ("target", names)], results)
 
-    def _leading(self, groups: pa.Array | None, targets: pa.Array) -> list[tuple[str, pa.Array]]:
-        leading = []
+    def _keys_of(self, groups: pa.Array | None) -> list[tuple[str, pa.Array]]:
+        columns = []
         for field, key in zip(self.fields, self.keys, strict=True):
             declared = self.declared.get(field.name)
             if groups is not None and pa.types.is_dictionary(field.type):
@@ -155,8 +159,8 @@ class Labels:
                 column = encoded_as(
                     key if groups is None else key.take(groups), field.type, declared
                 )
-            leading.append((field.name, column))
-        return [*leading, ("target", targets)]
+            columns.append((field.name, column))
+        return columns
 
     def headline(self, design: Design, parsed: Parsed | None = None) -> str:
         """Give a model as a formula, with these keys."""

@@ -24,16 +24,18 @@ def coefficient_table(
 ) -> pa.Table:
     """Give a row for each model and term, which ends with any more columns."""
     makers: list[Callable[[], Any]] = [
-        lambda: labels.leading(len(terms)),
-        lambda: (tables.cycled(terms, 1, len(labels)), models.critical_values(level)),
+        partial(labels.key_columns, len(terms)),
+        partial(models.critical_values, level),
+        partial(tables.cycled, terms, 1, len(labels)),
+        partial(labels.target_column, len(terms)),
     ]
-    leading, (names, critical) = tables.side_by_side(makers, models.params.size, models.threads)
+    keys, critical, names, target = tables.side_by_side(makers, models.params.size, models.threads)
     tests = models.t_tests(critical)
     values = models.params, models.bse, tests.t, tests.p_value, tests.low, tests.high
     makers = [partial(tables.floats, column, tests.is_complete) for column in values]
     numbers = tables.side_by_side(makers, 0 if tests.is_complete else tests.t.size, models.threads)
     columns = zip(_COEFFICIENT_COLUMNS, [names, *numbers], strict=True)
-    return tables.table(leading, dict(columns) | more)
+    return tables.table([*keys, target], dict(columns) | more)
 
 
 def wide_table(models: Marginals, labels: Labels, terms: list[str]) -> pa.Table:

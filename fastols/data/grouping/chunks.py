@@ -232,10 +232,9 @@ def looks_scattered(rows: Rows, grouping: Grouping, n_columns: int) -> bool:
         return False
     keyed = rows._replace(columns={name: rows.columns[name] for name in grouping.names})
     for start in (rows.n_rows // 4, rows.n_rows * 3 // 4):
-        starts, heads = keying.find_runs(
-            grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
-        )
-        if len(starts) * _shortest_run(n_columns) > _SAMPLE_ROWS and not keying.is_sorted(heads):
+        keys = grouping.keys_of(keyed.take(slice(start, start + _SAMPLE_ROWS)))
+        has_short_runs = keying.count_runs(keys) * _shortest_run(n_columns) > _SAMPLE_ROWS
+        if has_short_runs and not keying.is_sorted(keys):
             return True
     return False
 
@@ -288,6 +287,23 @@ def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
     return _Share(rows, codes, n_codes, present[order], counts[order], keying.take(distinct, order))
 
 
+def _rows_ahead(
+    shares: Sequence[_Share], groups: Sequence[Ints], n_groups: int, threads: int
+) -> Codes:
+    """Count each group's rows in the shares before each share, and last in all of them."""
+    counts: Codes = empty(len(shares) + 1, n_groups, dtype=np.int32)
+
+    def count(index: int) -> None:
+        counts[index + 1] = 0
+        counts[index + 1][groups[index]] = shares[index].counts
+
+    workers.run(count, range(len(shares)), threads if len(shares) > 2 else 1)
+    counts[0] = 0
+    for earlier, later in pairwise(counts[1:]):
+        later += earlier
+    return counts
+
+
 def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> Chunk:
     """Make a chunk by a stable counting sort, which any number of threads does alike.
 
@@ -299,15 +315,9 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
     edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
     pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
     shares = workers.run(lambda piece: _code_share(piece, plan), pieces, plan.threads)
-    groups, keys = keying.rank_pieces([share.keys for share in shares], plan.threads)
-    groups_of_shares = np.split(groups, np.cumsum([len(share.present) for share in shares[:-1]]))
-    sizes = np.zeros(len(keys[0]), np.int64)
-    ahead = []
-    for share, share_groups in zip(shares, groups_of_shares, strict=True):
-        where = slice(None) if len(share_groups) == len(sizes) else share_groups
-        ahead.append(sizes[where].copy())
-        sizes[where] += share.counts
-    edges = bounds_of(sizes)
+    groups, keys = keying.rank_each([share.keys for share in shares], plan.threads)
+    ahead = _rows_ahead(shares, groups, len(keys[0]), plan.threads)
+    edges = bounds_of(ahead[-1])
     example = plan.loader(rows, 1)(slice(0, 1)).columns
     if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
         pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
@@ -316,7 +326,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
     def scatter(index: int) -> None:
         share = shares[index]
         cursors = np.empty(share.n_codes, np.int32)
-        cursors[share.present] = edges[groups_of_shares[index]] + ahead[index]
+        cursors[share.present] = edges[groups[index]] + ahead[index][groups[index]]
         spans = share.rows.cut(max(plan.task_cells // scratch.shape[1], 1))
         load = plan.loader(share.rows, len(spans))
         for span in spans:

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from fastols.data.columns.rows import common_type, decoded
 from fastols.data.columns.values import conformed
 from fastols.engine import workers
-from fastols.engine.buffers import empty
-from fastols.engine.sorting import runs_of, tally
+from fastols.engine.buffers import bounds_of, empty
+from fastols.engine.sorting import inverse, runs_of, tally
 from fastols.engine.text_keys import is_long_text, text_changes, text_codes, text_order
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Flags, Ints
@@ -115,14 +115,23 @@ def take(keys: Sequence[pa.Array], rows: Any) -> list[pa.Array]:
     ]
 
 
-def find_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
-    """Give the first row and the key of each run of equal keys. Neighbours may share a key."""
-    keys = [key if pa.types.is_dictionary(key.type) else decoded(key) for key in keys]
+def _key_changes(keys: Sequence[pa.Array]) -> Flags:
     parts = _distinguishing(keys)
     changed = _changes(parts[0])
     for part in parts[1:]:
         changed |= _changes(part)
-    starts = _run_starts(changed)
+    return changed
+
+
+def count_runs(keys: Sequence[pa.Array]) -> int:
+    """Count the runs of equal keys."""
+    return 1 + int(np.count_nonzero(_key_changes(keys)))
+
+
+def find_runs(keys: Sequence[pa.Array]) -> tuple[Ints, list[pa.Array]]:
+    """Give the first row and the key of each run of equal keys. Neighbours may share a key."""
+    keys = [key if pa.types.is_dictionary(key.type) else decoded(key) for key in keys]
+    starts = _run_starts(_key_changes(keys))
     return starts, take(keys, starts)
 
 
@@ -284,29 +293,61 @@ def _chained(pieces: Sequence[Sequence[pa.Array]]) -> tuple[Ints, list[pa.Array]
     return places, concatenate(kept)
 
 
+def _united(
+    known: Sequence[pa.Array], others: Sequence[pa.Array]
+) -> tuple[Ints, Ints, list[pa.Array]]:
+    """Add keys to distinct ones that lack them. Give the places of both, and all keys in order."""
+    places, new = rank(others)
+    keys = concatenate([known, new])
+    order = _order([part for key in keys for part in _comparable(key)])
+    of_known, of_new = np.split(inverse(order), [len(known[0])])
+    return of_known, of_new[places], take(keys, order)
+
+
+def rank_each(
+    pieces: Sequence[Sequence[pa.Array]], threads: int = 1
+) -> tuple[list[Ints], list[pa.Array]]:
+    """Give the places of each piece's keys among all, and all in order.
+
+    A piece's own keys are decoded, distinct and in order.
+    """
+    lengths = [len(piece[0]) for piece in pieces]
+    if sum(lengths) == max(lengths):
+        return list(map(np.arange, lengths)), list(pieces[lengths.index(max(lengths))])
+    if sum(lengths) < _MANY_ROWS or len(pieces) > 4 * threads:
+        places, keys = rank(concatenate(pieces))
+        return np.split(places, np.cumsum(lengths[:-1])), keys
+    # Shuffled rows give every piece much the same keys, so the longest piece has most of them.
+    longest = list(pieces[lengths.index(max(lengths))])
+
+    def find_in_longest(piece: Sequence[pa.Array]) -> tuple[Ints, Ints, list[pa.Array]]:
+        rows = locate(piece, longest)
+        missing = np.flatnonzero(rows < 0)
+        return rows, missing, take(piece, missing) if len(missing) else []
+
+    rows, missing, others = zip(*workers.run(find_in_longest, pieces, threads), strict=True)
+    if not any(others):
+        return list(rows), longest
+    of_longest, of_others, keys = _united(longest, concatenate(list(filter(None, others))))
+    bounds = bounds_of(list(map(len, missing)))
+
+    def renumber(index: int) -> Ints:
+        places = of_longest[rows[index]]
+        places[missing[index]] = of_others[bounds[index] : bounds[index + 1]]
+        return places
+
+    return workers.run(renumber, range(len(pieces)), threads), keys
+
+
 def rank_pieces(
     pieces: Sequence[Sequence[pa.Array]], threads: int = 1
 ) -> tuple[Ints, list[pa.Array]]:
-    """Do as `rank` does, for joined pieces whose own keys are decoded, distinct and in order."""
-    filled = [piece for piece in pieces if len(piece[0])]
-    if len(filled) < 2:
-        return np.arange(len((filled or pieces)[0][0])), list((filled or pieces)[0])
-    if chained := _chained(filled):
+    """Do as `rank_each` does, and join the places."""
+    filled = [piece for piece in pieces if len(piece[0])] or pieces[:1]
+    if len(filled) > 1 and (chained := _chained(filled)):
         return chained
-    # Shuffled rows give every piece much the same keys, so the longest piece has most of them.
-    longest = list(max(filled, key=lambda piece: len(piece[0])))
-    if sum(len(piece[0]) for piece in filled) < _MANY_ROWS or len(filled) > 4 * threads:
-        return rank(concatenate(filled))
-    found = workers.run(lambda piece: locate(piece, longest), filled, threads)
-    places = np.concatenate(found)
-    if places.min() >= 0:
-        return places, longest
-    others = [
-        take(piece, np.flatnonzero(rows < 0)) for piece, rows in zip(filled, found, strict=True)
-    ]
-    ranks, keys = rank(concatenate([longest, *others]))
-    places[places < 0] = np.arange(len(longest[0]), len(ranks))
-    return ranks[places], keys
+    places, keys = rank_each(filled, threads)
+    return np.concatenate(places) if len(places) > 1 else places[0], keys
 
 
 def _place(scalar: pa.Scalar) -> tuple[Any, ...]:
@@ -345,14 +386,15 @@ def locate(keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
     """Give each key's row among the `known` keys, or -1. Both are distinct and in order."""
     if not len(keys[0]):
         return np.arange(0)
-    # Looking only at the keys' own range keeps a pass over many chunks linear.
-    first, _ = first_at_or_after(known, [key[0] for key in keys])
-    last, is_found = first_at_or_after(known, [key[-1] for key in keys])
-    near = [column[first : last + is_found] for column in known]
+    first, stop = 0, len(known[0])
+    if 2 * len(keys[0]) < stop:  # looking only at their own range keeps a pass over chunks linear
+        first, _ = first_at_or_after(known, [key[0] for key in keys])
+        stop = sum(first_at_or_after(known, [key[-1] for key in keys]))
+    near = [column[first:stop] for column in known]
     if all(key.equals(other) for key, other in zip(keys, near, strict=True)):
-        return np.arange(first, last + is_found)
+        return np.arange(first, stop)
     rows = _positions(keys, near)
-    return np.where(rows < 0, -1, rows + first)
+    return np.where(rows < 0, -1, rows + first) if first else rows
 
 
 def find(names: Sequence[str], keys: Sequence[pa.Array], known: Sequence[pa.Array]) -> Ints:
