@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from fastols.data.grouping import chunks
 from fastols.data.sources import base as sources
+from fastols.data.sources import bunches
 from fastols.fitting import reducing
 from fastols.inference.covariance import clustered
 from fastols.spec.formula import survey
@@ -29,6 +30,7 @@ def reference_data():
 def _tiny_chunks(monkeypatch):
     """Make small data cross every boundary that large data does."""
     monkeypatch.setattr(sources, "_BLOCK_BYTES", 2**15)
+    monkeypatch.setattr(bunches, "_MOST_FILES", 2)
     monkeypatch.setattr(chunks, "_SORT_CELLS", 2**15)
     monkeypatch.setattr(chunks, "_SMALLEST_TASK_CELLS", 2**8)
     monkeypatch.setattr(survey, "_TASK_ROWS", 2**6)

@@ -40,8 +40,10 @@ def zeros(*shape: int) -> Any:
 
 def as_input(values: Floats) -> Floats:
     """Give a read-only view, so that a kernel has one signature whatever it is given."""
-    view = np.ascontiguousarray(values, np.float64).view()
-    view.setflags(write=False)
+    view = np.ascontiguousarray(values, np.float64)
+    if view.flags.writeable:
+        view = view.view()
+        view.setflags(write=False)
     return view
 
 

@@ -14,7 +14,7 @@ from fastols_kernels.inference.tails import SCRATCH_SIZE, upper_tails
 from fastols_kernels.layout import Floats, Ints, aligned
 from fastols_kernels.simd.primitives import LANES
 
-_TASK_VALUES, _FEW_MODELS = 2**16, 8
+_TASK_VALUES, _FEW_MODELS = 2**17, 8
 _MANY_VALUES = 2**15  # enough to repay loading a second kernel
 _ENDLESS_DF = 1e20  # here F is chi-square over its degrees of freedom, to the last digit
 
@@ -29,7 +29,7 @@ def _write_tails(roots: Floats, df_num: Floats, df_den: Floats, out: Floats) -> 
 
 
 def _write_t_tails(t: Floats, df: Floats, n_in_all: int, out: Floats) -> None:
-    if n_in_all < _MANY_VALUES or not (df >= student.FEWEST_DF).any():
+    if n_in_all < _MANY_VALUES or not np.count_nonzero(df >= student.FEWEST_DF):
         return _write_tails(t, np.ones(len(t)), df, out)
     per_model, places = t.shape[1], empty(t.size, dtype=np.int64)
     t, df = as_input(t), as_input(df)

@@ -95,7 +95,7 @@ def _one_by_one(
     has_suspects = False
     for width, pending in split_by_width(lengths, wanted, n_columns):
         plan = new_plan(len(lengths), width)
-        if may_square and (tried := pending & (lengths > 2 * n_columns)).any():
+        if may_square and np.count_nonzero(tried := pending & (lengths > 2 * n_columns)):
             pending ^= tried
             if width == LANES and in_place.suits(columns.layout, n_columns):
                 sums = _in_place_scratch(n_columns)
@@ -105,17 +105,13 @@ def _one_by_one(
                 has_suspects |= factor_by_cholesky(columns, segments, plan, *scratch, tried, states)
             pending |= tried
         for careful in (False, True):
-            if n_left := int(np.count_nonzero(pending)):
-                n_for_qr[careful] += n_left
-                has_suspects |= factor_by_qr(
-                    columns,
-                    segments,
-                    careful,
-                    plan,
-                    *_qr_scratch(n_columns, width),
-                    pending,
-                    states,
-                )
+            if not (n_left := int(np.count_nonzero(pending))):
+                break
+            n_for_qr[careful] += n_left
+            qr_scratch = _qr_scratch(n_columns, width)
+            has_suspects |= factor_by_qr(
+                columns, segments, careful, plan, *qr_scratch, pending, states
+            )
     return Routes(0, n_wanted - n_for_qr[0], n_for_qr[0] - n_for_qr[1], n_for_qr[1]), has_suspects
 
 
@@ -219,8 +215,8 @@ def factor_segments(columns: Columns, segments: Segments, states: Floats) -> Rou
     saving = n_rows * n_columns * (len(pending) * (n_columns + 16) - n_columns - 64)
     shares = n_columns > 2 and saving > _SHARING_COST * (len(segments.starts) + 8)
     has_shared_suspects = shares and _sharing(columns, segments, pending, states)
-    n_shared = pending.size - int(np.count_nonzero(pending))
+    n_shared = pending.size - int(np.count_nonzero(pending)) if shares else 0
     routes, has_suspects = _one_by_one(columns, segments, pending, states)
     if has_suspects or has_shared_suspects:
         _check_perfect_fits(columns, segments, states)
-    return routes._replace(shared=n_shared)
+    return Routes(n_shared, *routes[1:])

@@ -327,7 +327,9 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         share = shares[index]
         cursors = np.empty(share.n_codes, np.int32)
         cursors[share.present] = edges[groups[index]] + ahead[index][groups[index]]
-        spans = share.rows.cut(max(plan.task_cells // scratch.shape[1], 1))
+        spans = share.rows.cut(
+            max(plan.task_cells * (1 if plan.is_built else 4) // scratch.shape[1], 1)
+        )
         load = plan.loader(share.rows, len(spans))
         for span in spans:
             numbers = load(span)

@@ -140,7 +140,10 @@ def split_by_width(lengths: Ints, wanted: Flags, n_columns: int) -> list[tuple[i
     if n_columns > WIDE_PACK_COLUMNS or len(lengths) == 1:
         return [(1, wanted)]
     is_short = lengths <= _WIDE_PACK_ROWS
-    choices = ((LANES, wanted & is_short), (1, wanted & ~is_short))
+    if (n_short := np.count_nonzero(is_short)) in (0, len(lengths)):
+        choices = [(LANES if n_short else 1, wanted.copy())]
+    else:
+        choices = [(LANES, wanted & is_short), (1, wanted & ~is_short)]
     return [(width, suited) for width, suited in choices if np.count_nonzero(suited)]
 
 

@@ -17,7 +17,6 @@ from fastols_kernels.layout import (
     N_DROPPED,
     N_ROWS,
     SHIFT,
-    SIZE,
     STRIDE,
     VALIDITY,
     WEIGHT_SUM,
@@ -61,8 +60,7 @@ def suits(layout: Ints, n_columns: int) -> bool:
     """Tell whether the columns are few, unweighted, and contiguous float64."""
     if not 2 <= n_columns <= MOST_VALUES + 1 or layout[0, KIND] != ONES:
         return False
-    fields = layout[1:].tolist()
-    return all(field[KIND] == FLOAT and field[SIZE] == field[STRIDE] == 8 for field in fields)
+    return layout[1:, STRIDE : KIND + 1].tolist() == [[8, 8, FLOAT]] * (len(layout) - 1)
 
 
 def new_scratch() -> tuple[Ints, Floats, Floats]:

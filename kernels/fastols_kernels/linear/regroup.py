@@ -21,6 +21,7 @@ from fastols_kernels.layout import (
     Ints,
 )
 from fastols_kernels.linalg.reading import is_null, read_column
+from fastols_kernels.simd.bits import lowest_bit
 from fastols_kernels.simd.memory import (
     NULL_TICKS,
     SIGNED,
@@ -131,16 +132,19 @@ def find_runs(
 
     The count is 0 if `starts` might be too short.
     """
-    starts[0], count, previous = 0, np.uint64(1), values[0]
-    for first in range(0, len(values), RUN_BLOCK_ROWS):
+    starts[0], count = 0, np.uint64(1)
+    for first in range(1, len(values), RUN_BLOCK_ROWS):
         if np.int64(count) + RUN_BLOCK_ROWS >= len(starts):
             return np.int64(0), False
-        for row in range(first, min(first + RUN_BLOCK_ROWS, len(values))):
-            # There is no branch, because runs end at no predictable row.
-            value = values[np.uint64(row)]
-            starts[count] = row
-            count += np.uint64(value != previous)
-            previous = value
+        for start in range(first, min(first + RUN_BLOCK_ROWS, len(values)), 64):
+            changes = np.int64(0)  # a bit for each row, which are found a vector at a time
+            for bit in range(min(64, len(values) - start)):
+                row = np.uint64(start + bit)
+                changes |= np.int64(values[row] != values[row - np.uint64(1)]) << bit
+            while changes:
+                starts[count] = start + lowest_bit(changes)
+                count += np.uint64(1)
+                changes &= changes - 1
     is_rising, heads[0] = True, values[0]
     for run in range(1, np.int64(count)):
         heads[run] = values[starts[run]]
