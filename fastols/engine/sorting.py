@@ -26,10 +26,20 @@ from fastols_kernels.simd.memory import FLOAT, ONES, TICKS
 from fastols_kernels.simd.primitives import LANES
 
 
-def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
-    """Give the codes that occur, how often each does, and a row that has it."""
+def _tallies(codes: Codes, n_codes: int) -> Codes:
     tallies = np.zeros((n_codes, 2), np.int32)
     regroup.tally(codes, tallies)
+    return tallies
+
+
+def count_codes(codes: Codes, n_codes: int) -> Codes:
+    """Count each code's rows."""
+    return _tallies(codes, n_codes)[:, 0]
+
+
+def tally(codes: Codes, n_codes: int) -> tuple[Ints, Codes, Codes]:
+    """Give the codes that occur, how often each does, and a row that has it."""
+    tallies = _tallies(codes, n_codes)
     present = np.flatnonzero(tallies[:, 0])
     return present, tallies[present, 0], tallies[present, 1]
 

@@ -17,8 +17,9 @@ import pyarrow as pa
 from fastols.data.columns.numbers import Numbers
 from fastols.data.columns.rows import Rows, decoded, join_rows, one_array
 from fastols.data.grouping import keys as keying
+from fastols.data.grouping.shares import count_groups
 from fastols.engine import sorting, workers
-from fastols.engine.buffers import bounds_of, check_fits, empty
+from fastols.engine.buffers import check_fits, empty
 from fastols_kernels.layout import Floats, Ints, round_up, state_size
 from fastols_kernels.linear.regroup import Codes
 
@@ -26,7 +27,6 @@ _TASK_CELLS = 2**22
 _SMALLEST_TASK_CELLS = 2**18
 _LONGEST_TASK = 4e10  # multiply-adds
 _SORT_CELLS = 3 * 2**24  # and a fifth of that for rows that are not in memory already
-_MOST_SORTERS = 16  # each keeps a count for every group
 _SAMPLE_ROWS = 1024
 
 
@@ -261,81 +261,32 @@ def _in_runs(rows: Rows, plan: ChunkPlan, follows_runs: bool = False) -> Chunk |
     return Chunk(parts, groups, keys, len(keys[0]), rows)
 
 
-class _Share(NamedTuple):
-    """The rows that one thread sorts, coded on their own."""
-
-    rows: Rows
-    codes: Codes
-    n_codes: int
-    present: Ints  # the code of each key
-    counts: Codes
-    keys: list[pa.Array]  # distinct and in order
-
-
-def _code_share(rows: Rows, plan: ChunkPlan) -> _Share:
-    keys = plan.grouping.keys_of(rows)
-    codes, n_codes = keying.quick_codes(keys)
-    present, counts, examples = sorting.tally(codes, n_codes)
-    distinct = keying.take(keys, examples)
-    if any(pa.types.is_dictionary(key.type) for key in keys):
-        places, unique = keying.rank(distinct)
-        if len(unique[0]) < len(present):  # a dictionary lists a value twice
-            codes = places[np.searchsorted(present, codes)].astype(np.int32)
-            n_codes, distinct = len(unique[0]), unique
-            present, counts, _ = sorting.tally(codes, n_codes)
-    order = keying.sorted_rows(distinct)
-    return _Share(rows, codes, n_codes, present[order], counts[order], keying.take(distinct, order))
-
-
-def _rows_ahead(
-    shares: Sequence[_Share], groups: Sequence[Ints], n_groups: int, threads: int
-) -> Codes:
-    """Count each group's rows in the shares before each share, and last in all of them."""
-    counts: Codes = empty(len(shares) + 1, n_groups, dtype=np.int32)
-
-    def count(index: int) -> None:
-        counts[index + 1] = 0
-        counts[index + 1][groups[index]] = shares[index].counts
-
-    workers.run(count, range(len(shares)), threads if len(shares) > 2 else 1)
-    counts[0] = 0
-    for earlier, later in pairwise(counts[1:]):
-        later += earlier
-    return counts
-
-
 def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> Chunk:
     """Make a chunk by a stable counting sort, which any number of threads does alike.
 
     With `whole_part_rows`, parts have about so many rows and no group is cut.
     """
-    n_shares = min(
-        plan.threads, _MOST_SORTERS, rows.n_rows * plan.n_columns // _SMALLEST_TASK_CELLS + 1
+    threads = min(
+        plan.threads, rows.n_rows * plan.n_columns // _SMALLEST_TASK_CELLS + 1, rows.n_rows
     )
-    edges_of_shares = [rows.n_rows * share // n_shares for share in range(n_shares + 1)]
-    pieces = [rows.take(slice(*pair)) for pair in pairwise(edges_of_shares)]
-    shares = workers.run(lambda piece: _code_share(piece, plan), pieces, plan.threads)
-    groups, keys = keying.rank_each([share.keys for share in shares], plan.threads)
-    ahead = _rows_ahead(shares, groups, len(keys[0]), plan.threads)
-    edges = bounds_of(ahead[-1])
+    counted = count_groups(rows, plan.grouping.keys_of, threads)
+    lots, keys, edges, _ = counted
     example = plan.loader(rows, 1)(slice(0, 1)).columns
     if not plan.is_in_memory and rows.n_rows * plan.n_columns > _TASK_CELLS:
         pa.default_memory_pool().release_unused()  # or it comes to hold twice what is in use
     scratch = sorting.new_scratch(example, rows.n_rows)
 
     def scatter(index: int) -> None:
-        share = shares[index]
-        cursors = np.empty(share.n_codes, np.int32)
-        cursors[share.present] = edges[groups[index]] + ahead[index][groups[index]]
-        spans = share.rows.cut(
-            max(plan.task_cells * (1 if plan.is_built else 4) // scratch.shape[1], 1)
-        )
-        load = plan.loader(share.rows, len(spans))
+        lot, cursors = lots[index], counted.cursors(index)
+        # Columns that are not built take no room, so longer spans only spare Python.
+        n_cells = plan.task_cells if plan.is_built else 4 * plan.task_cells
+        spans = lot.rows.cut(max(n_cells // scratch.shape[1], 1))
+        load = plan.loader(lot.rows, len(spans))
         for span in spans:
             numbers = load(span)
-            sorting.scatter(numbers.columns, share.codes[span], cursors, scratch)
+            sorting.scatter(numbers.columns, lot.codes[span], cursors, scratch)
 
-    workers.run(scatter, range(n_shares), plan.threads)
+    workers.run(scatter, range(len(lots)), threads)
     spans = workers.spans(rows.n_rows, whole_part_rows or plan.task_rows(rows.n_rows))
     chunk = _with_known_bounds(
         rows,
@@ -344,7 +295,7 @@ def _sorted_by_group(rows: Rows, plan: ChunkPlan, whole_part_rows: int = 0) -> C
         _between_groups(edges, [span.stop for span in spans]) if whole_part_rows else spans,
         Numbers(sorting.scattered_columns(example, scratch), scratch).take,
     )
-    return chunk._replace(places=[share.codes for share in shares])
+    return chunk._replace(places=[lot.codes for lot in lots])
 
 
 def numbers_at_places(
