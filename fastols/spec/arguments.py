@@ -1,7 +1,6 @@
 """From a call's arguments to its source and its model."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from fastols.data.sources.arrays import from_arrays
 from fastols.data.sources.base import Source
 from fastols.data.sources.opening import open_source
 from fastols.data.sources.paths import names_files
-from fastols.data.sources.reading import Reading, check_array_options, check_reading
+from fastols.data.sources.reading import Reading, check_array_options, check_reading, names_in
 from fastols.data.sources.schema import SchemaView, conform, with_dates, with_order
 from fastols.errors import ArgumentError, FormulaError, check_choice
 from fastols.spec.checks import check_weights, column_names, one_column
@@ -42,7 +41,6 @@ from fastols.spec.options import ModelArguments
 from fastols.spec.roles import columns_of, named_effects, numbered, spread
 
 _RUN_OPTIONS = ("client", "threads", "progress")
-_NAME = re.compile(r"`([^`]*)`|([\w.]+)")
 
 
 def _additive(
@@ -171,7 +169,7 @@ def _mentioned(formula: Any, model: ModelArguments) -> frozenset[str]:
     names: set[str] = set()
     for argument in (formula, *arguments):
         if isinstance(argument, str):
-            names.update([argument], *_NAME.findall(argument))
+            names |= names_in(argument)
         elif isinstance(argument, list | tuple):
             names.update(name for name in argument if isinstance(name, str))
     return frozenset(names)

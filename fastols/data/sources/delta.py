@@ -99,7 +99,9 @@ class DeltaSource(FileSource):
             added = added.sort_by([("modification_time", "ascending"), ("path", "ascending")])
             locations = [folder / unquote(path) for path in added["path"].to_pylist()]
             open_one = partial(ParquetFile, cache=FileCache())
-            files = open_all(open_one, locations, reading, is_slow=bool(folder.store))
+            files = open_all(
+                open_one, locations, reading.for_folders(partitioning), bool(folder.store)
+            )
             for field in self._schema:
                 if field.name in partitioning and files:
                     values = added[f"partition.{field.name}"].cast(field.type)

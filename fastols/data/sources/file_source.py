@@ -124,7 +124,11 @@ class FileSource(Source):
             files = [self._to_read[int(kept.path)] for kept in numbered.get_fragments(condition)]
         except (pa.ArrowException, ValueError, OverflowError):
             return self
-        return self._of(list(filter(None, (file.pruned(condition) for file in files))))
+        tested = set(schema.names)
+        kept = (
+            file if tested <= file.constants.keys() else file.pruned(condition) for file in files
+        )
+        return self._of(list(filter(None, kept)))
 
     def shards(self, count: int) -> list[Source] | None:
         pieces = [(file, *piece) for file in self._to_read for piece in file.pieces().items()]

@@ -54,6 +54,7 @@ class ListedFiles(FileSource):
     """Files that have no log. Their text, and their folders' names, are typed over all of them."""
 
     def __init__(self, found: Sequence[Found], reading: Reading) -> None:
+        reading = reading.for_folders(name for file in found for name in file.partition)
         open_one = partial(_open, reading=reading, cache=FileCache())
         locations = [file.location for file in found]
         is_read_whole = _text_format(locations[0]) is JsonFile

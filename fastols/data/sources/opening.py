@@ -145,8 +145,6 @@ def _open(data: Any, reading: Reading) -> Source:
 def open_source(data: Any, reading: Reading | None = None) -> Source:
     """Give the source for anything that `data=` accepts."""
     reading = reading or Reading()
-    if reading.filter is not None:  # whole files may be left out
-        reading = reading._replace(expected=frozenset())
     source = data if isinstance(data, Source) else SchemaView(_open(data, reading), reading.text)
     for option in ("separator", "skip_rows", "encoding"):
         if getattr(reading, option) is not None and not source.advice:

@@ -136,6 +136,8 @@ class ParquetFile(File):
 
     def pruned(self, condition: Any) -> Self | None:
         """Keep the row groups whose statistics allow the condition."""
+        if self.bunch and self.size <= _WHOLE_BYTES:
+            return self  # decoding it takes less time than Arrow takes to test its statistics
         from pyarrow import dataset
 
         constants = {name: value.type for name, value in self.constants.items()}

@@ -1,11 +1,19 @@
 """The options that say how to read the data."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypedDict
 
 from fastols.data.columns.dates import check_date_format
 from fastols.data.columns.text import TextOptions, text_options
 from fastols.errors import ArgumentError
+
+_NAME = re.compile(r"`([^`]*)`|([\w.]+)")
+
+
+def names_in(text: str) -> set[str]:
+    """Give all that may name a column in a formula or a condition, without parsing it."""
+    return {text}.union(*_NAME.findall(text))
 
 
 class ReadOptions(TypedDict, total=False):
@@ -35,6 +43,14 @@ class Reading(NamedTuple):
     texts: frozenset[str] = frozenset()  # columns that must be text, as they were in a fit
     expected: frozenset[str] = frozenset()  # a guess at the columns to be read; a dot is all
     threads: int = 1
+
+    def for_folders(self, partition_names: Iterable[str]) -> "Reading":
+        """Expect the filter's columns too, or none at all if it may rule out whole folders."""
+        if self.filter is None or not self.expected:
+            return self
+        tested = names_in(str(self.filter))
+        may_skip = not tested.isdisjoint(partition_names)
+        return self._replace(expected=frozenset() if may_skip else self.expected | tested)
 
 
 def check_array_options(options: Iterable[str]) -> None:

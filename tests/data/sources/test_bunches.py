@@ -66,7 +66,15 @@ def test_rows_keep_their_order_and_their_folders(tmp_path, change):
     assert_allclose(scores["prediction"], expected.predict(table)["prediction"], atol=1e-10)
 
 
-@pytest.mark.parametrize("condition", [pc.field("day") != 13, pc.field("day").isin([12, 14, 40])])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        pc.field("day") != 13,
+        pc.field("day").isin([12, 14, 40]),
+        pc.field("count") > 2,
+        (pc.field("count") > 2) & (pc.field("day") != 13),
+    ],
+)
 def test_a_filter_leaves_gaps(tmp_path, condition):
     table = write_lake(tmp_path).filter(condition)
     fit = fastols.ols(tmp_path, "y ~ x", by="day", filter=condition)
@@ -106,6 +114,12 @@ def test_files_that_a_filter_rules_out_are_not_decoded(tmp_path, decoded_columns
     write_lake(tmp_path)
     fastols.ols(tmp_path, "y ~ x", filter="day < 15")
     assert len(decoded_columns) == 5
+
+
+def test_a_filter_on_stored_columns_shares_the_decoding(tmp_path, decoded_columns):
+    write_lake(tmp_path)
+    fastols.ols(tmp_path, "y ~ x", filter="count < 5")
+    assert decoded_columns == [{"y", "x", "count"}] * N_FILES
 
 
 def test_what_is_kept_is_bounded(tmp_path, monkeypatch, decoded_columns):
