@@ -7,6 +7,7 @@ cannot overlap with other such work, and work that runs alone overlaps with noth
 
 Unlike a ratio of times on one and two threads, this does not count waiting for memory as serial.
 It does count work that only two threads can share as parallel, so its speed-up is an upper bound.
+Serial work may grow with the threads, so the job is also sampled on 16, however few the cores.
 
 Usage: python -m bench.serial sorted|shuffled whole|text
 """
@@ -16,15 +17,19 @@ import ctypes
 import json
 import os
 import signal
+import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 
 import numba
+import numpy as np
 
 import fastols
 from bench import workloads
+from fastols.engine import workers
 
 _SIGEV_THREAD_ID = 4
 _STAT_BYTES = 32  # of /proc/<pid>/task/<tid>/stat, which reach past the thread's state
@@ -124,12 +129,23 @@ def figures_of_main_job(order, keys):
     table = workloads.in_order(workloads.table_of(shape), order)
     table = workloads.with_text_keys(table) if keys == "text" else table
 
-    def job():
-        return fastols.ols(table, y="y", x=shape.names, by="key", threads=2).coefficients()
+    def sampled(threads):
+        """Give the samples of each kind, and the serial milliseconds of one job."""
+        runs = []
 
-    job()
-    job()
-    counts = sample(job, 0.5 if workloads.is_smoke() else 3)
+        def job():
+            fastols.ols(table, y="y", x=shape.names, by="key", threads=threads).coefficients()
+            runs.append(time.process_time())
+
+        together = threading.Barrier(threads)  # so that every thread exists before it is sampled
+        workers.run(lambda _: together.wait(), range(threads), threads)
+        job()
+        job()
+        counts = sample(job, 0.3 if workloads.is_smoke() else 6)
+        seconds = statistics.median(np.diff(runs[1:]))
+        return counts, 1e3 * seconds * (counts["G"] + counts["A"]) / counts.total()
+
+    (counts, on_two), (_, on_many) = sampled(2), sampled(16)
     gil, alone = counts["G"] / counts.total(), counts["A"] / counts.total()
     return {
         "Holds the GIL": gil,
@@ -138,6 +154,8 @@ def figures_of_main_job(order, keys):
         **{
             f"Most on {n_cores} cores": amdahl_speedup(gil + alone, n_cores) for n_cores in (16, 64)
         },
+        "Serial ms": on_two,
+        "On 16 threads": on_many,
         "Samples": counts.total(),
     }
 

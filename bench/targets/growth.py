@@ -31,6 +31,7 @@ FIGURES = {
         {
             **dict.fromkeys(("Holds the GIL", "Alone without it", "Serial share"), "{:.1%}"),
             **dict.fromkeys(("Most on 16 cores", "Most on 64 cores"), "{:.1f}x"),
+            **dict.fromkeys(("Serial ms", "On 16 threads"), "{:.1f}"),
             "Samples": "{:,}",
         },
         {"Serial share": 0.05},

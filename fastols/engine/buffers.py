@@ -11,7 +11,7 @@ from fastols.errors import ArgumentError
 from fastols_kernels.layout import ADDRESS, BIT_OFFSET, STRIDE, Columns, Floats
 from fastols_kernels.simd.memory import FLOAT, SIGNED, UNSIGNED
 
-_FEW_ITEMS = 2**12
+_FEW_ITEMS, _TILED_BLOCK = 2**12, 2**13
 _NUMPY_KINDS = {"f": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": UNSIGNED}
 
 # glibc reuses only blocks up to the size of the largest that it has freed, and gives others back to
@@ -36,6 +36,26 @@ def zeros(*shape: int) -> Any:
     array = on_lines(*shape)
     array.fill(0)
     return array
+
+
+def fill_tiled(cycle: Any, times: int, step: int, out: Any) -> None:
+    """Fill `out` with `times` copies of `cycle`, each `step` above the last."""
+    if not len(out):
+        return
+    # NumPy is slow over short rows, so a block of many copies is what repeats.
+    per_block = min(-(-_TILED_BLOCK // len(cycle)), times)
+    block = (step * np.arange(per_block)[:, None] + cycle).astype(out.dtype).ravel()
+    starts = (step * np.arange(0, times + 1, per_block)).astype(out.dtype)
+    whole = len(out) // len(block) * len(block)
+    np.add(starts[:-1, None], block, out=out[:whole].reshape(-1, len(block)))
+    np.add(starts[-1], block[: len(out) - whole], out=out[whole:])
+
+
+def row_numbers(count: int) -> Any:
+    """Do as `np.arange` does, in Arrow's pool."""
+    numbers = empty(count, dtype=np.int64)
+    fill_tiled(np.zeros(1, np.int64), count, 1, numbers)
+    return numbers
 
 
 def as_input(values: Floats) -> Floats:

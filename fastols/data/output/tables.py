@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.engine import workers
-from fastols.engine.buffers import empty
+from fastols.engine.buffers import empty, fill_tiled
 from fastols.errors import ColumnError
 from fastols_kernels.layout import Floats, Ints
 
 _SHORT, _WORTH_THREADS = 2**10, 2**16  # rows
-_BLOCK = 2**13
 _FLOAT, _INTEGER = pa.float64(), pa.int64()
 
 
@@ -52,19 +51,6 @@ def flags(values: Floats, limit: float) -> pa.Array:
     return booleans((values > limit) | (values < -limit), np.isnan(values))
 
 
-def _tiled(cycle: Any, times: int, step: int, out: Any) -> None:
-    """Fill `out` with `times` copies of `cycle`, each `step` above the last."""
-    if not len(out):
-        return
-    # NumPy is slow over short rows, so a block of many copies is what repeats.
-    per_block = min(-(-_BLOCK // len(cycle)), times)
-    block = (step * np.arange(per_block)[:, None] + cycle).astype(out.dtype).ravel()
-    starts = (step * np.arange(0, times + 1, per_block)).astype(out.dtype)
-    whole = len(out) // len(block) * len(block)
-    np.add(starts[:-1, None], block, out=out[:whole].reshape(-1, len(block)))
-    np.add(starts[-1], block[: len(out) - whole], out=out[whole:])
-
-
 def _cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     encoded = [label.encode() for label in labels]
     cycle = np.frombuffer(b"".join(label * each for label in encoded), np.uint8)
@@ -77,8 +63,8 @@ def _cycled(labels: Sequence[str], each: int, times: int) -> pa.Array:
     offsets = empty(len(ends) * times + 1, dtype=np.int32)
     text = empty(len(cycle) * times, dtype=np.uint8)
     offsets[0] = 0
-    _tiled(ends, times, len(cycle), offsets[1:])
-    _tiled(cycle, times, 0, text)
+    fill_tiled(ends, times, len(cycle), offsets[1:])
+    fill_tiled(cycle, times, 0, text)
     return pa.Array.from_buffers(
         pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)]
     )
@@ -99,7 +85,7 @@ def repeats(count: int, each: int) -> pa.Array:
     if count * each <= _SHORT:
         return integers(np.arange(count).repeat(each))
     rows = empty(count * each, dtype=np.int64)
-    _tiled(np.zeros(each, np.int64), count, 1, rows)
+    fill_tiled(np.zeros(each, np.int64), count, 1, rows)
     return _with_nulls(_INTEGER, rows, False, len(rows))
 
 

@@ -25,6 +25,7 @@ from fastols.engine import workers
 _MOST_FILES = 16
 _SMALL_CELLS = 2**17  # in all of a file's columns
 _KEPT_BYTES = 2**26
+_MOST_THREADS = 8  # more would hold more bunches, and only wait for the GIL
 
 
 def _is_small(file: File) -> bool:
@@ -70,13 +71,17 @@ def open_all(
 
     Opening is mostly Python, so threads take turns at it, unless it `is_slow` in other ways.
     """
+    if not locations:
+        return []
+    first = open_one(locations[0])  # before the others, so that their header has its notes
     spans = workers.spans(len(locations), _MOST_FILES)
     turn = contextlib.nullcontext() if is_slow else threading.Lock()
-    threads_each = -(-reading.threads // len(spans)) if is_slow and spans else 1
+    threads_each = -(-reading.threads // len(spans)) if is_slow else 1
 
     def open_span(span: slice) -> list[File]:
         with turn:
-            files = workers.run(open_one, locations[span], threads_each)
+            others = workers.run(open_one, locations[max(span.start, 1) : span.stop], threads_each)
+        files = others if span.start else [first, *others]
         for header, run in itertools.groupby(files, lambda file: _is_small(file) and file.header):
             if header and len(alike := list(run)) > 1:
                 _form_bunch(alike, reading.expected)
@@ -122,7 +127,9 @@ def _read_bunches(
 ) -> Iterator[list[pa.RecordBatch]]:
     bunches = [list(bunch) for _, bunch in itertools.groupby(files, operator.attrgetter("bunch"))]
     is_decoded = all(_kept(bunch, _stored(bunch, schema)) for bunch in bunches)
-    return workers.stream(partial(_read_bunch, schema), bunches, 1 if is_decoded else threads)
+    return workers.stream(
+        partial(_read_bunch, schema), bunches, 1 if is_decoded else min(threads, _MOST_THREADS)
+    )
 
 
 def read_files(files: Iterable[File], schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:

@@ -186,19 +186,13 @@ class File(ABC):
     def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
         """Read the schema's columns, in its types."""
         stored, n_rows = [name for name in schema.names if name not in self.constants], 0
+        constants = [(name, self.constants[name]) for name in {*schema.names} - {*stored}]
         with self._naming_errors():
             self.check_unchanged()
             for batch in self._stored_batches(stored, threads if self.size > BRIEF_BYTES else 1):
-                n_rows += (length := batch.num_rows)
-                yield in_schema(
-                    batch,
-                    schema,
-                    {
-                        name: pa.repeat(self.constants[name], length)
-                        for name in (schema.names if self.constants else ())
-                        if name in self.constants
-                    },
-                )
+                n_rows += batch.num_rows
+                repeated = {name: pa.repeat(value, batch.num_rows) for name, value in constants}
+                yield in_schema(batch, schema, repeated)
                 del batch
             if self.n_rows not in (None, n_rows):
                 raise ValueError(f"It should have {self.n_rows:,} rows, but has {n_rows:,}.")

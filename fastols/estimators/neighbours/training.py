@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.data.output import tables
-from fastols.engine.buffers import bounds_of, check_fits, ranges, sizes_of
+from fastols.engine.buffers import bounds_of, check_fits, ranges, row_numbers, sizes_of
 from fastols.engine.planting import Members, forest_bytes
 from fastols.fitting.gathering import Origin, choose_origin, gather
 from fastols.fitting.job import Job
@@ -55,11 +54,6 @@ def _check_memory(job: Job, n_rows: int, n_groups: int) -> None:
     )
 
 
-def _row_numbers(count: int) -> Ints:
-    """Count from 0 in Arrow's pool. NumPy's fresh pages would cost as much as copying a column."""
-    return np.ndarray(count, np.int64, tables.repeats(count, 1).buffers()[1])
-
-
 def _members_of(rows: Ints, groups: Ints, lengths: Ints, n_groups: int) -> Members:
     """List the rows of each group, given the group and the length of each run of rows."""
     bounds = bounds_of(np.bincount(groups, lengths, n_groups))
@@ -79,7 +73,7 @@ def read_training(job: Job) -> Training:
     matrix, is_finite = gather(chunk.parts, origin.shifts, wanted, job.threads)
     lengths = np.concatenate([np.arange(0), *(sizes_of(part.bounds) for part in chunk.parts)])
     first_target = is_weighted + job.design.n_columns - 2
-    rows = _row_numbers(chunk.n_rows)
+    rows = row_numbers(chunk.n_rows)
     return Training(
         matrix[is_weighted:first_target],
         matrix[first_target:],

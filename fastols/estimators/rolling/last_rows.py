@@ -11,7 +11,7 @@ from fastols.data.grouping.ordering import Series
 from fastols.data.output import tables
 from fastols.data.sources.views import taken_rows
 from fastols.engine import workers
-from fastols.engine.buffers import empty, sizes_of
+from fastols.engine.buffers import empty, row_numbers, sizes_of
 from fastols.engine.sliding import find_starts
 from fastols.errors import ArgumentError, DataError
 from fastols.estimators.rolling.row_models import NO_WINDOW, Question, window_results
@@ -25,11 +25,6 @@ from fastols_kernels.layout import Floats, Ints
 _IN_WINDOW = ("fitted", "residual")
 _AHEAD = ("prediction", "prediction_error")
 _TASK_CELLS = 2**17
-
-
-def _own_windows(series: Series) -> Ints:
-    """Give each row's number. A window of one starts at its row, and this needs no fresh pages."""
-    return find_starts(None, series.bounds, 1)
 
 
 def _earlier_windows(series: Series, order_by: str | None) -> Ints:
@@ -79,9 +74,11 @@ def _values(
             raise ArgumentError(f"With a gap a row is not in its window, so it has no {name}.")
     elif results:
         distinct = list(dict.fromkeys(results.values()))
-        questions["inside"] = Question(job, _own_windows(series), distinct)
+        questions["inside"] = Question(job, row_numbers(series.rows.n_rows), distinct)
     if rule.gap or set(names) & set(_AHEAD):
-        windows = _own_windows(series) if rule.gap else _earlier_windows(series, rule.order_by)
+        windows = (
+            row_numbers(series.rows.n_rows) if rule.gap else _earlier_windows(series, rule.order_by)
+        )
         new_rows = job.for_new_rows(job.source, job.spec.grouping)
         questions["ahead"] = Question(new_rows, windows, [kinds.FITTED])
     found = window_results(analysis, rows, list(questions.values()))

@@ -167,6 +167,15 @@ def test_a_changed_file_is_noticed_though_its_rows_are_kept(tmp_path):
         fit.diagnostics()
 
 
+def test_the_first_file_says_which_column_is_an_index(tmp_path):
+    def with_index(number, table):
+        notes = {"pandas": '{"index_columns": ["count"]}'} if number == 0 else None
+        return table.select(["y", "x", "count"]).replace_schema_metadata(notes)
+
+    write_lake(tmp_path, with_index)
+    assert fastols.ols(tmp_path, "y ~ .", threads=4).terms == ["Intercept", "x", "day"]
+
+
 def test_a_file_that_lacks_a_column_is_named(tmp_path):
     write_lake(tmp_path, lambda number, table: table.drop(["x"]) if number >= 23 else table)
     with pytest.raises(fastols.ColumnError, match=r"day=33.* has no column 'x'"):
