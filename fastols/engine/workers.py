@@ -174,6 +174,11 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
         wanted.put(False)
 
 
+def even_spans(count: int, n_spans: int) -> list[slice]:
+    """Cut `range(count)` into so many slices, whose lengths differ by one at most."""
+    return [slice(count * i // n_spans, count * (i + 1) // n_spans) for i in range(n_spans)]
+
+
 def spans(count: int, most: int) -> list[slice]:
     """Cut `range(count)` into even slices of at most `most`; an even number, to pair on cores."""
     if 0 < count <= most:
@@ -181,7 +186,7 @@ def spans(count: int, most: int) -> list[slice]:
     n_spans = -(-count // max(most, 1))
     if 1 < n_spans < count:
         n_spans += n_spans % 2
-    return [slice(count * i // n_spans, count * (i + 1) // n_spans) for i in range(n_spans)]
+    return even_spans(count, n_spans)
 
 
 def balanced_spans(sizes: NDArray[np.int64], most: int) -> list[slice]:

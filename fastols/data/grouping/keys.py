@@ -269,6 +269,12 @@ def concatenate(pieces: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
     ]
 
 
+def rank_together(pieces: Sequence[Sequence[pa.Array]]) -> tuple[list[Ints], list[pa.Array]]:
+    """Give the places of each piece's keys among all the distinct keys, and those in order."""
+    places, keys = rank(concatenate(pieces))
+    return np.split(places, np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int)), keys
+
+
 def is_rising(keys: Sequence[pa.Array]) -> bool:
     """Tell whether the keys are certainly distinct and in order."""
     rising = _rises([part for key in keys for part in _comparable(key)])
@@ -307,16 +313,12 @@ def _united(
 def rank_each(
     pieces: Sequence[Sequence[pa.Array]], threads: int = 1
 ) -> tuple[list[Ints], list[pa.Array]]:
-    """Give the places of each piece's keys among all, and all in order.
-
-    A piece's own keys are decoded, distinct and in order.
-    """
+    """Do as `rank_together` does, for pieces whose own keys are decoded, distinct and in order."""
     lengths = [len(piece[0]) for piece in pieces]
     if sum(lengths) == max(lengths):
         return list(map(np.arange, lengths)), list(pieces[lengths.index(max(lengths))])
     if sum(lengths) < _MANY_ROWS or len(pieces) > 4 * threads:
-        places, keys = rank(concatenate(pieces))
-        return np.split(places, np.cumsum(lengths[:-1])), keys
+        return rank_together(pieces)
     # Shuffled rows give every piece much the same keys, so the longest piece has most of them.
     longest = list(pieces[lengths.index(max(lengths))])
 

@@ -61,10 +61,6 @@ class Counted(NamedTuple):
         return cursors
 
 
-def _even_spans(count: int, n_spans: int) -> list[slice]:
-    return [slice(count * at // n_spans, count * (at + 1) // n_spans) for at in range(n_spans)]
-
-
 def _code_share(keys: Sequence[pa.Array]) -> _Share:
     codes, n_codes = keying.quick_codes(keys)
     present, counts, examples = sorting.tally(codes, n_codes)
@@ -97,13 +93,13 @@ def _rows_ahead(lots: Sequence[Lot], n_groups: int, threads: int) -> Codes:
 def count_groups(rows: Rows, keys_of: Callable[[Rows], list[pa.Array]], threads: int) -> Counted:
     """Cut some rows into about a lot for each thread, and count their groups."""
     n_shares = min(threads, _MOST_SHARES)
-    parts = list(map(rows.take, _even_spans(rows.n_rows, n_shares)))
+    parts = list(map(rows.take, workers.even_spans(rows.n_rows, n_shares)))
     shares = workers.run(lambda part: _code_share(keys_of(part)), parts, threads)
     groups, keys = keying.rank_each([share.keys for share in shares], threads)
     lots = [
         Lot(part.take(span), share.codes[span], share, its_groups)
         for part, share, its_groups in zip(parts, shares, groups, strict=True)
-        for span in _even_spans(part.n_rows, -(-min(threads, _MOST_LOTS) // n_shares))
+        for span in workers.even_spans(part.n_rows, -(-min(threads, _MOST_LOTS) // n_shares))
     ]
     ahead = _rows_ahead(lots, len(keys[0]), threads)
     return Counted(lots, keys, bounds_of(ahead[-1]), ahead)

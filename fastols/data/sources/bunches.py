@@ -1,7 +1,7 @@
 """Small Parquet files, decoded a bunch at a time.
 
-Python that runs between one small file and the next costs nearly as much as decoding it, and holds
-the GIL. So a bunch's files are decoded in one loop, then checked and converted as one batch.
+Python that runs between one small file and the next costs about half as much as decoding it, and
+holds the GIL. So a bunch's files are decoded in one loop, then checked and converted as one batch.
 Which files form a bunch depends on the data alone, never on the threads or on what is cached.
 """
 
@@ -98,10 +98,6 @@ def _repeated(files: Sequence[File], name: str) -> pa.Array:
     return pa.concat_arrays([pa.repeat(file.constants[name], file.n_rows) for file in files])
 
 
-def _stored(files: Sequence[File], schema: pa.Schema) -> list[str]:
-    return [name for name in schema.names if name not in files[0].constants]
-
-
 def _kept(files: Sequence[File], names: Sequence[str]) -> pa.RecordBatch | None:
     """Give some of a bunch's files from the cache, unless a filter has left gaps between them."""
     first, last = files[0], files[-1]
@@ -112,7 +108,7 @@ def _kept(files: Sequence[File], names: Sequence[str]) -> pa.RecordBatch | None:
 
 
 def _read_bunch(schema: pa.Schema, files: Sequence[File]) -> list[pa.RecordBatch]:
-    if _can_join(files[0], stored := _stored(files, schema)):
+    if _can_join(files[0], stored := files[0].stored_of(schema)):
         with contextlib.suppress(Exception):  # each file is then read alone, which names the fault
             for file in files:
                 file.check_unchanged()
@@ -126,7 +122,7 @@ def _read_bunches(
     files: Iterable[File], schema: pa.Schema, threads: int
 ) -> Iterator[list[pa.RecordBatch]]:
     bunches = [list(bunch) for _, bunch in itertools.groupby(files, operator.attrgetter("bunch"))]
-    is_decoded = all(_kept(bunch, _stored(bunch, schema)) for bunch in bunches)
+    is_decoded = all(_kept(bunch, bunch[0].stored_of(schema)) for bunch in bunches)
     return workers.stream(
         partial(_read_bunch, schema), bunches, 1 if is_decoded else min(threads, _MOST_THREADS)
     )

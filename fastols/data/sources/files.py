@@ -65,9 +65,11 @@ class ListedFiles(FileSource):
             }
         self._folder_names = dict.fromkeys(name for file in files for name in file.partition)
         first = files[0]
-        headers = dict.fromkeys(file.header for file in files[1:])
-        later = dict.fromkeys(name for header in headers for name in header.names)
-        others = {**first.partition, **later, **self._folder_names}
+        self._first_with: dict[Header, File] = {}
+        for file in files:
+            self._first_with.setdefault(file.header, file)
+        stored = dict.fromkeys(name for header in self._first_with for name in header.names)
+        others = {**first.partition, **stored, **self._folder_names}
         super().__init__(files, first.names + [name for name in others if not first.stores(name)])
         self.advice, self.is_text = first.advice, all(file.format == "CSV" for file in files)
         self._fixed_by_root = [
@@ -77,9 +79,6 @@ class ListedFiles(FileSource):
         ]
         self._reading = reading._replace(filter=None, filesystem=None)
         self._has_text = any(isinstance(file, TextFile) for file in files)
-        self._first_with: dict[Header, File] = {}
-        for file in files:
-            self._first_with.setdefault(file.header, file)
         self._in_use: dict[str, None] = {}
         self._n_passes = 0
         self._surveys: dict[tuple[str, bool], Survey] = {}

@@ -137,6 +137,10 @@ class File(ABC):
         """Tell whether a column is in the file itself."""
         return name in self.header.types
 
+    def stored_of(self, schema: pa.Schema) -> list[str]:
+        """Name those of a schema's columns that must be read from the file itself."""
+        return [name for name in schema.names if name not in self.constants]
+
     def type_of(self, name: str) -> pa.DataType | None:
         """Give a column's type, if the file has the column."""
         return self.constants[name].type if name in self.constants else self.header.types.get(name)
@@ -185,7 +189,7 @@ class File(ABC):
 
     def batches(self, schema: pa.Schema, threads: int) -> Iterator[pa.RecordBatch]:
         """Read the schema's columns, in its types."""
-        stored, n_rows = [name for name in schema.names if name not in self.constants], 0
+        stored, n_rows = self.stored_of(schema), 0
         constants = [(name, self.constants[name]) for name in {*schema.names} - {*stored}]
         with self._naming_errors():
             self.check_unchanged()

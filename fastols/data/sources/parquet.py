@@ -79,8 +79,11 @@ class ParquetFile(File):
 
     def lost_categories(self) -> set[str]:
         """Arrow restores only categories of text, but keeps the schema that was written."""
-        with self._naming_errors(), self.location.open() as file:
-            written = (self._open(file).metadata.metadata or {}).get(b"ARROW:schema")
+        with self._naming_errors():
+            if (footer := self._footer) is None:  # a file that is read whole keeps none
+                with self.location.open() as file:
+                    footer = self._open(file).metadata
+            written = (footer.metadata or {}).get(b"ARROW:schema")
             schema = written and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
             return {
                 name

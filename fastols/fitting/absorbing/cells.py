@@ -94,8 +94,7 @@ def _cells_of(chunk: Chunk, job: Job, grouping: Grouping, coded: list[tuple[str,
 
 
 def _merge_codings(pieces: Sequence[Coding]) -> Coding:
-    places, keys = keying.rank(keying.concatenate([piece.keys for piece in pieces]))
-    of_pieces = np.split(places, np.cumsum([len(piece.keys[0]) for piece in pieces[:-1]]))
+    of_pieces, keys = keying.rank_together([piece.keys for piece in pieces])
     codes = [
         recoded(piece.codes, new_places[piece.places])
         for piece, new_places in zip(pieces, of_pieces, strict=True)

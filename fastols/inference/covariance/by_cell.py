@@ -21,7 +21,7 @@ from fastols.fitting.cells import ByCell
 from fastols.fitting.models import Robust
 from fastols.fitting.passes import Pass, Visit
 from fastols.inference.covariance.base import Covariance, Partial
-from fastols.inference.covariance.clustered import Clustered, new_partial, rank_pieces
+from fastols.inference.covariance.clustered import Clustered, new_partial
 from fastols.inference.covariance.estimation import sum_meats
 from fastols.inference.covariance.heteroscedastic import LEVERAGE_POWERS, Heteroscedastic
 from fastols.inference.covariance.meats import Meats, Terms
@@ -83,7 +83,7 @@ def _cluster_sums(
         return keys, second.cells_of(visit)[segments[used]], sums[used, : size + 1]
 
     found = second.run(visit_part, visits)
-    places, keys = rank_pieces([keys for keys, _, _ in found])
+    places, keys = keying.rank_together([keys for keys, _, _ in found])
     partial = new_partial(keys, n_targets, round_up(second.n_columns))
     scores = {}  # for each target, a row for each cluster and a column for each cell's coordinate
     for target in {visit.target for visit in visits}:

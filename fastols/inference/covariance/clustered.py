@@ -62,12 +62,6 @@ def new_partial(keys: list[pa.Array], n_targets: int, row_size: int) -> Partial:
     return Partial(keys, zeros(n_targets, len(keys[0]), row_size).transpose(1, 0, 2))
 
 
-def rank_pieces(pieces: Sequence[list[pa.Array]]) -> tuple[list[Any], list[pa.Array]]:
-    """Give the places of each piece's keys among all the distinct keys, and those keys."""
-    places, keys = keying.rank(keying.concatenate(pieces))
-    return np.split(places, np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int)), keys
-
-
 def _sum_part(second: Pass, visit: Visit, cells: _PartCells, meats: Meats) -> Floats:
     """Finish the models that lie in one segment, and give the sums of the others' cells."""
     fitted, is_whole = second.fitted(visit), cells.is_whole & (visit.models >= 0)
@@ -103,7 +97,7 @@ def _sum_chunk(
     if not keys_of:
         second.run(visit_part, visits)
         return None
-    places, keys = rank_pieces(list(keys_of.values()))
+    places, keys = keying.rank_together(list(keys_of.values()))
     places_of, design = dict(zip(keys_of, places, strict=True)), second.job.design
     partial = new_partial(keys, len(design.targets), round_up(design.n_columns))
     sizes = [len(places_of.get(visit.part.first_segment, ())) for visit in visits]
@@ -208,7 +202,7 @@ class Clustered(Covariance):
     def merge(self, pieces: Sequence[Partial]) -> Partial:
         if len(pieces) == 1:
             return Partial(*pieces[0])
-        all_places, keys = rank_pieces([keys for keys, _ in pieces])
+        all_places, keys = keying.rank_together([keys for keys, _ in pieces])
         merged = new_partial(keys, *pieces[0][1].shape[1:])
         for places, (_, sums) in zip(all_places, pieces, strict=True):
             for target in range(sums.shape[1]):
